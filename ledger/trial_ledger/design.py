@@ -1,0 +1,217 @@
+"""The design of a trial, as its TOML file states it.
+
+A rule is only a name here. `trial_replay.rules` says which names exist and which keys each takes.
+Defaults are left out of a stored design, so they are part of the permanent format.
+"""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+
+from trial_ledger.documents import Strict, expecting
+
+MAX_ARMS = 32
+MAX_STRATA = 1000
+MAX_COUNT = 10**9
+THRESHOLD_SLACK = 1e-9
+"""A value this close to a threshold counts as equal to it, and does not trigger it."""
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+Size = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Strength = Annotated[float, Field(ge=0.01, le=1e9)]
+Location = Annotated[float, Field(ge=-1e50, le=1e50)]
+Scale = Annotated[float, Field(ge=1e-50, le=1e50)]
+Places = Annotated[int, Field(ge=1, le=17)]
+
+
+class BetaPrior(Strict):
+    alpha: Strength
+    beta: Strength
+
+
+class NormalPrior(Strict):
+    """The prior of a mean whose outcomes have a known `sd`."""
+
+    mean: Location
+    sd: Scale
+
+
+class NormalInverseGammaPrior(Strict):
+    """σ² ~ InvGamma(shape, scale) and μ | σ² ~ N(mean, σ²/n)."""
+
+    mean: Location
+    n: Scale
+    shape: Strength
+    scale: Scale
+
+
+def _prior_family(prior: Any) -> str:
+    keys = dict(prior).keys() if isinstance(prior, dict | Strict) else set()
+    if keys & {"n", "shape", "scale"}:
+        return "<variance unknown>"
+    return "<variance known>" if keys & {"mean", "sd"} else "<beta>"
+
+
+Prior = Annotated[
+    Annotated[BetaPrior, Tag("<beta>")]
+    | Annotated[NormalPrior, Tag("<variance known>")]
+    | Annotated[NormalInverseGammaPrior, Tag("<variance unknown>")],
+    Discriminator(_prior_family),
+]
+
+
+class OutcomeModel(Strict):
+    model: Literal["binary", "normal", "external"]
+    better: Literal["higher", "lower"]
+    prior: Prior | None = None
+    arm_priors: dict[str, Prior] = {}
+    sd: Scale | None = None
+
+    def prior_of(self, arm: str) -> Prior:
+        return self.arm_priors.get(arm) or self.prior or BetaPrior(alpha=1, beta=1)
+
+
+class Allocation(Strict):
+    """From evidence to q. Any further key is a number that belongs to the rule, like `balls`."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Any] = Field(init=False)
+
+    rule: str
+    gamma: Annotated[
+        Annotated[float, Field(ge=0)] | Literal["n/2N"], expecting('a number from 0, or "n/2N"')
+    ] = 1.0
+    epsilon: Share = 0.0
+    burn_in: Count = 0
+    start: dict[str, Annotated[float, Field(ge=0, le=1e50)]] | None = None
+    control_share: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | Literal["sqrt", "match"] | None,
+        expecting('a number between 0 and 1, "sqrt" or "match"'),
+    ] = None
+    suspend_below: Annotated[float, Field(ge=0, lt=1)] | None = None
+    floor: Share | None = None
+    cap: Share | None = None
+    limits: Literal["proportional", "clip", "pin"] = "proportional"
+    rescale_limits: bool = False
+    ineligible: Literal["recompute", "renormalise"] = "recompute"
+
+
+class Schedule(Strict):
+    when: Annotated[
+        Literal["continuous", "recorded"] | Size | Annotated[list[Count], Field(min_length=1)],
+        expecting('"continuous", "recorded", a count or a list of counts'),
+    ] = "continuous"
+    lag: Count = 0
+
+
+class Stopping(Strict):
+    superiority: Annotated[float, Field(gt=0, le=1)] | None = None
+    inferiority: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+
+class Decimals(Strict):
+    pi: Places | None = None
+    q: Places | None = None
+
+
+class Records(Strict):
+    """How another system produced the numbers it recorded."""
+
+    draws: Annotated[Size | Literal["exact"] | None, expecting('a count or "exact"')] = None
+    decimals: Annotated[
+        Places | Decimals | None, expecting("1 to 17 places, or a table like { pi = 4, q = 2 }")
+    ] = None
+    outcomes: Literal["immediate"] | None = None
+
+
+class Design(Strict):
+    trial: Name
+    arms: Annotated[list[Name], Field(min_length=2, max_length=MAX_ARMS)]
+    control: str | None = None
+    planned_size: Size | None = None
+    strata: Annotated[list[Name], Field(max_length=MAX_STRATA)] = []
+    outcome: OutcomeModel
+    allocation: Allocation
+    updates: Schedule = Schedule()
+    stopping: Stopping | None = None
+    records: Records = Records()
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        for check in (_check_names, _check_priors, _check_shares, _check_timing):
+            check(self)
+        return self
+
+
+def _require(holds: object, key: str, value: object, problem: str) -> None:
+    if not holds:
+        value = value.model_dump(exclude_none=True) if isinstance(value, Strict) else value
+        raise ValueError(f"{key} = {value!r}: {problem}")
+
+
+def _check_names(design: Design) -> None:
+    for key, names in (("arms", design.arms), ("strata", design.strata)):
+        distinct = {name.strip().casefold() for name in names}
+        _require(len(distinct) == len(names), key, names, "a name is repeated")
+    _require(all("|" not in arm for arm in design.arms), "arms", design.arms, "'|' joins arms")
+    mentions = {
+        "control": [] if design.control is None else [design.control],
+        "outcome.arm_priors": list(design.outcome.arm_priors),
+        "allocation.start": list(design.allocation.start or ()),
+    }
+    for key, arms in mentions.items():
+        for arm in arms:
+            _require(arm in design.arms, key, arm, f"unknown arm; the arms are {design.arms}")
+
+
+def _check_priors(design: Design) -> None:
+    outcome = design.outcome
+    priors = {f"outcome.arm_priors.{arm}": prior for arm, prior in outcome.arm_priors.items()}
+    priors |= {"outcome.prior": outcome.prior} if outcome.prior else {}
+    normal = outcome.model == "normal"
+    _require(normal or outcome.sd is None, "outcome.sd", outcome.sd, "only for a normal model")
+    family: type[Strict] = BetaPrior
+    if normal:
+        family = NormalPrior if outcome.sd else NormalInverseGammaPrior
+        every_arm = outcome.prior or len(outcome.arm_priors) == len(design.arms)
+        _require(every_arm, "outcome.model", "normal", "needs outcome.prior")
+    for key, prior in priors.items():
+        _require(outcome.model != "external", key, prior, "an external model has no prior here")
+        form = f"a {outcome.model} model{normal * (' with sd' if outcome.sd else ' without sd')}"
+        keys = ", ".join(family.model_fields)
+        _require(isinstance(prior, family), key, prior, f"{form} takes {{ {keys} }}")
+
+
+def _check_shares(design: Design) -> None:
+    allocation, free, rest = design.allocation, len(design.arms), 1.0
+    if (start := allocation.start) is not None:
+        _require(len(start) == free, "allocation.start", start, "needs a weight for every arm")
+        _require(sum(start.values()) > 0, "allocation.start", start, "all weights are zero")
+    if (share := allocation.control_share) is not None:
+        _require(design.control, "allocation.control_share", share, "needs `control`")
+        if share != "match":
+            free -= 1
+            rest -= 1 / (1 + math.sqrt(free)) if share == "sqrt" else share
+    sharing = f"{free} free arms must share {rest:.6g}"
+    if (floor := allocation.floor) is not None:
+        _require(floor * free <= rest + THRESHOLD_SLACK, "allocation.floor", floor, sharing)
+    if (cap := allocation.cap) is not None:
+        _require(cap * free >= rest - THRESHOLD_SLACK, "allocation.cap", cap, sharing)
+
+
+def _check_timing(design: Design) -> None:
+    when, lag = design.updates.when, design.updates.lag
+    if design.allocation.gamma == "n/2N":
+        _require(design.planned_size, "allocation.gamma", "n/2N", "needs planned_size")
+    if isinstance(when, list):
+        _require(when == sorted(set(when)), "updates.when", when, "counts must increase")
+    _require(when != "recorded" or not lag, "updates.lag", lag, "a recorded cut-off has no lag")
+    if stopping := design.stopping:
+        _require(not design.strata, "strata", design.strata, "cannot be used with [stopping]")
+        equal, low, high = 1 / len(design.arms), stopping.inferiority, stopping.superiority
+        problem = f"arms with no evidence have π = {equal:.4g}"
+        _require(low is None or low <= equal, "stopping.inferiority", low, problem)
+        _require(high is None or high >= equal, "stopping.superiority", high, problem)

@@ -1,0 +1,38 @@
+"""The errors a user can cause or meet. Anything else that escapes is a bug."""
+
+from pydantic import ValidationError
+
+
+class InputError(Exception):
+    """Bad usage or unreadable input. The message says where, and nothing was written."""
+
+
+class IntegrityError(InputError):
+    """The ledger's events do not match their hashes, or a checkpoint."""
+
+    def __init__(self, seq: int, problem: str) -> None:
+        super().__init__(f"the ledger does not verify at event {seq}: {problem}")
+        self.seq = seq
+        self.problem = problem
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and cut short for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def described(error: ValidationError) -> str:
+    """Each of pydantic's complaints as `key = value: problem`."""
+    lines = []
+    for item in error.errors(include_url=False):
+        # Union members are tagged "<like this>", which is no key of the user's.
+        key = ".".join(str(part) for part in item["loc"] if not str(part).startswith("<"))
+        problem = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "missing":
+            lines.append(f"{key} is required")
+        elif item["type"] == "extra_forbidden":
+            lines.append(f"{key} = {shown(item['input'])}: unknown key")
+        else:
+            lines.append(f"{key} = {shown(item['input'])}: {problem}" if key else problem)
+    return "; ".join(lines)

@@ -1,0 +1,167 @@
+"""The events of a ledger, version 1. Their fields and defaults are a permanent format."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from trial_ledger.design import Count, Design, Location, Name, Size
+from trial_ledger.documents import Strict
+from trial_ledger.times import TIME_PATTERN
+
+FORMAT_VERSION = 1
+
+Time = Annotated[str, Field(pattern=TIME_PATTERN)]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Reason = Annotated[str, Field(min_length=1, max_length=10_000)]
+PerArm = dict[str, float]
+
+
+class Envelope(Strict):
+    """What the ledger stamps on every event. The other fields are the event's content."""
+
+    model_config = ConfigDict(frozen=False)
+
+    v: Literal[1] = Field(1, exclude=True)
+    seq: int = Field(0, exclude=True, description="The event's place in the ledger, from 1.")
+    recorded_at: str = Field("", exclude=True, description="When the ledger stored it, in UTC.")
+    actor: str = Field("", exclude=True, description="Who stored it.")
+    salt: str = Field("", exclude=True, description="Random, so that a hash reveals nothing.")
+    file: str | None = Field(None, exclude=True, description="A file of the latest import event.")
+    row: int | None = Field(None, exclude=True, description="The row of that file.")
+
+    def content(self) -> bytes:
+        """The event as JSON, without the envelope: equal bytes mean the same fact."""
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
+
+
+class Opening(Envelope):
+    """The first event: the design that the trial starts under."""
+
+    type: Literal["design"] = "design"
+    design: Design
+
+
+class Amendment(Envelope):
+    """A whole new design, in force from `effective_at`."""
+
+    type: Literal["amendment"] = "amendment"
+    effective_at: Time
+    design: Design
+    reason: Reason
+
+
+class Precision(Strict):
+    """The most decimal places, and the most significant digits, written in some columns."""
+
+    decimals: Count
+    digits: Count
+
+
+class SourceFile(Strict):
+    name: str
+    sha256: Digest
+    rows: Count | None = None
+    pi: Precision | None = None
+    q: Precision | None = None
+
+
+class Import(Envelope):
+    """Heads a batch. Later events that name a `file` came from these, until the next import."""
+
+    type: Literal["import"] = "import"
+    files: list[SourceFile]
+    timezone: Name | None = Field(None, description="The zone of all times that state none.")
+    mapping: str | None = Field(None, description="The text of the mapping that was used.")
+
+
+class Decision(Strict):
+    """How the ledger itself made an assignment."""
+
+    number: Size = Field(description="The gapless allocation number, from 1.")
+    u: Annotated[float, Field(ge=0, lt=1)] = Field(description="The draw that picked the arm.")
+    design: Size = Field(description="The seq of the design or amendment in force.")
+    n: dict[str, Count] = Field(description="Outcomes in the history used, by arm.")
+    sum: PerArm = Field(description="Their total, by arm.")
+
+
+class Assignment(Envelope):
+    """A participant was given an arm. π and q are kept as recorded, however wrong."""
+
+    type: Literal["assignment"] = "assignment"
+    participant: Name
+    arm: str
+    order: float | None = None
+    assigned_at: Time | None = None
+    stratum: str | None = None
+    eligible: list[str] | None = None
+    update: Name | None = None
+    pi: PerArm | None = None
+    q: PerArm | None = None
+    q_assigned: float | None = None
+    decision: Decision | None = None
+
+
+class Outcome(Envelope):
+    """A participant's outcome. A later one corrects it, and a null value retracts it."""
+
+    type: Literal["outcome"] = "outcome"
+    participant: Name
+    value: Location | None
+    known_at: Time | None = None
+    observed_at: Time | None = None
+    reason: Reason | None = None
+
+
+class Update(Envelope):
+    """An interim analysis: the data it used, what it found, and when it took effect."""
+
+    type: Literal["update"] = "update"
+    update: Name
+    data_cutoff: Time
+    effective_at: Time
+    stratum: str | None = None
+    active: list[str] | None = None
+    stopped: Reason | None = None
+    draws: Size | None = None
+    n: PerArm | None = None
+    sum: PerArm | None = None
+    pi: PerArm | None = None
+    q: PerArm | None = None
+
+
+class Void(Envelope):
+    """An assignment was made in error. Its outcome leaves the history from `effective_at` on."""
+
+    type: Literal["void"] = "void"
+    participant: Name
+    effective_at: Time
+    reason: Reason
+
+
+class Stop(Envelope):
+    """Enrolment ended, outside any recorded update."""
+
+    type: Literal["stop"] = "stop"
+    effective_at: Time
+    reason: Reason
+
+
+class Commitment(Envelope):
+    """Binds the ledger to a secret seed, before the first draw."""
+
+    type: Literal["commitment"] = "commitment"
+    commitment: Digest
+
+
+class Reveal(Envelope):
+    """Publishes the seed and closes enrolment."""
+
+    type: Literal["reveal"] = "reveal"
+    seed: Digest
+
+
+Event = Annotated[
+    Opening | Amendment | Import | Assignment | Outcome | Update | Void | Stop | Commitment | Reveal,
+    Field(discriminator="type"),
+]
+EVENT: TypeAdapter[Event] = TypeAdapter(Event, config=ConfigDict(defer_build=True))

@@ -1,0 +1,43 @@
+"""Outcome models: from the evidence in a history to each arm's posterior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trial_ledger.design import OutcomeModel
+from trial_replay.arrays import Floats
+from trial_replay.posterior import Beta, Normal, Posterior, StudentT
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a model needs to know of a history, shaped (..., arms)."""
+
+    n: Floats
+    total: Floats
+    spread: Floats | None = None
+    """The sum of squared deviations from the arm's own mean. Only normal outcomes have it."""
+
+    def __getitem__(self, index: Any) -> "Evidence":
+        spread = None if self.spread is None else self.spread[index]
+        return Evidence(self.n[index], self.total[index], spread)
+
+
+def posterior_of(outcome: OutcomeModel, arms: Sequence[str], evidence: Evidence) -> Posterior:
+    """The conjugate posterior of each arm's chance of a 1, or of its mean."""
+    priors = [outcome.prior_of(arm) for arm in arms]
+    prior = {key: np.array([getattr(each, key) for each in priors]) for key in vars(priors[0])}
+    n, total = evidence.n, evidence.total
+    if outcome.model == "binary":
+        return Beta(prior["alpha"] + total, prior["beta"] + (n - total))
+    surprise = total - n * prior["mean"]
+    if outcome.sd is not None:
+        weight = n + (outcome.sd / prior["sd"]) ** 2
+        return Normal(prior["mean"] + surprise / weight, outcome.sd / np.sqrt(weight))
+    assert evidence.spread is not None
+    weight, shape = prior["n"] + n, prior["shape"] + n / 2
+    shift = prior["n"] * surprise**2 / (np.maximum(n, 1) * weight)
+    scale = prior["scale"] + (evidence.spread + shift) / 2
+    return StudentT(2 * shape, prior["mean"] + surprise / weight, np.sqrt(scale / (shape * weight)))
