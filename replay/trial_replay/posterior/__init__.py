@@ -1,0 +1,6 @@
+"""Posteriors of the arms' parameters, and π: the probability that each arm is best."""
+
+from trial_replay.posterior.best import RunningBest, log_best
+from trial_replay.posterior.families import Beta, Normal, Posterior, StudentT
+
+__all__ = ["Beta", "Normal", "Posterior", "RunningBest", "StudentT", "log_best"]

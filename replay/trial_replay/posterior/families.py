@@ -1,0 +1,83 @@
+"""The posterior families. Every field is an array shaped (..., arms)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Beta:
+    """The chance of a binary outcome."""
+
+    alpha: Floats
+    beta: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.alpha / (self.alpha + self.beta)
+
+    @property
+    def variance(self) -> Floats:
+        total = self.alpha + self.beta
+        return (self.alpha / total) * (self.beta / total) / (total + 1)
+
+    def mirrored(self) -> "Beta":
+        """The posterior of 1 − θ."""
+        return Beta(self.beta, self.alpha)
+
+    def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        return rng.beta(self.alpha, self.beta, (runs, *self.alpha.shape))
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The mean of a normal outcome whose variance is known."""
+
+    loc: Floats
+    scale: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.loc
+
+    @property
+    def variance(self) -> Floats:
+        return self.scale**2
+
+    def mirrored(self) -> "Normal":
+        """The posterior of −θ."""
+        return Normal(-self.loc, self.scale)
+
+    def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        return self.loc + self.scale * rng.standard_normal((runs, *self.loc.shape))
+
+
+@dataclass(frozen=True)
+class StudentT:
+    """The mean of a normal outcome whose variance is unknown."""
+
+    df: Floats
+    loc: Floats
+    scale: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return np.where(self.df > 1, self.loc, np.inf)
+
+    @property
+    def variance(self) -> Floats:
+        missing = np.full(self.df.shape, np.inf)
+        np.divide(self.scale**2 * self.df, self.df - 2, out=missing, where=self.df > 2)
+        return missing
+
+    def mirrored(self) -> "StudentT":
+        """The posterior of −θ."""
+        return StudentT(self.df, -self.loc, self.scale)
+
+    def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        return self.loc + self.scale * rng.standard_t(self.df, (runs, *self.loc.shape))
+
+
+Posterior = Beta | Normal | StudentT
