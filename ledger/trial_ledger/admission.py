@@ -1,0 +1,181 @@
+"""What a ledger lets in: any event that a replay can interpret, however badly the trial went."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from trial_ledger.design import MAX_ARMS, Design
+from trial_ledger.errors import InputError, shown
+from trial_ledger.events import (
+    Amendment,
+    Assignment,
+    Commitment,
+    Event,
+    Import,
+    Opening,
+    Outcome,
+    Stop,
+    Update,
+    Void,
+)
+from trial_ledger.times import is_zoned, zone_named
+
+TIME_FIELDS: dict[type, tuple[str, ...]] = {
+    Assignment: ("assigned_at",),
+    Outcome: ("known_at", "observed_at"),
+    Update: ("data_cutoff", "effective_at"),
+    Amendment: ("effective_at",),
+    Void: ("effective_at",),
+    Stop: ("effective_at",),
+}
+
+
+class AdmissionError(InputError):
+    """An event's field makes no sense in this ledger. A caller may add where it came from."""
+
+    def __init__(self, field: str, value: object, problem: str) -> None:
+        stated = "is missing" if value is None else f"= {shown(value)}"
+        super().__init__(f"{field} {stated}: {problem}")
+        self.field, self.value, self.problem = field, value, problem
+
+
+class Admission:
+    """Is shown a ledger's events in order: `note` for the stored ones, `admit` for new ones."""
+
+    def __init__(self) -> None:
+        self.designs: list[Design] = []
+        self.arms: dict[str, None] = {}
+        self.strata: dict[str, None] = {}
+        self.participants: set[str] = set()
+        self.timezone: str | None = None
+        self._updates: dict[str, dict[str | None, bytes]] = {}
+        self._always_stratified = True
+        self._committed = False
+        self._has_order = self._has_decision = False
+        self._time_by_zoning: dict[bool, str] = {}
+
+    def note(self, event: Event) -> None:
+        if type(event) is Assignment:
+            self.participants.add(event.participant)
+            self._has_order = event.order is not None
+            self._has_decision = event.decision is not None
+        elif type(event) is Update:
+            self._updates.setdefault(event.update, {})[event.stratum] = event.content()
+        elif type(event) is Opening or type(event) is Amendment:
+            self.designs.append(event.design)
+            self.arms |= dict.fromkeys(event.design.arms)
+            self.strata |= dict.fromkeys(event.design.strata)
+            self._always_stratified &= bool(event.design.strata)
+        elif type(event) is Import:
+            self.timezone = event.timezone or self.timezone
+        elif type(event) is Commitment:
+            self._committed = True
+        for field in TIME_FIELDS.get(type(event), ()):
+            if time := getattr(event, field):
+                self._time_by_zoning[is_zoned(time)] = time
+
+    def admit(self, event: Event) -> None:
+        """Raise AdmissionError and change nothing, or else note the event."""
+        if (type(event) is Opening) == bool(self.designs):
+            raise AdmissionError("type", event.type, "a ledger has one design event, its first")
+        if type(event) is Assignment:
+            self._check_assignment(event)
+        elif type(event) is Outcome:
+            self._check_outcome(event)
+        elif type(event) is Update:
+            self._check_update(event)
+        elif type(event) is Void:
+            self._check_assigned(event.participant)
+        elif type(event) is Amendment:
+            self._check_amendment(event)
+        elif type(event) is Import and event.timezone:
+            self._check_timezone(event.timezone)
+        if not self.timezone:
+            self._check_clock(event)
+        self.note(event)
+
+    def _check_assignment(self, event: Assignment) -> None:
+        self._check_arms("arm", (event.arm,))
+        self._check_arms("eligible", event.eligible)
+        self._check_arms("pi", event.pi)
+        self._check_arms("q", event.q)
+        if event.stratum is not None or self._always_stratified:
+            self._check_stratum(event.stratum)
+        if event.update is not None and event.update not in self._updates:
+            raise AdmissionError("update", event.update, "no such update has been recorded")
+        if self.participants and self._has_decision != (event.decision is not None):
+            problem = "a ledger either draws all its assignments, or takes all from elsewhere"
+            raise AdmissionError("participant", event.participant, problem)
+        if self.participants and self._has_order != (event.order is not None):
+            raise AdmissionError("order", event.order, "give it for all assignments, or for none")
+
+    def _check_outcome(self, event: Outcome) -> None:
+        self._check_assigned(event.participant)
+        if event.value not in (0, 1, None) and self.designs[0].outcome.model == "binary":
+            raise AdmissionError("outcome", event.value, "a binary outcome is 0 or 1")
+
+    def _check_update(self, event: Update) -> None:
+        if all(design.updates.when == "continuous" for design in self.designs):
+            problem = 'the design updates continuously; set [updates] when = "recorded"'
+            raise AdmissionError("update", event.update, problem)
+        for field in ("active", "n", "sum", "pi", "q"):
+            self._check_arms(field, getattr(event, field))
+        if event.stratum is not None:
+            self._check_stratum(event.stratum)
+        if self._updates.get(event.update, {}).get(event.stratum) not in (None, event.content()):
+            problem = "already recorded with other content; a changed update needs a new id"
+            raise AdmissionError("update", event.update, problem)
+
+    def _check_amendment(self, event: Amendment) -> None:
+        design, first = event.design, self.designs[0]
+        for field, value, fixed in (
+            ("trial", design.trial, first.trial),
+            ("outcome.model", design.outcome.model, first.outcome.model),
+        ):
+            if value != fixed:
+                raise AdmissionError(field, value, f"an amendment cannot change it from {fixed!r}")
+        if len(self.arms.keys() | design.arms) > MAX_ARMS:
+            problem = f"a trial has at most {MAX_ARMS} arms, closed ones included"
+            raise AdmissionError("arms", design.arms, problem)
+        if self._committed and self._is_future(event.effective_at):
+            problem = "in the future; amend a live trial when the change takes effect"
+            raise AdmissionError("effective_at", event.effective_at, problem)
+
+    def _is_future(self, time: str) -> bool:
+        moment = datetime.fromisoformat(time)
+        if self.timezone and not moment.tzinfo:
+            moment = moment.replace(tzinfo=zone_named(self.timezone))
+        return moment > (datetime.now(UTC) if moment.tzinfo else datetime.now())
+
+    def _check_timezone(self, name: str) -> None:
+        zone_named(name)
+        if self.timezone not in (None, name):
+            raise AdmissionError("timezone", name, f"this ledger's times are in {self.timezone}")
+
+    def _check_clock(self, event: Event) -> None:
+        seen = self._time_by_zoning
+        for field in TIME_FIELDS.get(type(event), ()):
+            if (time := getattr(event, field)) and (zoned := is_zoned(time)) not in seen:
+                if seen:
+                    raise AdmissionError(
+                        field,
+                        time,
+                        f"times with and without a zone are mixed (another is {seen[not zoned]}); "
+                        "say which zone is meant with --timezone",
+                    )
+                seen = {zoned: time}
+
+    def _check_arms(self, field: str, arms: Iterable[str] | None) -> None:
+        for arm in arms or ():
+            if arm not in self.arms:
+                raise AdmissionError(field, arm, f"unknown arm; the arms are {list(self.arms)}")
+
+    def _check_stratum(self, stratum: str | None) -> None:
+        if stratum not in self.strata:
+            known = f"the strata are {shown(list(self.strata))}"
+            raise AdmissionError(
+                "stratum", stratum, known if self.strata else "the design has none"
+            )
+
+    def _check_assigned(self, participant: str) -> None:
+        if participant not in self.participants:
+            raise AdmissionError("participant", participant, "nobody with this id was assigned")
