@@ -23,7 +23,7 @@ Size = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0.01, le=1e9)]
 Location = Annotated[float, Field(ge=-1e50, le=1e50)]
-Scale = Annotated[float, Field(ge=1e-50, le=1e50)]
+Scale = Annotated[float, Field(gt=0, le=1e50)]
 Places = Annotated[int, Field(ge=1, le=17)]
 
 
@@ -82,7 +82,8 @@ class Allocation(Strict):
 
     rule: str
     gamma: Annotated[
-        Annotated[float, Field(ge=0)] | Literal["n/2N"], expecting('a number from 0, or "n/2N"')
+        Annotated[float, Field(ge=0, le=1e15)] | Literal["n/2N"],
+        expecting('a number from 0, or "n/2N"'),
     ] = 1.0
     epsilon: Share = 0.0
     burn_in: Count = 0

@@ -161,7 +161,16 @@ class Reveal(Envelope):
 
 
 Event = Annotated[
-    Opening | Amendment | Import | Assignment | Outcome | Update | Void | Stop | Commitment | Reveal,
+    Opening
+    | Amendment
+    | Import
+    | Assignment
+    | Outcome
+    | Update
+    | Void
+    | Stop
+    | Commitment
+    | Reveal,
     Field(discriminator="type"),
 ]
 EVENT: TypeAdapter[Event] = TypeAdapter(Event, config=ConfigDict(defer_build=True))

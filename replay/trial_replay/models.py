@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trial_ledger.design import OutcomeModel
+from trial_ledger.design import Design
 from trial_replay.arrays import Floats
 from trial_replay.posterior import Beta, Normal, Posterior, StudentT
 
@@ -25,9 +25,11 @@ class Evidence:
         return Evidence(self.n[index], self.total[index], spread)
 
 
-def posterior_of(outcome: OutcomeModel, arms: Sequence[str], evidence: Evidence) -> Posterior:
+def posterior_of(design: Design, arms: Sequence[str], evidence: Evidence) -> Posterior:
     """The conjugate posterior of each arm's chance of a 1, or of its mean."""
-    priors = [outcome.prior_of(arm) for arm in arms]
+    outcome = design.outcome
+    # An arm that this design does not list is never eligible, so any prior will do for it.
+    priors = [outcome.prior_of(arm if arm in design.arms else design.arms[0]) for arm in arms]
     prior = {key: np.array([getattr(each, key) for each in priors]) for key in vars(priors[0])}
     n, total = evidence.n, evidence.total
     if outcome.model == "binary":

@@ -1,0 +1,234 @@
+"""Carrying an uncertain π through the rule: bounds on q that enclose every possible result.
+
+Each smooth step is bounded by interval arithmetic. Where an arm may fall on either side of a
+threshold, the row branches, and each branch gets bounds of its own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trial_ledger.design import THRESHOLD_SLACK
+from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.rules import steps
+from trial_replay.rules.logspace import count, log, log_sum_of_others
+from trial_replay.rules.policy import Policy, Situation
+from trial_replay.rules.steps import Pool
+
+MAX_BRANCHES = 256
+EDGE = 1e-12
+"""Room for floating-point error when deciding which side of a threshold an arm can be on."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: Floats
+    high: Floats
+
+    def __getitem__(self, rows: Any) -> "Interval":
+        return Interval(self.low[rows], self.high[rows])
+
+    def map(self, rising: Any) -> "Interval":
+        return Interval(rising(self.low), rising(self.high))
+
+
+@dataclass(frozen=True)
+class Band:
+    """Bounds on q, a row for each branch. A case with too many branches to follow has none."""
+
+    cases: int
+    case: Ints
+    q: Interval
+
+    @property
+    def unbounded(self) -> Bools:
+        return np.bincount(self.case, minlength=self.cases) == 0
+
+    def admits(self, recorded: Floats, tolerance: Floats) -> Bools:
+        """Whether some branch holds every recorded cell. NaN, for not recorded, fits anything."""
+        q, room = recorded[self.case], tolerance[self.case]
+        outside = ((q + room < self.q.low) | (q - room > self.q.high)).any(-1)
+        return np.bincount(self.case[~outside], minlength=self.cases) > 0
+
+    def hull(self) -> Interval:
+        low = np.where(self.unbounded, 0.0, 1.0)[:, None].repeat(self.q.low.shape[1], 1)
+        high = 1 - low
+        np.minimum.at(low, self.case, self.q.low)
+        np.maximum.at(high, self.case, self.q.high)
+        return Interval(low, high)
+
+
+def q_band(
+    policy: Policy,
+    situation: Situation,
+    log_pi: Interval,
+    log_data: Interval | None = None,
+    recorded: Floats | None = None,
+) -> Band:
+    """Bounds on adaptive q for every π in an interval, and every term in the data in another.
+
+    `recorded` q, if given, says which arms were suspended where too many might have been.
+    """
+    if log_data is None:
+        exact = policy.log_data_term(situation.evidence)
+        log_data = Interval(exact, exact)
+    pi_term = _pi_term(policy, log_pi)
+    terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
+    weights = terms.map(lambda log_terms: policy.powered(log_terms, situation))
+    pool, cases = policy.pool(situation), len(situation.active)
+    case = np.arange(cases)
+    if policy.allocation.suspend_below and policy.allocation.epsilon < 1:
+        case, pool = _suspensions(policy, weights, pool, recorded)
+    branch, log_q = _limited(policy, weights[case], pool)
+    case, pool = case[branch], pool[branch]
+    log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
+    if policy.renormalises:
+        closed = (situation.active & ~situation.eligible).any(-1, keepdims=True)[case]
+        log_q = _either(closed, _shares(log_q, situation.eligible[case]), log_q)
+    return Band(cases, case, log_q.map(np.exp))
+
+
+def _pi_term(policy: Policy, log_pi: Interval) -> Interval:
+    def term(at: Floats) -> Floats:
+        if policy.rule.pi_term is None:
+            return np.zeros_like(at)
+        return policy.rule.pi_term(at, lambda: log(-np.expm1(np.minimum(at, 0))))
+
+    nearest_peak = np.clip(np.log(policy.rule.peak), log_pi.low, log_pi.high)
+    return Interval(np.minimum(term(log_pi.low), term(log_pi.high)), term(nearest_peak))
+
+
+def _either(choice: Bools, chosen: Interval, other: Interval) -> Interval:
+    return Interval(
+        np.where(choice, chosen.low, other.low), np.where(choice, chosen.high, other.high)
+    )
+
+
+def _share(own: Floats, others: Floats, arms: Floats) -> Floats:
+    """log of own / (own + others), or of an equal share among `arms` if both are zero."""
+    whole = np.logaddexp(own, others)
+    equal = np.broadcast_to(-np.log(np.maximum(arms, 1)), whole.shape)
+    return np.asarray(np.subtract(own, whole, out=equal.copy(), where=whole > -np.inf))
+
+
+def _shares(weights: Interval, among: Bools) -> Interval:
+    """An arm's share is least when its own weight is low and the others' are high."""
+    own = weights.map(lambda bound: np.where(among, bound, -np.inf))
+    others, arms = own.map(log_sum_of_others), count(among)
+    shares = Interval(_share(own.low, others.high, arms), _share(own.high, others.low, arms))
+    return shares.map(lambda bound: np.where(among, bound, -np.inf))
+
+
+def _branches(options: Bools) -> tuple[Ints, Ints]:
+    """Every way to take one option for each arm, given (rows, arms, options): row, and choices."""
+    row = np.flatnonzero(options.sum(-1, dtype=float).prod(-1) <= MAX_BRANCHES)
+    choices = np.zeros((len(row), options.shape[1]), dtype=np.int64)
+    for arm in range(options.shape[1]):
+        parent, option = np.nonzero(options[row, arm])
+        row, choices = row[parent], choices[parent]
+        choices[:, arm] = option
+    return row, choices
+
+
+def _suspensions(
+    policy: Policy, weights: Interval, pool: Pool, recorded: Floats | None
+) -> tuple[Ints, Pool]:
+    """An arm goes if its share, among itself and all heavier arms, is under the threshold."""
+    epsilon, threshold = policy.allocation.epsilon, policy.allocation.suspend_below or 0.0
+    others = pool.free[:, None, :] & ~np.eye(pool.free.shape[1], dtype=bool)
+    low, high = weights.low, weights.high
+
+    def q_beside(own: Floats, rivals: Bools, theirs: Floats) -> Floats:
+        arms = rivals.sum(-1) + 1.0
+        rest = np.logaddexp.reduce(np.where(rivals, theirs[:, None, :], -np.inf), axis=-1)
+        return pool.rest * (epsilon / arms + (1 - epsilon) * np.exp(_share(own, rest, arms)))
+
+    maybe_tied = others & (high[:, None, :] >= low[:, :, None] - steps.TIE)
+    maybe_heavier = others & (high[:, None, :] > low[:, :, None])
+    surely_heavier = others & (low[:, None, :] > high[:, :, None] + steps.TIE)
+    threshold -= THRESHOLD_SLACK
+    may_go = maybe_heavier.any(-1) & (q_beside(low, maybe_tied, high) < threshold + EDGE)
+    may_stay = ~surely_heavier.any(-1) | (q_beside(high, surely_heavier, low) >= threshold - EDGE)
+    may_go, may_stay = may_go | ~pool.free, may_stay & pool.free
+    if recorded is not None:
+        unsure = may_go & may_stay
+        unsure &= 2 ** count(unsure) > MAX_BRANCHES
+        may_go, may_stay = (
+            may_go & ~(unsure & (recorded > 0)),
+            may_stay & ~(unsure & (recorded == 0)),
+        )
+    row, stays = _branches(np.stack([may_go, may_stay], axis=-1))
+    possible = stays.any(-1) | ~pool.free[row].any(-1)
+    return row[possible], pool[row[possible]].among(stays[possible] == 1)
+
+
+def _limited(policy: Policy, weights: Interval, pool: Pool) -> tuple[Ints, Interval]:
+    """Bounds on the free arms' log q, and the row that each set of bounds belongs to."""
+    epsilon, method = policy.allocation.epsilon, policy.allocation.limits
+    rows = np.arange(len(pool.free))
+    shares = _shares(weights, pool.free).map(lambda s: steps.with_epsilon(s, pool.free, epsilon))
+    log_q = shares.map(lambda bound: bound + log(pool.rest))
+    if not policy.has_limits:
+        return rows, log_q
+    floor, cap = log(pool.floor), log(np.maximum(pool.cap, 0))
+    if method == "clip":
+        clipped = log_q.map(
+            lambda bound: np.where(pool.impossible, 0.0, np.clip(bound, floor, cap))
+        )
+        return rows, _shares(clipped, pool.free).map(lambda bound: bound + log(pool.rest))
+    # Only ratios matter from here on, and the weights bound those more tightly than shares do.
+    ratios = shares if epsilon else weights
+    # Until an arm is capped while there is a floor, "pin" and "proportional" agree.
+    differs = (method == "pin") & (pool.floor > 0) & (log_q.high > cap) & ~pool.impossible
+    plain, pinned = rows[~differs.any(-1)], rows[differs.any(-1)]
+    parts = [(plain, _proportional(ratios[plain], pool[plain]))]
+    parts += [(pinned[row], q) for row, q in _pins(ratios[pinned], pool[pinned])]
+    low, high = (np.concatenate([getattr(q, end) for _, q in parts]) for end in ("low", "high"))
+    return np.concatenate([row for row, _ in parts]), Interval(low, high)
+
+
+def _proportional(ratios: Interval, pool: Pool) -> Interval:
+    """An arm's q rises with its own ratio and falls with the others', so corners bound it."""
+    bounds = Interval(np.empty_like(ratios.low), np.empty_like(ratios.low))
+    pool = pool.among(np.asfortranarray(pool.free))
+    for bound, own, others in (
+        (bounds.low, ratios.low, ratios.high),
+        (bounds.high, ratios.high, ratios.low),
+    ):
+        for arm in range(own.shape[1]):
+            corner = np.array(others, order="F")
+            corner[:, arm] = own[:, arm]
+            bound[:, arm] = steps.limited(corner, pool, "proportional")[:, arm]
+    return bounds
+
+
+def _pins(ratios: Interval, pool: Pool) -> list[tuple[Ints, Interval]]:
+    """Follow every sequence of pins that the ratios allow, to where each one ends."""
+    row, loose, pins = np.arange(len(pool.free)), pool.free, np.zeros(pool.free.shape)
+    ends, lost = [], np.zeros(len(row), dtype=bool)
+    while len(row):
+        here = pool[row]
+        left = np.maximum(here.rest - pins.sum(-1, keepdims=True), 0)
+        shares = _shares(ratios[row], loose).map(np.exp)
+        low, high = left * shares.low, left * shares.high
+        floor, cap = here.floor - THRESHOLD_SLACK, here.cap + THRESHOLD_SLACK
+        stays = ~loose | ((high >= floor - EDGE) & (low <= cap + EDGE))
+        options = np.stack([stays, loose & (low < floor + EDGE), loose & (high > cap - EDGE)], -1)
+        parent, choice = _branches(options)
+        lost[row[np.bincount(parent, minlength=len(row)) == 0]] = True
+        lost |= np.bincount(row[parent], minlength=len(lost)) > MAX_BRANCHES
+        settled = stays.all(-1)
+        scale = np.where(
+            count(loose) > 0, 1.0, here.rest / np.maximum(pins.sum(-1, keepdims=True), EDGE)
+        )
+        q = Interval(
+            np.where(loose, np.maximum(low, floor), pins * scale),
+            np.where(loose, np.minimum(high, cap), pins * scale),
+        )
+        ends.append((row[settled], q[settled].map(log)))
+        going_on = choice.any(-1) & ~lost[row[parent]]
+        parent, choice = parent[going_on], choice[going_on]
+        pins = np.choose(choice, [pins[parent], here.floor[parent], here.cap[parent]])
+        row, loose = row[parent], loose[parent] & (choice == 0)
+    return [(row[~lost[row]], q[~lost[row]]) for row, q in ends]
