@@ -80,6 +80,7 @@ class Decision(Strict):
     number: Size = Field(description="The gapless allocation number, from 1.")
     u: Annotated[float, Field(ge=0, lt=1)] = Field(description="The draw that picked the arm.")
     design: Size = Field(description="The seq of the design or amendment in force.")
+    active: list[str] = Field(description="The arms of that design that had not been dropped.")
     n: dict[str, Count] = Field(description="Outcomes in the history used, by arm.")
     sum: PerArm = Field(description="Their total, by arm.")
 

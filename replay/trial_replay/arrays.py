@@ -1,4 +1,7 @@
-"""Array types. Unless a name says otherwise, the last axis runs over the arms."""
+"""Array types and helpers. Unless a name says otherwise, the last axis runs over the arms."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +9,61 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Texts = NDArray[Any]
+
+CHUNK_CELLS = 2**17
+
+
+class Columns:
+    """For a dataclass whose fields all have the same rows: index or join them together."""
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(**{k: v if v is None else v[rows] for k, v in vars(self).items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        def join(columns: list[Any]) -> Any:
+            if isinstance(columns[0], Columns):
+                return columns[0].joined(columns)
+            return None if columns[0] is None else np.concatenate(columns)
+
+        return cls(**{key: join([getattr(part, key) for part in parts]) for key in vars(parts[0])})
+
+
+def chunks(rows: int, arms: int) -> Iterator[slice]:
+    """Slices small enough that their temporaries stay in cache, whatever the trial's size."""
+    step = max(CHUNK_CELLS // arms, 8192)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def groups(keys: Ints) -> Iterator[tuple[int, Ints | slice]]:
+    """Each key with its rows, in order. One key for all rows costs no copy."""
+    if len(keys) and keys.min() == keys.max():
+        yield int(keys[0]), slice(None)
+    elif len(keys):
+        order = np.argsort(keys, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield int(keys[rows[0]]), rows
+
+
+def distinct_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """One row of each kind, sorted by the columns in turn, and each row's place among those."""
+    order = np.lexsort(columns[::-1])
+    fresh = np.zeros(len(order), dtype=bool)
+    fresh[:1] = True
+    for column in columns:
+        ordered = column[order]
+        fresh[1:] |= ordered[1:] != ordered[:-1]
+    place = np.empty(len(order), dtype=np.int64)
+    place[order] = np.cumsum(fresh) - 1
+    return order[fresh], place
+
+
+def packed(arms: Bools) -> Ints:
+    """Each row's set of arms as one number."""
+    return np.asarray(arms @ (1 << np.arange(arms.shape[-1])))
+
+
+def any_arm(cells: Bools) -> Bools:
+    """`cells.any(-1)`, which NumPy is slow at when rows are short."""
+    return np.asarray(np.asfortranarray(cells).any(-1))

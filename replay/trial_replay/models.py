@@ -2,27 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from trial_ledger.design import Design
-from trial_replay.arrays import Floats
+from trial_replay.arrays import Columns, Floats
 from trial_replay.posterior import Beta, Normal, Posterior, StudentT
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(Columns):
     """All that a model needs to know of a history, shaped (..., arms)."""
 
     n: Floats
     total: Floats
     spread: Floats | None = None
     """The sum of squared deviations from the arm's own mean. Only normal outcomes have it."""
-
-    def __getitem__(self, index: Any) -> "Evidence":
-        spread = None if self.spread is None else self.spread[index]
-        return Evidence(self.n[index], self.total[index], spread)
 
 
 def posterior_of(design: Design, arms: Sequence[str], evidence: Evidence) -> Posterior:

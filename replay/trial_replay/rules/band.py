@@ -4,13 +4,13 @@ Each smooth step is bounded by interval arithmetic. Where an arm may fall on eit
 threshold, the row branches, and each branch gets bounds of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.arrays import Bools, Columns, Floats, Ints
 from trial_replay.rules import steps
 from trial_replay.rules.logspace import count, log, log_sum_of_others
 from trial_replay.rules.policy import Policy, Situation
@@ -22,14 +22,11 @@ EDGE = 1e-12
 
 
 @dataclass(frozen=True)
-class Interval:
+class Interval(Columns):
     low: Floats
     high: Floats
 
-    def __getitem__(self, rows: Any) -> "Interval":
-        return Interval(self.low[rows], self.high[rows])
-
-    def map(self, rising: Any) -> "Interval":
+    def map(self, rising: Callable[[Floats], Floats]) -> "Interval":
         return Interval(rising(self.low), rising(self.high))
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK, Design
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.arrays import Bools, Columns, Floats, Ints
 from trial_replay.models import Evidence
 from trial_replay.posterior import Posterior, log_best
 from trial_replay.rules import steps
@@ -22,7 +21,7 @@ Trace = Callable[[str, Floats], None]
 
 
 @dataclass(frozen=True)
-class Situation:
+class Situation(Columns):
     """Everything that one decision depends on, a row for each."""
 
     evidence: Evidence
@@ -34,15 +33,6 @@ class Situation:
     """How many had been assigned at the update: the n of γ = n/2N."""
     adaptive: Bools
     """False in burn-in and before the first update."""
-
-    def __getitem__(self, rows: Any) -> "Situation":
-        return Situation(
-            self.evidence[rows],
-            self.active[rows],
-            self.eligible[rows],
-            self.assigned[rows],
-            self.adaptive[rows],
-        )
 
 
 class Policy:

@@ -1,12 +1,11 @@
 """From weights to q: exploration, suspension and limits. Rows are cases, and q is kept as a log."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Floats
+from trial_replay.arrays import Bools, Columns, Floats
 from trial_replay.rules.logspace import count, largest, log, log_shares
 
 TIE = 1e-9
@@ -14,16 +13,13 @@ TIE = 1e-9
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(Columns):
     """The free arms, and the probability they share. Other fields have one column."""
 
     free: Bools
     rest: Floats
     floor: Floats
     cap: Floats
-
-    def __getitem__(self, rows: Any) -> "Pool":
-        return Pool(self.free[rows], self.rest[rows], self.floor[rows], self.cap[rows])
 
     def among(self, free: Bools) -> "Pool":
         return Pool(free, self.rest, self.floor, self.cap)

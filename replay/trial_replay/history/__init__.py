@@ -1,0 +1,1 @@
+"""What was known when: from a ledger's events to the evidence behind each decision."""

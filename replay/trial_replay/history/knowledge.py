@@ -1,0 +1,146 @@
+"""H: the evidence that a point of view could see, built from the changes that outcome rows make."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Columns, Floats, Ints, groups
+from trial_replay.clock import EARLIEST, Spans
+from trial_replay.history.tally import first_to_see, visible_sums
+from trial_replay.history.trial import NONE, Trial
+from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.models import Evidence
+
+Certainty = Literal["surely", "maybe"]
+
+
+@dataclass(frozen=True)
+class Changes(Columns):
+    """Each outcome row that changed something. A value is NaN where there is no outcome."""
+
+    row: Ints
+    owner: Ints
+    arm: Ints
+    stratum: Ints
+    known: Spans
+    old: Floats
+    new: Floats
+
+
+class History:
+    def __init__(self, trial: Trial) -> None:
+        self.arms = len(trial.arms)
+        self.changes = changes = _changes(trial)
+        self.undated: Bools = changes.known.start == EARLIEST
+        self._binary = trial.design.outcome.model == "binary"
+        self._rows_of = dict(groups(changes.stratum)) | {NONE: slice(None)}
+        self.centre: Floats = np.zeros(self.arms)
+        if not self._binary:
+            for arm, rows in groups(changes.arm):
+                self.centre[arm] = np.nanmedian(changes.new[rows])
+        self.amounts = self._amounts()
+        """What each change adds to the running sums: (kinds, changes)."""
+
+    def _amounts(self) -> Floats:
+        old, new = (
+            values - self.centre[self.changes.arm]
+            for values in (self.changes.old, self.changes.new)
+        )
+        gain = np.isnan(old) - 1.0 * np.isnan(new)
+        both = np.nan_to_num([new, old])
+        if self._binary:
+            return np.array([gain, both[0] - both[1]])
+        return np.array([gain, *_exactly_summable(both), *_exactly_summable(both**2)])
+
+    def evidence_from(self, sums: Floats) -> Evidence:
+        if self._binary:
+            return Evidence(sums[0], sums[1])
+        n, offset, squares = sums[0], sums[1] + sums[2], sums[3] + sums[4]
+        spread = np.maximum(squares - offset**2 / np.maximum(n, 1), 0)
+        return Evidence(n, (n > 0) * offset + n * self.centre, (n > 1) * spread)
+
+    def evidence(self, views: Viewpoints) -> Evidence:
+        return self.evidence_from(self.sums(views, self.amounts))
+
+    def sums(self, views: Viewpoints, amounts: Floats, certainty: Certainty = "surely") -> Floats:
+        """`amounts` (kinds, changes) summed over what each view saw: (kinds, views, arms)."""
+        sums = np.zeros((len(amounts), self.arms, len(views.before))).transpose(0, 2, 1)
+        time, before, by = self._clock(views, certainty)
+        for stratum, rows in groups(views.stratum):
+            own = self._rows_of.get(stratum, slice(0))
+            keys, limits = (self.changes.owner[own], time[own]), (before[rows], by[rows])
+            sums[:, rows] = visible_sums(
+                keys, limits, self.changes.arm[own], amounts[:, own], self.arms
+            )
+        return sums
+
+    def count(self, views: Viewpoints, chosen: Bools, certainty: Certainty = "surely") -> Floats:
+        """How many of the chosen changes each view saw."""
+        if not chosen.any():
+            return np.zeros(len(views.before))
+        return np.asarray(self.sums(views, 1.0 * chosen[None], certainty)[0].sum(-1))
+
+    def tied(self, views: Viewpoints) -> Floats:
+        """How many changes each view may or may not have seen."""
+        every = np.ones(len(self.undated), dtype=bool)
+        return self.count(views, every, "maybe") - self.count(views, every)
+
+    def seen_by(self, view: Viewpoints, certainty: Certainty = "surely") -> Bools:
+        """The changes that a single view saw."""
+        time, before, by = self._clock(view, certainty)
+        own = (self.changes.stratum == view.stratum) | (view.stratum == NONE)
+        return np.asarray(own & (self.changes.owner < before) & (time < by))
+
+    def greatest(self, views: Viewpoints, values: Ints) -> Ints:
+        """The greatest value among the changes that each view, or one before it, may have seen."""
+        found = np.zeros(len(views.before), dtype=np.int64)
+        time, before, by = self._clock(views, "maybe")
+        for stratum, rows in groups(views.stratum):
+            own = self._rows_of.get(stratum, slice(0))
+            limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by[rows])
+            arrivals = np.zeros(len(limits[0]) + 1, dtype=np.int64)
+            np.maximum.at(
+                arrivals, first_to_see((self.changes.owner[own], time[own]), limits), values[own]
+            )
+            found[rows] = np.maximum.accumulate(arrivals[:-1])
+        return found
+
+    def _clock(self, views: Viewpoints, certainty: Certainty) -> tuple[Ints, Ints, Ints]:
+        """A time for each change, and each view's limits on participants and on that time."""
+        if certainty == "surely":
+            return self.changes.known.end, views.before, views.known_by + 1
+        return self.changes.known.start, views.maybe_before, views.maybe_by
+
+
+def _changes(trial: Trial) -> Changes:
+    outcomes, decisions = trial.outcomes, trial.decisions
+    follows = np.diff(outcomes.owner, prepend=NONE) == 0
+    old = np.where(follows, np.roll(outcomes.value, 1), np.nan)
+    # With no time, an outcome is known as soon as its participant counts at all.
+    end = np.where(outcomes.known.stated, outcomes.known.end, EARLIEST)
+    # A row was known by the time its correction was, however coarse its own time.
+    while len(late := np.flatnonzero(follows[1:] & (end[:-1] > end[1:]))):
+        end[late] = end[late + 1]
+    changes = Changes(
+        row=np.arange(len(old)),
+        owner=outcomes.owner,
+        arm=decisions.arm[outcomes.owner],
+        stratum=decisions.stratum[outcomes.owner],
+        known=Spans(outcomes.known.start, end),
+        old=old,
+        new=outcomes.value,
+    )
+    same = (old == outcomes.value) | (np.isnan(old) & np.isnan(outcomes.value))
+    return changes[~same] if same.any() else changes
+
+
+def _exactly_summable(new_and_old: Floats) -> tuple[Floats, Floats]:
+    """new − old, split into a coarse part whose sums never round, and a small remainder.
+
+    So a wild value that is later corrected leaves no trace in the sums after it.
+    """
+    grid = 2.0 ** (np.ceil(np.log2(max(np.abs(new_and_old).sum(), 1e-200))) - 51)
+    coarse = np.round(new_and_old / grid) * grid
+    fine = new_and_old - coarse
+    return coarse[0] - coarse[1], fine[0] - fine[1]

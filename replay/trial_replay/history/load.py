@@ -1,0 +1,234 @@
+"""Reading a ledger into a Trial: verify, put in order, and join outcomes to assignments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.events import (
+    Amendment,
+    Assignment,
+    Commitment,
+    Import,
+    Opening,
+    Outcome,
+    Reveal,
+    Stop,
+    Update,
+    Void,
+)
+from trial_ledger.merkle import Tree
+from trial_ledger.progress import report_progress
+from trial_ledger.store import Ledger
+from trial_ledger.times import zone_named
+from trial_replay.arrays import Floats, Ints, Texts
+from trial_replay.clock import EARLIEST, LATEST, Spans, spans_of
+from trial_replay.history.gather import Gatherer, Positions, Table
+from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
+
+Kind = TypeVar("Kind")
+
+
+def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None = None) -> Trial:
+    """The trial as its ledger stood at event `as_of`. Raises IntegrityError if it does not verify."""
+    gatherer, tree = Gatherer(), Tree()
+    with Ledger(ledger) as store:
+        last = store.size
+        if as_of is not None and not 1 <= as_of <= last:
+            raise InputError(f"{ledger}: there is no event {as_of}; the last is {last}")
+        for page in store.read(tree, as_of or last):
+            gatherer.add(page)
+            report_progress("Reading events", tree.size, as_of or last)
+    return _Assembly(gatherer, tree, timezone).trial()
+
+
+class _Assembly:
+    def __init__(self, gatherer: Gatherer, tree: Tree, timezone: str | None) -> None:
+        self.gatherer, self.tree = gatherer, tree
+        if [event.seq for event in self.rare(Opening)] != [1]:
+            raise IntegrityError(1, "a ledger must open with its design, and only once")
+        zones = [event.timezone for event in self.rare(Import) if event.timezone]
+        self.timezone = timezone or next(iter(zones), None)
+        self.zone = zone_named(self.timezone) if self.timezone else None
+        self.assignments = gatherer.table(Assignment)
+        self.live = "number" in self.assignments
+
+    def rare(self, kind: type[Kind]) -> list[Kind]:
+        return [event for event in self.gatherer.rare if isinstance(event, kind)]
+
+    def spans(self, times: Texts, seq: Ints) -> Spans:
+        return Spans(seq, seq + 1) if self.live else spans_of(times, self.zone)
+
+    def effective(self, events: Sequence[Amendment | Stop | Void]) -> Spans:
+        times = np.array([event.effective_at for event in events], dtype=np.bytes_)
+        return self.spans(times, np.array([event.seq for event in events], dtype=np.int64))
+
+    def cells(self, table: Table, name: str) -> Floats:
+        shape = (len(table["seq"]), len(self.gatherer.arms))
+        return table[name] if name in table else np.broadcast_to(np.nan, shape)
+
+    def trial(self) -> Trial:
+        amendments, updates = self.rare(Amendment), self.updates()
+        amended = self.effective(amendments)
+        order = np.argsort(amended.start, kind="stable")
+        always = Spans(np.array([EARLIEST]), np.array([EARLIEST]))
+        decisions = self.decisions(updates)
+        return Trial(
+            arms=list(self.gatherer.arms),
+            strata=[name for name in self.gatherer.strata if name is not None],
+            versions=[*self.rare(Opening), *(amendments[index] for index in order)],
+            version_from=Spans.joined([always, amended[order]]),
+            decisions=decisions,
+            outcomes=self.outcomes(decisions),
+            updates=updates,
+            stops=self.rare(Stop),
+            stop_at=self.effective(self.rare(Stop)),
+            voids=self.rare(Void),
+            explained_outcomes={event.seq: event for event in self.rare(Outcome)},
+            sources=self.gatherer.sources,
+            commitment=next((event.commitment for event in self.rare(Commitment)), None),
+            seed=next((event.seed for event in self.rare(Reveal)), None),
+            timezone=self.timezone,
+            events=self.tree.size,
+            root=self.tree.root().hex(),
+        )
+
+    def updates(self) -> Updates:
+        table = self.gatherer.table(Update)
+        updates = Updates(
+            origin=_origins(table),
+            name=table["update"],
+            stratum=table["stratum"],
+            time=table["time"],
+            effective=self.spans(table["time"], table["seq"]),
+            cutoff_time=table["cutoff"],
+            cutoff=self.spans(table["cutoff"], table["seq"]),
+            active=table["active"],
+            stopped=table["stopped"],
+            draws=table["draws"],
+            **{name: self.cells(table, name) for name in ("n", "total", "pi", "q")},
+        )
+        updates = updates[np.lexsort((updates.cutoff.start, updates.effective.start))]
+        if not (strata := len(self.gatherer.strata) - 1):
+            return updates
+        applies = (updates.stratum[:, None] == np.arange(strata)) | (updates.stratum == NONE)[
+            :, None
+        ]
+        row, stratum = np.nonzero(applies)
+        return replace(updates[row], stratum=stratum)
+
+    def decisions(self, updates: Updates) -> Decisions:
+        table = self.assignments
+        draws = None
+        if self.live:
+            made = (table[name] for name in ("number", "u", "design_seq", "active"))
+            draws = Draws(*made, self.cells(table, "n"), self.cells(table, "total"))
+        decisions = Decisions(
+            origin=_origins(table),
+            participant=table["participant"],
+            arm=table["arm"],
+            stratum=table["stratum"],
+            open=table["open"],
+            time=table["time"],
+            at=self.spans(table["time"], table["seq"]),
+            update=_named_updates(table["update"], table["stratum"], updates),
+            pi=self.cells(table, "pi"),
+            q=self.cells(table, "q"),
+            q_assigned=table["q_assigned"],
+            draws=draws,
+        )
+        if self.live:
+            return decisions
+        # A row without a time stays behind the row before it.
+        place = np.arange(len(decisions.arm))
+        time = decisions.at.start[np.maximum.accumulate(place * decisions.at.stated)]
+        order = np.lexsort((time, np.nan_to_num(table["order"])))
+        return decisions if (order == place).all() else decisions[order]
+
+    def outcomes(self, decisions: Decisions) -> Outcomes:
+        table = self.gatherer.table(Outcome)
+        owner_of = _owner_finder(decisions)
+        origin, at = _origins(table), self.spans(table["time"], table["seq"])
+        rows = Outcomes(
+            origin,
+            owner_of(table["participant"], origin, at),
+            table["value"],
+            table["time"],
+            at,
+            spans_of(table["observed"], self.zone),
+        )
+        if self.live:
+            known = np.where(table["time"] == b"", table["recorded"], table["time"])
+            rows = rows[_not_superseded(rows.owner, spans_of(known, self.zone).start)]
+        if voids := self.rare(Void):
+            rows = self.voided(rows, voids, owner_of)
+        order = np.lexsort((rows.known.start, rows.owner))
+        return rows if (np.diff(order) == 1).all() else rows[order]
+
+    def voided(self, rows: Outcomes, voids: list[Void], owner_of: "_OwnerFinder") -> Outcomes:
+        """A void acts as a retraction that nothing later can undo."""
+        at, none = self.effective(voids), np.full(len(voids), NONE)
+        origin = Origins(np.array([void.seq for void in voids]), none, none)
+        owner = owner_of(np.array([void.participant for void in voids], dtype=object), origin, at)
+        void_from = np.full(len(self.assignments["seq"]), LATEST)
+        np.minimum.at(void_from, owner, at.start)
+        time = np.array([void.effective_at for void in voids], dtype=np.bytes_)
+        retractions = Outcomes(origin, owner, np.full(len(voids), np.nan), time, at, at)
+        return Outcomes.joined([rows[rows.known.start <= void_from[rows.owner]], retractions])
+
+
+def _origins(table: Table) -> Origins:
+    return Origins(table["seq"], table["source"], table["row"])
+
+
+def _named_updates(names: Texts, strata: Ints, updates: Updates) -> Ints:
+    """The update row that each decision names: its own stratum's, or else any of that name."""
+    if not len(updates.name):
+        return np.full(len(names), NONE)
+    any_stratum = Positions(zip([None, *updates.name], range(NONE, len(updates.name)), strict=True))
+    own = {
+        key: row for row, key in enumerate(zip(updates.name, updates.stratum.tolist(), strict=True))
+    }
+    keys = zip(names, strata.tolist(), strict=True)
+    return np.array([own.get(key, any_stratum[key[0]]) for key in keys], dtype=np.int64)
+
+
+_OwnerFinder = Callable[[Texts, Origins, Spans], Ints]
+
+
+def _owner_finder(decisions: Decisions) -> _OwnerFinder:
+    """Joins events to assignments. Of two for one participant, it takes the one on the same row,
+    or else the last one before the event, or else the first."""
+    size = len(decisions.arm)
+    first = Positions(zip(decisions.participant[::-1].tolist(), range(size - 1, -1, -1), strict=True))
+    again: dict[int, list[int]] = {}
+    if len(first) < size:
+        for place, participant in enumerate(decisions.participant):
+            if first[participant] != place:
+                again.setdefault(first[participant], [first[participant]]).append(place)
+
+    def owner_of(participants: Texts, origin: Origins, at: Spans) -> Ints:
+        owner = np.fromiter(map(first.__getitem__, participants.tolist()), np.int64)
+        for row in np.flatnonzero(np.isin(owner, list(again))):
+            places = np.array(again[owner[row]])
+            made = decisions.origin[places]
+            beside = (made.source == origin.source[row]) & (made.row == origin.row[row])
+            before = decisions.at.stated[places] & (decisions.at.start[places] <= at.start[row])
+            owner[row] = [*places[beside & (made.row != NONE)], *places[before][::-1], places[0]][0]
+        return owner
+
+    return owner_of
+
+
+def _not_superseded(owner: Ints, known: Ints) -> Ints:
+    """The rows, in ledger order, that were their participant's newest when they were stored."""
+    newest: dict[int, int] = {}
+    kept = []
+    for row, (participant, time) in enumerate(zip(owner.tolist(), known.tolist(), strict=True)):
+        if time >= newest.get(participant, EARLIEST):
+            newest[participant] = time
+            kept.append(row)
+    return np.array(kept, dtype=np.int64)

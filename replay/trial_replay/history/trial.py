@@ -1,0 +1,144 @@
+"""A trial as NumPy columns. Arms, strata, sources and participants are referred to by position.
+
+In a ledger that made its own assignments, every `Spans` counts events and not microseconds, since
+there the order of events alone decides what was known. The `time` columns keep the written times.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trial_ledger.design import Design
+from trial_ledger.events import Amendment, Import, Opening, Outcome, SourceFile, Stop, Void
+from trial_replay.arrays import Bools, Columns, Floats, Ints, Texts
+from trial_replay.clock import Spans
+from trial_replay.rules import Policy
+
+NONE = -1
+"""In a column of positions: no stratum, update, source or row."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, and the import event that brought it in."""
+
+    file: SourceFile
+    batch: Import
+
+
+@dataclass(frozen=True)
+class Origins(Columns):
+    seq: Ints
+    source: Ints
+    row: Ints
+
+
+@dataclass(frozen=True)
+class Draws(Columns):
+    """What the ledger noted when it made an assignment itself. `number` is 0 if it did not."""
+
+    number: Ints
+    u: Floats
+    design_seq: Ints
+    active: Bools
+    n: Floats
+    total: Floats
+
+
+@dataclass(frozen=True)
+class Decisions(Columns):
+    """The assignments, in the order they were made. NaN stands for a number not recorded."""
+
+    origin: Origins
+    participant: Texts
+    arm: Ints
+    stratum: Ints
+    open: Bools
+    time: Texts
+    at: Spans
+    update: Ints
+    """The update that the record names."""
+    pi: Floats
+    q: Floats
+    q_assigned: Floats
+    draws: Draws | None
+
+
+@dataclass(frozen=True)
+class Outcomes(Columns):
+    """Outcome rows, by participant and then as they became known. NaN retracts, or voids."""
+
+    origin: Origins
+    owner: Ints
+    """The decision that the outcome belongs to."""
+    value: Floats
+    time: Texts
+    known: Spans
+    observed: Spans
+
+
+@dataclass(frozen=True)
+class Updates(Columns):
+    """Recorded updates as they took effect, a row for each stratum that one applies to."""
+
+    origin: Origins
+    name: Texts
+    stratum: Ints
+    time: Texts
+    effective: Spans
+    cutoff_time: Texts
+    cutoff: Spans
+    active: Bools
+    """All False where the record does not say."""
+    stopped: Texts
+    draws: Ints
+    n: Floats
+    total: Floats
+    pi: Floats
+    q: Floats
+
+
+@dataclass(frozen=True)
+class Trial:
+    arms: list[str]
+    strata: list[str]
+    versions: list[Opening | Amendment]
+    """The designs, in the order they took effect."""
+    version_from: Spans
+    decisions: Decisions
+    outcomes: Outcomes
+    updates: Updates
+    stops: list[Stop]
+    stop_at: Spans
+    voids: list[Void]
+    explained_outcomes: dict[int, Outcome]
+    """The outcome events that give a reason, by seq."""
+    sources: list[Source]
+    commitment: str | None
+    seed: str | None
+    timezone: str | None
+    events: int
+    root: str
+
+    @property
+    def size(self) -> int:
+        return len(self.decisions.arm)
+
+    @property
+    def live(self) -> bool:
+        return self.decisions.draws is not None
+
+    @property
+    def design(self) -> Design:
+        """The latest design."""
+        return self.versions[-1].design
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        return [Policy(version.design, self.arms) for version in self.versions]
+
+    def batch_of(self, origins: Origins) -> Ints:
+        """The seq of the import that each event came in with, or else its own."""
+        imports = np.array([source.batch.seq for source in self.sources] + [0])
+        return np.where(origins.source == NONE, origins.seq, imports[origins.source])

@@ -1,0 +1,205 @@
+"""The point of view of each decision and update: its design, its arms, and how far it could see."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from trial_ledger.design import Design
+from trial_replay.arrays import Bools, Columns, Ints, groups
+from trial_replay.clock import EARLIEST, LATEST, Spans
+from trial_replay.history.trial import NONE, Trial
+
+Reading = Literal["stated", "earliest", "latest"]
+"""Which design or update to take when one came into force in the same day, minute or second."""
+
+
+@dataclass(frozen=True)
+class Viewpoints(Columns):
+    version: Ints
+    """The design in force."""
+    update: Ints
+    """The recorded update in force, or NONE."""
+    stratum: Ints
+    """Whose outcomes count: NONE for everyone's."""
+    before: Ints
+    """Only the outcomes of this many first participants count."""
+    known_by: Ints
+    """An outcome counts if it was surely known by then."""
+    maybe_before: Ints
+    maybe_by: Ints
+    """The widest that those two limits may have been, given times that tie."""
+    active: Bools
+    eligible: Bools
+    assigned: Ints
+    """How many had been assigned at the update."""
+    adaptive: Bools
+
+
+def is_scheduled_update(design: Design, assigned: Ints) -> Bools:
+    """Whether the design's schedule updates once this many participants have been assigned."""
+    when = design.updates.when
+    if isinstance(when, str):
+        return np.full(len(assigned), when == "continuous")
+    if isinstance(when, int):
+        return np.asarray((assigned > 0) & (assigned % when == 0))
+    return np.isin(assigned, when)
+
+
+class Timeline:
+    """Places designs, updates and decisions against one another."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.designs = [version.design for version in trial.versions]
+        at = trial.decisions.at
+        # A decision with no time falls between its neighbours.
+        self.latest_start: Ints = np.maximum.accumulate(at.start)
+        self.earliest_end: Ints = np.minimum.accumulate(at.end[::-1])[::-1]
+        self.at = Spans(
+            np.where(at.stated, at.start, self.latest_start),
+            np.where(at.stated, at.end, self.earliest_end),
+        )
+        self.listed: Bools = np.array([policy.listed for policy in trial.policies])
+        self.stratified: Bools = np.array([bool(design.strata) for design in self.designs])
+        self.burn_in: Ints = np.array([design.allocation.burn_in for design in self.designs])
+        self.lag: Ints = np.array([design.updates.lag for design in self.designs])
+        self.follows_record: Bools = np.array([self._follows_record(each) for each in self.designs])
+
+    def _follows_record(self, design: Design) -> bool:
+        when, trial = design.updates.when, self.trial
+        recorded = len(trial.updates.name) > 0 and not trial.live
+        return when == "recorded" or (when != "continuous" and recorded)
+
+    def assigned_before(self, times: Ints) -> Ints:
+        """How many decisions had begun before each time."""
+        first_start = np.minimum.accumulate(self.at.start[::-1])[::-1]
+        return np.searchsorted(first_start, times)
+
+    def version_at(self, at: Spans, reading: Reading = "stated") -> Ints:
+        return _in_force(self.trial.version_from, at, reading).clip(0)
+
+    def update_in_force(self, reading: Reading) -> Ints:
+        """The recorded update that each decision fell under, by the clock."""
+        updates, found = self.trial.updates, np.full(self.trial.size, NONE)
+        if len(updates.name):
+            for stratum, rows in groups(self.trial.decisions.stratum):
+                own = np.flatnonzero((updates.stratum == stratum) | (stratum == NONE))
+                place = _in_force(updates.effective[own], self.at[rows], reading)
+                found[rows] = np.append(own, NONE)[place]
+        return found
+
+    def _update_used(self, reading: Reading, *, as_named: bool) -> Ints:
+        """The record's word stands where the clock allows it, or everywhere if `as_named`."""
+        named = self.trial.decisions.update
+        trusted = named != NONE
+        if trusted.any() and not as_named:
+            trusted &= named >= self.update_in_force("earliest")
+            trusted &= named <= self.update_in_force("latest")
+        return np.where(trusted, named, self.update_in_force(reading))
+
+    def of_updates(self) -> Viewpoints:
+        updates, size = self.trial.updates, self.trial.size
+        version = self.version_at(updates.effective)
+        first_user = np.full(len(version) + 1, size)
+        np.minimum.at(first_user, self._update_used("stated", as_named=False), np.arange(size))
+        at_most = self.assigned_before(updates.effective.end)
+        assigned = np.minimum(first_user[:-1], at_most)
+        named = self.trial.decisions.update
+        if len(version) and (named != NONE).all() and not self.trial.decisions.at.stated.any():
+            assigned = at_most = _first_under_later(named, updates.effective.start)
+        at_cutoff = self.assigned_before(updates.cutoff.end)
+        active = self._active_at_updates(version)
+        return Viewpoints(
+            version=version,
+            update=np.arange(len(version)),
+            stratum=np.where(self.stratified[version], updates.stratum, NONE),
+            before=np.minimum(assigned, at_cutoff),
+            known_by=updates.cutoff.end,
+            maybe_before=np.minimum(at_most, at_cutoff),
+            maybe_by=updates.cutoff.end,
+            active=active,
+            eligible=active,
+            assigned=assigned,
+            adaptive=assigned >= self.burn_in[version],
+        )
+
+    def _active_at_updates(self, version: Ints) -> Bools:
+        """An update that does not list the active arms leaves them as they were."""
+        updates, active = self.trial.updates, self.listed[version]
+        dropped: dict[int, Bools] = {}
+        for row, stratum in enumerate(updates.stratum.tolist() if updates.active.any() else ()):
+            if updates.active[row].any():
+                dropped[stratum] = active[row] & ~updates.active[row]
+            active[row] &= ~dropped.get(stratum, np.False_)
+        return active
+
+    def of_decisions(self, reading: Reading = "stated", *, as_named: bool = False) -> Viewpoints:
+        decisions, place = self.trial.decisions, np.arange(self.trial.size)
+        version = self.version_at(self.at, reading)
+        updating = np.zeros(len(place), dtype=bool)
+        for index, rows in groups(version):
+            if not self.follows_record[index]:
+                updating[rows] = is_scheduled_update(self.designs[index], place[rows])
+        frozen = np.maximum.accumulate(np.where(updating, place, NONE))
+        updated = frozen != NONE
+        update = np.where(
+            self.follows_record[version], self._update_used(reading, as_named=as_named), NONE
+        )
+        before = np.where(updated, frozen - self.lag[version[frozen]], 0).clip(0)
+        known_by, maybe_by = self.at.start[frozen], self.at.end[frozen]
+        assigned, active, maybe_before = frozen.clip(0), self.listed[version], before.copy()
+        if (rows := update != NONE).any():
+            source = self.of_updates()[update[rows]]
+            before[rows] = np.minimum(source.before, place[rows])
+            maybe_before[rows] = np.minimum(source.maybe_before, place[rows])
+            assigned[rows] = source.assigned
+            known_by[rows] = maybe_by[rows] = source.known_by
+            active[rows] &= source.active | ~self.listed[source.version]
+        if decisions.draws is not None:
+            active[~rows] &= decisions.draws.active[~rows] | (
+                decisions.draws.number[~rows, None] == 0
+            )
+        return Viewpoints(
+            version=version,
+            update=update,
+            stratum=np.where(self.stratified[version], decisions.stratum, NONE),
+            before=before,
+            known_by=known_by,
+            maybe_before=maybe_before,
+            maybe_by=maybe_by,
+            active=active,
+            eligible=active & decisions.open,
+            assigned=assigned,
+            adaptive=(updated | rows) & (place >= self.burn_in[version]),
+        )
+
+    def as_known_now(self, views: Viewpoints) -> Viewpoints:
+        """The same participants, with everything that has been learned of them since."""
+        ever = np.full(len(views.before), LATEST)
+        return replace(views, known_by=ever, maybe_by=ever)
+
+    def at_the_end(self, active: Bools) -> Viewpoints:
+        """All outcomes of all participants: a row for each stratum, or one if there are none."""
+        strata = np.arange(len(self.trial.strata)) if self.stratified[-1] else np.array([NONE])
+        size, ever = np.full(len(strata), self.trial.size), np.full(len(strata), LATEST)
+        arms = np.tile(active, (len(strata), 1))
+        version, none = np.full(len(strata), len(self.designs) - 1), np.full(len(strata), NONE)
+        return Viewpoints(
+            version, none, strata, size, ever, size, ever, arms, arms, size, size >= 0
+        )
+
+
+def _in_force(effective: Spans, at: Spans, reading: Reading) -> Ints:
+    """The last of `effective` to have begun at each time, or NONE."""
+    if reading == "earliest":
+        return (
+            np.searchsorted(np.minimum.accumulate(effective.end[::-1])[::-1], at.start, "right") - 1
+        )
+    moment = at.start if reading == "stated" else at.end - 1
+    return np.searchsorted(effective.start, np.maximum(moment, EARLIEST), "right") - 1
+
+
+def _first_under_later(named: Ints, effective: Ints) -> Ints:
+    """For each update, the first decision that names it or one that took effect no earlier."""
+    return np.searchsorted(np.maximum.accumulate(effective[named]), effective)
