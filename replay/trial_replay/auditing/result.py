@@ -1,0 +1,99 @@
+"""What an audit returns."""
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from trial_ledger.results import Part, Result
+
+Check = Literal[
+    "integrity", "simplex", "history", "pi", "q", "limits", "update", "stopping", "assignment",
+    "draw", "allocation",
+]  # fmt: skip
+CHECKS: tuple[Check, ...] = get_args(Check)
+Status = Literal["passed", "failed", "ambiguous", "unchecked"]
+Verdict = Literal["pass", "fail", "incomplete"]
+
+
+class Moment(Part):
+    participant: str
+    number: int = Field(description="The decision's place in the trial, from 1.")
+    time: str | None
+
+
+class SourceRows(Part):
+    file: str = Field(description="A file's name, or 'ledger' where the rows are event numbers.")
+    rows: list[tuple[int, int]] = Field(description="Runs of rows: the first and last of each.")
+
+
+class Example(Part):
+    """The largest difference in a finding."""
+
+    subject: str = Field(description="The participant or update.")
+    quantity: str
+    arm: str
+    recorded: float
+    expected: float
+    low: float = Field(description="The least that would have been accepted.")
+    high: float
+
+
+class Finding(Part):
+    check: Check
+    summary: str
+    participants: list[str] = []
+    updates: list[str] = []
+    causes: list[str] = []
+    explanations: list[str] = Field([], description="Each cause in words, with its fitted value.")
+    began: Moment | None = None
+    ended: Moment | None = None
+    size: float | None = Field(None, description="The largest difference from the expected value.")
+    example: Example | None = None
+    sources: list[SourceRows] = []
+    events: list[int] = Field([], description="The seq of events that the summary speaks of.")
+    expected_shift: dict[str, float] = Field(
+        {}, description="Σ (recorded q − recomputed q) over the participants, by arm."
+    )
+
+
+class ArmSummary(Part):
+    pi: float | None = Field(description="P(best) given every outcome, if there are no strata.")
+    mean_q: float | None
+    expected: float | None = Field(description="Σq: recorded, or else recomputed.")
+    assigned: int
+    fraction: float | None = Field(description="The realised share of participants.")
+    z: float | None = Field(description="(assigned − expected)/SD. A description, not a test.")
+    outcomes: int
+    active: bool
+
+
+class InputFile(Part):
+    name: str
+    sha256: str
+    event: int
+
+
+class Provenance(Part):
+    engine: str
+    options: dict[str, float | int | str | None]
+    events: int | None = None
+    root: str | None = Field(None, description="The Merkle root of those events, in hexadecimal.")
+    anchored_through: int | None = None
+    inputs: list[InputFile] = []
+
+
+class Audit(Result):
+    verdict: Verdict
+    trial: str | None = None
+    decisions: int = 0
+    compared: int = Field(0, description="The decisions whose recorded q could be compared.")
+    checks: dict[Check, Status]
+    coverage: dict[Check, str] = Field(description="What each check covered, or why it could not.")
+    findings: list[Finding] = []
+    ambiguous: list[Finding] = []
+    assumptions: list[str] = []
+    tolerances: list[str] = []
+    arms: dict[str, ArmSummary] = {}
+    pi_by_stratum: dict[str, dict[str, float]] = {}
+    e_value_log10: float | None = Field(None, description="Evidence against the allocation.")
+    provenance: Provenance
