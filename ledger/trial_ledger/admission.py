@@ -27,6 +27,10 @@ TIME_FIELDS: dict[type, tuple[str, ...]] = {
     Void: ("effective_at",),
     Stop: ("effective_at",),
 }
+MIXED_CLOCKS = (
+    "times with and without a zone are mixed (another is {}); "
+    "say which zone is meant with --timezone"
+)
 
 
 class AdmissionError(InputError):
@@ -38,6 +42,13 @@ class AdmissionError(InputError):
         self.field, self.value, self.problem = field, value, problem
 
 
+def _moment(field: str, time: str) -> datetime:
+    try:
+        return datetime.fromisoformat(time)
+    except ValueError as error:
+        raise AdmissionError(field, time, f"no such time: {error}") from error
+
+
 class Admission:
     """Is shown a ledger's events in order: `note` for the stored ones, `admit` for new ones."""
 
@@ -45,7 +56,8 @@ class Admission:
         self.designs: list[Design] = []
         self.arms: dict[str, None] = {}
         self.strata: dict[str, None] = {}
-        self.participants: set[str] = set()
+        # Not a set, which the garbage collector would walk again and again.
+        self.participants: dict[str, None] = {}
         self.timezone: str | None = None
         self._updates: dict[str, dict[str | None, bytes]] = {}
         self._always_stratified = True
@@ -55,7 +67,7 @@ class Admission:
 
     def note(self, event: Event) -> None:
         if type(event) is Assignment:
-            self.participants.add(event.participant)
+            self.participants[event.participant] = None
             self._has_order = event.order is not None
             self._has_decision = event.decision is not None
         elif type(event) is Update:
@@ -75,7 +87,7 @@ class Admission:
 
     def admit(self, event: Event) -> None:
         """Raise AdmissionError and change nothing, or else note the event."""
-        if (type(event) is Opening) == bool(self.designs):
+        if (type(event) is Opening) == bool(self.designs) and type(event) is not Import:
             raise AdmissionError("type", event.type, "a ledger has one design event, its first")
         if type(event) is Assignment:
             self._check_assignment(event)
@@ -89,15 +101,15 @@ class Admission:
             self._check_amendment(event)
         elif type(event) is Import and event.timezone:
             self._check_timezone(event.timezone)
-        if not self.timezone:
-            self._check_clock(event)
+        self._check_times(event)
         self.note(event)
 
     def _check_assignment(self, event: Assignment) -> None:
         self._check_arms("arm", (event.arm,))
-        self._check_arms("eligible", event.eligible)
-        self._check_arms("pi", event.pi)
-        self._check_arms("q", event.q)
+        if event.eligible or event.pi or event.q:
+            self._check_arms("eligible", event.eligible)
+            self._check_arms("pi", event.pi)
+            self._check_arms("q", event.q)
         if event.stratum is not None or self._always_stratified:
             self._check_stratum(event.stratum)
         if event.update is not None and event.update not in self._updates:
@@ -141,7 +153,7 @@ class Admission:
             raise AdmissionError("effective_at", event.effective_at, problem)
 
     def _is_future(self, time: str) -> bool:
-        moment = datetime.fromisoformat(time)
+        moment = _moment("effective_at", time)
         if self.timezone and not moment.tzinfo:
             moment = moment.replace(tzinfo=zone_named(self.timezone))
         return moment > (datetime.now(UTC) if moment.tzinfo else datetime.now())
@@ -151,18 +163,15 @@ class Admission:
         if self.timezone not in (None, name):
             raise AdmissionError("timezone", name, f"this ledger's times are in {self.timezone}")
 
-    def _check_clock(self, event: Event) -> None:
+    def _check_times(self, event: Event) -> None:
         seen = self._time_by_zoning
         for field in TIME_FIELDS.get(type(event), ()):
-            if (time := getattr(event, field)) and (zoned := is_zoned(time)) not in seen:
-                if seen:
-                    raise AdmissionError(
-                        field,
-                        time,
-                        f"times with and without a zone are mixed (another is {seen[not zoned]}); "
-                        "say which zone is meant with --timezone",
-                    )
-                seen = {zoned: time}
+            if time := getattr(event, field):
+                zoned = _moment(field, time).tzinfo is not None
+                if zoned not in seen and not self.timezone:
+                    if seen:
+                        raise AdmissionError(field, time, MIXED_CLOCKS.format(seen[not zoned]))
+                    seen = {zoned: time}
 
     def _check_arms(self, field: str, arms: Iterable[str] | None) -> None:
         for arm in arms or ():

@@ -1,10 +1,62 @@
 """The ways into a ledger: a folder of exports, or events from another system."""
 
 from pathlib import Path
+from typing import IO
 
-from trial_ledger.importing import folder as folders
+from trial_ledger.importing.batch import Batch
+from trial_ledger.importing.exports import Exports
+from trial_ledger.importing.files import copied, copied_file
+from trial_ledger.importing.folder import FolderImport
+from trial_ledger.importing.jsonl import Append
+from trial_ledger.importing.starter import write_starter
+from trial_ledger.importing.summary import ImportResult
+from trial_ledger.times import zone_named
 from trial_replay.designs import check_design
 
+__all__ = ["ImportResult", "append_events", "import_folder", "write_starter"]
 
-def import_folder(ledger, folder, *, timezone=None, actor=None):
-    return folders.import_folder(Path(ledger), Path(folder), check_design, timezone, actor)
+
+def import_folder(
+    ledger: Path | str,
+    folder: Path | str,
+    *,
+    mapping: Path | str | None = None,
+    timezone: str | None = None,
+    actor: str | None = None,
+    dry_run: bool = False,
+) -> ImportResult:
+    """Add what is new in a folder of exports to a ledger, which is created if need be.
+
+    Any problem raises InputError and leaves the ledger as it was. A dry run writes nothing, and
+    returns the problems of the tables instead. `mapping` replaces the folder's mapping.toml.
+    """
+    batch = Batch(Path(ledger), actor, dry_run=dry_run)
+    mapping = Path(mapping) if mapping else None
+    with Exports(Path(folder), mapping, check_design, batch.problems) as exports, batch.opened():
+        FolderImport(exports, batch).run(_checked(timezone))
+    return batch.result()
+
+
+def append_events(
+    ledger: Path | str,
+    lines: Path | str | IO[bytes],
+    *,
+    timezone: str | None = None,
+    actor: str | None = None,
+    dry_run: bool = False,
+) -> ImportResult:
+    """Like `import_folder`, for a file or a binary stream of JSON Lines."""
+    batch = Batch(Path(ledger), actor, dry_run=dry_run, unit="line")
+    if isinstance(lines, Path | str):
+        copy = copied_file(Path(lines), Path(lines).name)
+    else:
+        copy = copied(lines, "standard input")
+    with copy as source, batch.opened():
+        Append(source, batch, check_design).run(_checked(timezone))
+    return batch.result()
+
+
+def _checked(timezone: str | None) -> str | None:
+    if timezone is not None:
+        zone_named(timezone)
+    return timezone

@@ -1,1 +1,6 @@
-"""From users' files to events."""
+"""From users' files to events.
+
+A folder's way in: `files` finds and hashes each file, `formats` turns it into rows of text,
+`layout` matches its header to our columns, `cells` reads them, `table` joins them into records,
+`folder` makes events of those, and `batch` stores the new ones. `jsonl` feeds `batch` directly.
+"""

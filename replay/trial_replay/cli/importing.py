@@ -1,24 +1,119 @@
 """The commands that bring records in."""
 
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trial_replay.cli.common import Actor, AsJson, LedgerPath, Timezone, emit
+from trial_replay.cli.common import EXIT_BAD_INPUT, Actor, AsJson, LedgerPath, Timezone, emit
+
+if TYPE_CHECKING:
+    from trial_ledger.importing.summary import FileSummary, ImportResult
 
 commands = typer.Typer()
+
+DryRun = Annotated[
+    bool,
+    typer.Option("--dry-run", help="List every problem and what would be added; write nothing."),
+]
 
 
 @commands.command("import")
 def import_(
     ledger: LedgerPath,
-    folder: Path,
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Holds design.toml and the trial's tables.")
+    ],
+    mapping: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this in place of FOLDER/mapping.toml.")
+    ] = None,
     timezone: Timezone = None,
     actor: Actor = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Read a folder of exports into a ledger."""
+    """Add what is new in a folder of exports to a ledger, creating it if need be."""
     from trial_replay.intake import import_folder
 
-    result = import_folder(ledger, folder, timezone=timezone, actor=actor)
-    emit(result, as_json, lambda: [f"Added {result.added}"])
+    result = import_folder(
+        ledger, folder, mapping=mapping, timezone=timezone, actor=actor, dry_run=dry_run
+    )
+    _finish(result, as_json)
+
+
+@commands.command()
+def append(
+    ledger: LedgerPath,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE.jsonl", help="One event a line; - for standard input.")
+    ],
+    timezone: Timezone = None,
+    actor: Actor = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add what is new in another system's events, given as JSON Lines."""
+    from trial_replay.intake import append_events
+
+    lines = sys.stdin.buffer if file == "-" else file
+    _finish(append_events(ledger, lines, timezone=timezone, actor=actor, dry_run=dry_run), as_json)
+
+
+@commands.command()
+def starter(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Created if need be.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented design and empty tables, to fill in and import."""
+    from trial_replay.intake import write_starter
+
+    result = write_starter(folder)
+    lines = [
+        f"Wrote {', '.join(result.files)} in {folder}.",
+        f"Edit the design and fill in the tables, then: trial-ledger import trial.db {folder}",
+    ]
+    emit(result, as_json, lambda: lines)
+
+
+def _finish(result: "ImportResult", as_json: bool) -> None:
+    emit(result, as_json, lambda: import_lines(result))
+    if result.problems:
+        raise typer.Exit(EXIT_BAD_INPUT)
+
+
+def import_lines(result: "ImportResult") -> Iterator[str]:
+    for file in result.files:
+        yield from _file_lines(file)
+    if result.ignored_files:
+        yield f"Files not read: {', '.join(result.ignored_files)}"
+    held = f"; {_counted(result.already_held, 'event')} already there" * bool(result.already_held)
+    if result.problems:
+        yield f"{_counted(len(result.problems), 'problem')} to put right:"
+        yield from (f"  {line}" for problem in result.problems for line in problem.split("\n"))
+    elif result.added:
+        verb = "Would add" if result.dry_run else "Added"
+        yield f"{verb} {_by_type(result.added)} to {result.ledger}{held}."
+    else:
+        yield f"Nothing new for {result.ledger}{held}."
+    if result.dry_run:
+        yield "This was a dry run: nothing was written."
+
+
+def _file_lines(file: "FileSummary") -> Iterator[str]:
+    notes = [_by_type(file.events)] if file.events else []
+    notes += [f"{file.pending:,} with no outcome yet"] * bool(file.pending)
+    notes += [f"{file.filtered_out:,} filtered out"] * bool(file.filtered_out)
+    rows = _counted(file.rows, "row") + ", newest first" * file.newest_first
+    yield f"{file.name}: {rows}" + f" -> {'; '.join(notes)}" * bool(notes)
+    if file.ignored_columns:
+        yield f"  columns not read: {', '.join(file.ignored_columns)}"
+
+
+def _by_type(counts: dict[str, int]) -> str:
+    return ", ".join(_counted(count, kind) for kind, count in counts.items())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

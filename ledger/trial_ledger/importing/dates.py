@@ -1,0 +1,135 @@
+"""Reading dates and times into ISO 8601, as precise as they were written and no more."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from trial_ledger.errors import shown
+from trial_ledger.importing.cells import Reader
+from trial_ledger.times import DATE_LENGTH, TIME_PATTERN
+
+MAX_TIME_LENGTH = 60
+MAX_DATES_SURVEYED = 20_000
+EXCEL_EPOCH = datetime(1899, 12, 30)
+
+# Patterns for a date's words and numbers, once they are set one space apart.
+_CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %B %Y", "%B %d %Y")
+_CLEAR_SHORT = ("%d %b %y", "%b %d %y")
+_ORDERS = {
+    "day-first": ("%d %m %Y", "%d %m %y", *_CLEAR_SHORT),
+    "month-first": ("%m %d %Y", "%m %d %y", *_CLEAR_SHORT),
+    "year-first": ("%y %m %d",),
+}
+_STORED = re.compile(TIME_PATTERN)
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_CLOCK = re.compile(
+    r"(?:t|[ ,:]+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)?"
+    r" *(?:(?P<half>[ap])\.?m\.?)? *(?P<utc>z|utc|gmt)?"
+    r" *(?:(?P<hours>[+-][0-9]{2}):?(?P<minutes>[0-5][0-9])?)?$"
+)
+_NOT_A_TIME = (
+    "not a date or time; write it like 2024-01-31 14:00, or set date_format in mapping.toml"
+)
+
+
+class Time(Reader):
+    def __init__(self, date_format: str | None) -> None:
+        self._format = date_format
+        self._dates: set[str] = set()
+
+    def survey(self, cells: Sequence[str]) -> None:
+        if not self._format and len(self._dates) < MAX_DATES_SURVEYED and not _are_iso(cells):
+            self._dates.update(_split(cell)[0] for cell in set(cells) if cell)
+
+    def settle(self) -> None:
+        """Take the order that reads the most dates, unless another reads as many, differently."""
+        if self._format:
+            return
+        readings = {
+            order: {text: date for text in self._dates if (date := _date(text, order))}
+            for order in _ORDERS
+        }
+        most = max(map(len, readings.values()))
+        self._format, *rivals = [order for order in _ORDERS if len(readings[order]) == most]
+        for rival in rivals:
+            if differing := readings[self._format].items() - readings[rival].items():
+                raise ValueError(
+                    f"dates like {shown(min(differing)[0])} could be {self._format} or {rival}; "
+                    f'add date_format = "{self._format}" or "{rival}" to mapping.toml'
+                )
+
+    def read(self, cell: str) -> Any:
+        date_format = self._format or ""
+        if "%" in date_format:
+            with suppress(ValueError, re.error):
+                return _by_pattern(cell, date_format)
+        if date_format == "excel" and re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", cell):
+            return _from_serial(float(cell.replace(",", ".")))
+        text, clock = _split(cell)
+        if date := _date(text, date_format):
+            return date + (_clock(clock) if clock else "")
+        if any(_date(text, order) for order in _ORDERS):
+            raise ValueError(f"the column's dates are {date_format}, and this one cannot be")
+        serial = ' (for a spreadsheet\'s day numbers, to "excel")' * text[:5].isdigit()
+        raise ValueError(_NOT_A_TIME + serial)
+
+    def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
+        if "%" not in (self._format or "") and _are_iso(cells):
+            return [cell.replace(" ", "T") or None for cell in cells]
+        return super().read_page(cells)
+
+
+def _are_iso(cells: Sequence[str]) -> bool:
+    """Whether each is blank or spelt as stored. Admission then holds it to the calendar."""
+    shapes = set("\0".join(cells).translate(_AS_ZEROS).replace(" ", "T").split("\0"))
+    return all(_STORED.match(shape) for shape in shapes if shape)
+
+
+def _split(cell: str) -> tuple[str, re.Match[str] | None]:
+    if len(cell) > MAX_TIME_LENGTH:
+        return "", None
+    text = unicodedata.normalize("NFKC", cell).lower()
+    clock = _CLOCK.search(text)
+    return text[: clock.start()] if clock else text, clock
+
+
+@lru_cache(maxsize=MAX_DATES_SURVEYED)
+def _date(text: str, order: str) -> str | None:
+    text = re.sub(r"^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", _WEEKDAY.sub("", text))
+    text = re.sub(r"(?<=[0-9])(st|nd|rd|th)\b|(?<=sep)t\b", "", text)
+    words = " ".join(re.findall(r"[0-9]+|[a-z]+|[^ ,./-]", text))
+    for pattern in (*_CLEAR, *_ORDERS.get(order, ())):
+        with suppress(ValueError):
+            return datetime.strptime(words, pattern).date().isoformat()
+    return None
+
+
+def _clock(clock: re.Match[str]) -> str:
+    hour = int(clock["hour"])
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    text = f"T{hour:02}:{clock['minute']}"
+    text += f":{clock['second']}" if clock["second"] else ""
+    text += f".{clock['fraction'][:6]}" if clock["fraction"] else ""
+    if clock["hours"]:
+        return f"{text}{clock['hours']}:{clock['minutes'] or '00'}"
+    return text + "Z" * bool(clock["utc"])
+
+
+def _by_pattern(cell: str, pattern: str) -> str:
+    moment = datetime.strptime(cell, pattern)
+    for code, timespec in (("f", "microseconds"), ("S", "seconds"), ("[MHI]", "minutes")):
+        if re.search("%" + code, pattern):
+            return moment.isoformat(timespec=timespec)
+    return moment.date().isoformat()
+
+
+def _from_serial(days: float) -> str:
+    text = (EXCEL_EPOCH + timedelta(seconds=round(days * 86_400))).isoformat()
+    return text[:DATE_LENGTH] if days.is_integer() else text

@@ -1,0 +1,136 @@
+"""Every format as the same thing: pages of numbered rows of text."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, time
+from io import BytesIO
+from itertools import accumulate, chain, islice
+from pathlib import PurePath
+from typing import NamedTuple
+
+from trial_ledger.bodies import without_repeats
+from trial_ledger.documents import TOO_DEEP
+from trial_ledger.errors import InputError
+from trial_ledger.importing.files import TABLE_SUFFIXES, TEXT_SUFFIXES, Source
+
+PAGE_ROWS = 512
+HEADER_ROWS = 50
+MAX_COLUMNS = 2000
+MAX_WHOLE_BYTES = 100_000_000
+"""For the formats that are read whole, not streamed."""
+XPT_CARD_BYTES = 80
+SEPARATORS = ",;\t|"
+
+HeaderScore = Callable[[list[str]], tuple[int, int]]
+
+
+class Page(NamedTuple):
+    numbers: Sequence[int]
+    rows: list[list[str]]
+
+
+def read_pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterator[Page]:
+    """`score` says how much a row looks like the header, which settles a text file's separator."""
+    suffix = PurePath(source.name).suffix.lower()
+    if suffix in TEXT_SUFFIXES:
+        return _delimited(source, score)
+    if suffix == ".xlsx":
+        from trial_ledger.importing.workbook import sheet_rows
+
+        return _paged(sheet_rows(source, sheet), first=1)
+    if suffix not in TABLE_SUFFIXES:
+        raise InputError(f"{source.name}: save it as one of {', '.join(TABLE_SUFFIXES)}")
+    if source.size > MAX_WHOLE_BYTES:
+        limit = f"the limit of {MAX_WHOLE_BYTES:,} bytes for {suffix} files"
+        raise InputError(f"{source.name}: larger than {limit}; export it as CSV")
+    rows = _transport(source) if suffix == ".xpt" else _dataset_json(source)
+    return _paged(([*map(cell_text, row)] for row in rows), first=0)
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as text. A number takes the shortest spelling that reads back the same."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return "" if value is None else str(value)
+
+
+def _paged(rows: Iterator[list[str]], first: int) -> Iterator[Page]:
+    while page := list(islice(rows, PAGE_ROWS)):
+        yield Page(range(first, first + len(page)), page)
+        first += len(page)
+
+
+def _delimited(source: Source, score: HeaderScore) -> Iterator[Page]:
+    source.require_lines()
+    with source.text() as text:
+        head, line = list(islice(text, HEADER_ROWS)), 1
+
+        def best_score(separator: str) -> tuple[int, int]:
+            rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
+            try:
+                return max(map(score, rows), default=(0, 0))
+            except csv.Error:
+                return 0, 0
+
+        separator = max(SEPARATORS, key=best_score)
+        reader = csv.reader(
+            chain(head, text), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        while True:
+            rows: list[list[str]] = []
+            try:
+                rows.extend(islice(reader, PAGE_ROWS))
+            except csv.Error as error:
+                where = f"{source.name}, row {_first_lines(rows, line)[-1]}"
+                raise InputError(f"{where}: {error}; is a quote left open?") from error
+            if not rows:
+                return
+            lines: Sequence[int] = range(line, reader.line_num + 1)
+            yield Page(lines if len(lines) == len(rows) else _first_lines(rows, line)[:-1], rows)
+            line = reader.line_num + 1
+
+
+def _first_lines(rows: list[list[str]], line: int) -> list[int]:
+    """Where each row starts, and the one after them, when cells may hold line breaks."""
+    return list(accumulate((1 + "".join(row).count("\n") for row in rows), initial=line))
+
+
+def _transport(source: Source) -> Iterable[Iterable[object]]:
+    try:
+        import pyreadstat
+    except ImportError as error:
+        fix = "pip install 'trial-ledger[xpt]'"
+        raise InputError(f"{source.name}: SAS XPT files need an extra: {fix}") from error
+    if source.size % XPT_CARD_BYTES:
+        raise InputError(f"{source.name}: not a SAS XPT file, or one that was cut short")
+    try:
+        source.copy.seek(0)
+        columns, _ = pyreadstat.read_xport(BytesIO(source.copy.read()), output_format="dict")
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
+        raise InputError(f"{source.name}: not a readable SAS XPT file: {error}") from error
+    return chain([list(columns)], zip(*columns.values(), strict=True))
+
+
+def _dataset_json(source: Source) -> Iterable[Iterable[object]]:
+    with source.text() as text:
+        content = text.read()
+    try:
+        dataset = json.loads(content, object_pairs_hook=without_repeats)
+        header = [column["name"] for column in dataset["columns"]]
+        rows = dataset.get("rows", [])
+        if dataset.get("records", len(rows)) != len(rows):
+            raise ValueError(f"it declares {dataset['records']} records and holds {len(rows)}")
+        for number, row in enumerate(rows, 1):
+            if type(row) is not list or len(row) != len(header) or {*map(type, row)} & {list, dict}:
+                raise ValueError(f"row {number} is not a list of {len(header)} plain values")
+    except RecursionError as error:
+        raise InputError(f"{source.name}: {TOO_DEEP}") from error
+    except ValueError as error:
+        raise InputError(f"{source.name}: not valid Dataset-JSON: {error}") from error
+    except (KeyError, TypeError) as error:
+        problem = 'not Dataset-JSON 1.1, which has named "columns" and "rows"'
+        raise InputError(f"{source.name}: {problem}") from error
+    return chain([header], rows)

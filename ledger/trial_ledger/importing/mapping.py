@@ -1,0 +1,85 @@
+"""mapping.toml: how someone's own export is to be read."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from trial_ledger.design import Name
+from trial_ledger.documents import Strict, expecting
+
+Words = Annotated[
+    str | Annotated[list[str], Field(min_length=1)], expecting("text in quotes, or a list of it")
+]
+DateFormat = Annotated[
+    Literal["day-first", "month-first", "year-first", "excel"]
+    | Annotated[str, Field(pattern="%")]
+    | None,
+    expecting('"day-first", "month-first", "year-first", "excel" or a pattern like "%d%m%Y"'),
+]
+
+
+def listed(words: str | list[str]) -> list[str]:
+    return [words] if isinstance(words, str) else words
+
+
+class Spelling(Strict):
+    """How cells are written. Set at the top of the mapping, or for one table."""
+
+    missing: list[str] = Field(["NA", "."], description="Cells that mean the same as an empty one.")
+    date_format: DateFormat = None
+    decimal: Literal[".", ","] | None = Field(None, description="The other mark groups thousands.")
+    percent: list[Literal["pi", "q"]] | None = Field(None, description="What runs from 0 to 100.")
+
+
+class FileMapping(Spelling):
+    file: Name | None = None
+    sheet: Name | None = None
+    columns: dict[str, Words] = Field({}, description="Our name for a column, and then yours.")
+    ignore: list[str] = Field([], description="Columns to pass over, whatever they look like.")
+    where: dict[str, Words] = Field({}, description="Read only the rows that have these values.")
+
+
+class TableMapping(FileMapping):
+    newest_first: bool | None = Field(None, description="By default, the table's times decide.")
+
+
+class UpdatesMapping(TableMapping):
+    long: FileMapping | None = Field(None, description="π and q stand one arm to a row.")
+
+
+class AssignmentsMapping(UpdatesMapping):
+    number_rows: bool = Field(False, description="Call the participants 1, 2, 3... oldest first.")
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_id(self) -> Self:
+        if self.number_rows and (self.long or "participant" in self.columns):
+            raise ValueError("number_rows is for a table with no id and one row a participant")
+        return self
+
+
+class Codes(Strict):
+    """What the export writes, and then what it means."""
+
+    arm: dict[str, str] = Field({})
+    stratum: dict[str, str] = Field({})
+    outcome: dict[
+        str, Annotated[float | Literal["missing"], expecting('a number, or "missing"')]
+    ] = Field({})
+
+
+class Mapping(Spelling):
+    timezone: Name | None = Field(None, description="The zone of all times that state none.")
+    ignore: list[str] = Field([], description="Files to pass over, whatever they look like.")
+    codes: Codes = Codes()
+    assignments: AssignmentsMapping = AssignmentsMapping()
+    outcomes: TableMapping = TableMapping()
+    updates: UpdatesMapping = UpdatesMapping()
+    amendments: TableMapping = TableMapping()
+
+
+def spelling_of(*levels: Spelling) -> Spelling:
+    """The settings in force, with later levels overriding earlier ones."""
+    keys = Spelling.model_fields.keys()
+    return Spelling(
+        **{key: getattr(level, key) for level in levels for key in level.model_fields_set & keys}
+    )

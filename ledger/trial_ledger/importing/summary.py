@@ -1,0 +1,81 @@
+"""What an import read, what it added, and what was wrong."""
+
+from trial_ledger.errors import InputError, shown
+from trial_ledger.results import Part, Result
+
+MAX_PROBLEMS = 1000
+PROBLEMS_IN_ERROR = 10
+ROWS_NAMED = 5
+
+
+class FileSummary(Part):
+    """Reconciles the rows read from a file with the events made of them."""
+
+    name: str
+    sha256: str
+    rows: int
+    """Below the header, not counting empty ones."""
+    filtered_out: int = 0
+    pending: int = 0
+    """Rows whose outcome is empty."""
+    events: dict[str, int]
+    """By type, whether or not the ledger held them already."""
+    newest_first: bool = False
+    ignored_columns: list[str]
+
+
+class ImportResult(Result):
+    ledger: str
+    dry_run: bool
+    added: dict[str, int]
+    """New events by type. A dry run counts those that it would add."""
+    already_held: int
+    files: list[FileSummary]
+    ignored_files: list[str]
+    problems: list[str]
+    """Only a dry run returns any: a real import raises InputError."""
+
+
+class TooManyProblemsError(Exception):
+    """Reading on would tell the user nothing more."""
+
+
+class Problems:
+    """Everything wrong with the input. Rows that share a problem share a line."""
+
+    def __init__(self, unit: str = "row") -> None:
+        self._unit = unit
+        self._rows: dict[tuple[str, str], dict[int, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def add(self, error: InputError) -> None:
+        self._rows["", str(error)] = {}
+
+    def add_row(self, file: str, row: int, problem: str) -> None:
+        self._rows.setdefault((file, problem), {})[row] = None
+        if len(self._rows) > MAX_PROBLEMS:
+            self.add(InputError(f"stopped after {MAX_PROBLEMS:,} problems"))
+            raise TooManyProblemsError
+
+    def lines(self) -> list[str]:
+        return [
+            f"{file}, {self._named(sorted(rows))}, {problem}" if rows else problem
+            for (file, problem), rows in self._rows.items()
+        ]
+
+    def error(self) -> InputError:
+        lines = self.lines()
+        if (more := len(lines) - PROBLEMS_IN_ERROR) > 0:
+            lines[PROBLEMS_IN_ERROR:] = [f"... and {more:,} more; --dry-run lists them"]
+        return InputError("\n".join([*lines, "Nothing was written."]))
+
+    def _named(self, rows: list[int]) -> str:
+        more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
+        return f"{self._unit}{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:ROWS_NAMED]))}{more}"
+
+
+def in_column(column: str, value: object, problem: object) -> str:
+    stated = "is empty" if value in (None, "") else f"= {shown(value)}"
+    return f"column {column} {stated}: {problem}"
