@@ -1,0 +1,123 @@
+"""What `simulate` answers. Benefit, precision and reliability are never merged into one score."""
+
+from typing import Literal
+
+from trial_ledger.results import Part, Result
+
+Method = Literal["naive", "aipw", "aipw_two_point", "batched_ols", "batched_ols_pooled"]
+
+METHOD_NAMES: dict[Method, str] = {
+    "naive": "naive Wald",
+    "aipw": "AIPW, √q weights",
+    "aipw_two_point": "AIPW, two-point",
+    "batched_ols": "batched OLS",
+    "batched_ols_pooled": "batched OLS, pooled",
+}
+
+
+class Figure(Part):
+    """An average over runs, and its Monte Carlo standard error."""
+
+    mean: float
+    se: float
+
+
+class Benefit(Part):
+    """Over the whole horizon: after a stop, the rest count as given the selected arm."""
+
+    expected_total: Figure
+    """Σ_t Σ_j q_tj · E(Y_t(j) | H)."""
+    share_on_best: Figure
+    reward_by_latent: list[Figure | None] = []
+    """The expected outcome of one participant, given each state of the latent factor."""
+
+
+class Contrast(Part):
+    """How one method does at estimating `arm` minus `against`."""
+
+    arm: str
+    against: str
+    method: Method
+    truth: float
+    """The true difference, averaged over runs where it varies."""
+    bias: Figure | None
+    sd: Figure | None
+    """Of the estimate about its run's true difference."""
+    width: Figure | None
+    coverage: Figure
+    power: Figure | None
+    """None where the arms do not differ."""
+    type_one_error: Figure
+    no_interval: Figure
+    """Runs with too few outcomes for an interval. They neither cover nor reject."""
+
+
+class Balance(Part):
+    smallest_arm: Figure
+    smallest_arm_low: float
+    """The 2.5% quantile of the smallest arm's size."""
+    wrong_way: Figure | None
+    """The chance that a worse arm outnumbers the best by more than a tenth of the trial."""
+
+
+class EarlyLuck(Part):
+    """The best arm's share of later participants, by how the first few outcomes fell."""
+
+    first: int
+    after_bad_start: Figure | None
+    after_good_start: Figure | None
+
+
+class StoppingRates(Part):
+    """The design's own rule, apart from any test."""
+
+    early: Figure
+    winner: Figure
+    """Runs that met the rule, early or after the last outcome."""
+    winner_if_no_difference: Figure
+
+
+class Performance(Part):
+    reps: int
+    null_reps: int
+    """Further runs in which no arm differs, for the type I errors."""
+    horizon: int
+    outcome_total: Figure
+    """Of the enrolled participants, whether or not their outcomes were observed."""
+    size: Figure
+    assigned: dict[str, Figure]
+    selected: dict[str, Figure]
+    """The share of runs in which the arm has the highest final π, ties split."""
+    benefit: Benefit
+    contrasts: list[Contrast]
+    balance: Balance
+    early_luck: EarlyLuck | None
+    stopping: StoppingRates | None
+
+
+class SimulatedDesign(Performance):
+    name: str
+    better: Literal["higher", "lower"]
+    balanced: Performance
+    """The same design with equal, fixed q."""
+    change_from_balanced: Figure
+    """In the expected total."""
+
+
+class ScenarioRuns(Part):
+    scenario: str
+    designs: list[SimulatedDesign]
+
+
+class Simulation(Result):
+    simulated: Literal[True] = True
+    scenario: str
+    reps: int
+    seed: int
+    alpha: float
+    """The two-sided level of every test; intervals are at 1 − alpha."""
+    designs: list[SimulatedDesign]
+    also: list[ScenarioRuns] = []
+    saved: str | None = None
+    """The ledger that one simulated trial was written to."""
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""What another design would have done in a recorded trial."""

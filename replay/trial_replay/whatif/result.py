@@ -1,0 +1,96 @@
+"""What `whatif` answers: a calculation and a simulation, kept apart."""
+
+from typing import Literal
+
+from trial_ledger.results import Part, Result
+from trial_replay.simulation.result import Figure, Performance
+
+
+class Spread(Figure):
+    """`low` and `high` are the 2.5% and 97.5% quantiles of the runs."""
+
+    low: float
+    high: float
+
+
+class Curves(Part):
+    """q by arm at up to 400 evenly spaced decisions, numbered from 1."""
+
+    decisions: list[int]
+    q: dict[str, list[float]]
+
+
+class Shadow(Part):
+    """q′ from the other design on the factual history. Nothing here is simulated."""
+
+    expected: dict[str, float]
+    """Σq′."""
+    expected_moves: float
+    """Σ_t Σ_j (q′ − q)₊: how many participants the two designs would treat differently."""
+    first_difference: int | None
+    """The first decision, from 1, at which the designs part."""
+    stops_after: int | None
+    """How many were enrolled when the other design would have stopped on the factual history."""
+    curves: Curves
+
+
+class Coupled(Part):
+    """Reruns that keep a participant's factual arm and outcome wherever they can."""
+
+    reps: int
+    outcome_total_change: Spread
+    """Over the factual size: after a stop, the rest count as given the selected arm."""
+    enrolled_total_change: Spread
+    size: Spread
+    assigned: dict[str, Spread]
+    moved: Spread
+    """How many participants got another arm."""
+    ran_past_data: Figure
+    """The share of runs still enrolling where the data end."""
+
+
+class Counterfactual(Coupled):
+    """With the arms' parameters drawn from the final posterior, and under two other models."""
+
+    model_based: Literal[True] = True
+    no_difference: Coupled
+    drift: Coupled
+
+
+class Alternative(Part):
+    name: str
+    shadow: Shadow
+    counterfactual: Counterfactual | None
+    """None under an external model, as is every other simulated part."""
+    fresh: Performance | None
+    """Precision and reliability, from runs that keep no factual arm or outcome."""
+
+
+class Factual(Part):
+    size: int
+    outcomes: int
+    """How many participants have an outcome. Each run draws the others' from its model."""
+    outcome_total: float
+    assigned: dict[str, int]
+    expected: dict[str, float]
+    """Σq, recomputed."""
+    curves: Curves
+    fresh: Performance | None
+
+
+class WhatIf(Result):
+    trial: str
+    arms: list[str]
+    better: Literal["higher", "lower"]
+    reps: int
+    seed: int
+    alpha: float
+    from_decision: int
+    """The first decision, from 1, that the other designs make."""
+    drift: float | None
+    """The mean rise in outcome, from first participant to last, in the drift runs."""
+    factual: Factual
+    designs: list[Alternative]
+    balanced: Performance | None
+    """Fresh runs of the trial's own design with equal, fixed q."""
+    notes: list[str] = []
