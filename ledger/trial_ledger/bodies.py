@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from trial_ledger.errors import InputError, IntegrityError, described
+from trial_ledger.errors import IntegrityError, described
 from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event
+from trial_ledger.schema import newer_format
 from trial_ledger.times import now
 
 SALT_DIGITS = 32
@@ -70,10 +71,7 @@ def _decode_one(body: bytes, seq: int) -> Event:
         fields = json.loads(body, object_pairs_hook=without_repeats)
         version = fields.get("v") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"event {seq} is in ledger format {version}, and this release reads format "
-                f"{FORMAT_VERSION}: upgrade trial-ledger"
-            )
+            raise newer_format(f"event {seq}", version)
         event = EVENT.validate_json(body)
     except ValidationError as error:
         raise IntegrityError(seq, f"it is not a valid event: {described(error)}") from error

@@ -2,113 +2,199 @@
 
 import getpass
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from trial_ledger import bodies
-from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.database import connect, explaining, primary_code, run
+from trial_ledger.errors import InputError, IntegrityError, shown
 from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
+from trial_ledger.schema import create_schema, has_schema
 
-PAGE_EVENTS = 1024
-LOCK_WAIT_SECONDS = 600
+PAGE_EVENTS = 256
+MAX_ACTOR_LENGTH = 200
+
+# NOT INDEXED, since an index that someone added could hold other text than the table does.
+_EVENTS = "events NOT INDEXED"
+_PAGE = (
+    "SELECT count(*), CAST(group_concat(body, char(10)) AS BLOB), "
+    f"CAST(group_concat(hash, ' ') AS BLOB) FROM {_EVENTS} "
+    "WHERE seq BETWEEN ? AND ? AND typeof(body) = 'text' AND typeof(hash) = 'text'"
+)
+_ROW = (
+    "SELECT typeof(body) = 'text' AND typeof(hash) = 'text', CAST(body AS BLOB), "
+    f"CAST(hash AS BLOB) FROM {_EVENTS} WHERE seq = ?"
+)
 
 
 class Ledger:
-    """An open ledger. Use it in a `with` block, which also turns SQLite's errors into ours."""
+    """An open ledger. Use it in a `with` block."""
 
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
         self.path = Path(path)
         self._created = create and not self.path.exists()
         if not self._created and not self.path.is_file():
             raise InputError(f"{self.path}: no such ledger")
+        with explaining(self.path):
+            self.connection = connect(self.path, create=create)
         try:
-            self.connection = sqlite3.connect(
-                f"{self.path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}",
-                uri=True,
-                timeout=LOCK_WAIT_SECONDS,
-                isolation_level=None,
-            )
-            self.connection.execute("PRAGMA synchronous = EXTRA")
-            if not self._has_events_table() and not (create and self._is_blank()):
-                raise InputError(f"{self.path}: this database is not a trial ledger")
-        except sqlite3.Error as error:
-            raise InputError(f"{self.path}: {error}") from error
+            self._query("PRAGMA synchronous = EXTRA")
+            with explaining(self.path):
+                self._blank = not has_schema(self.connection, self.path)
+            if self._blank and not create:
+                raise InputError(f"{self.path}: this file is empty, not a trial ledger")
+        except BaseException:
+            self.connection.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._created and self._blank:
+            self._remove_if_empty()
         self.connection.close()
-        if self._created and self.path.stat().st_size == 0:
-            self.path.unlink()
-        if isinstance(error, sqlite3.Error):
-            raise InputError(f"{self.path}: {error}") from error
 
-    def _has_events_table(self) -> bool:
-        query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = 'events'"
-        return self.connection.execute(query).fetchone() is not None
+    def _remove_if_empty(self) -> None:
+        """Under the lock, since another program may be about to make it a ledger."""
+        with suppress(sqlite3.Error, OSError):
+            self.connection.execute("PRAGMA journal_mode = MEMORY")
+            self.connection.execute("BEGIN IMMEDIATE")
+            if self.path.stat().st_size == 0:
+                self.path.unlink()
 
-    def _is_blank(self) -> bool:
-        return self.connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+    def _query(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        with explaining(self.path):
+            return run(self.connection, query, values)
 
     @property
     def size(self) -> int:
-        return int(self.connection.execute("SELECT max(seq) FROM events").fetchone()[0] or 0)
+        """The seq of the last event."""
+        return max(self._query(f"SELECT max(seq) FROM {_EVENTS}")[0][0] or 0, 0)
 
     def stored_tree(self, size: int) -> Tree:
         """The tree of the first `size` events, taking the stored hashes on trust."""
-        query = "SELECT hash FROM events WHERE seq = ?"
-        rows = [self.connection.execute(query, [seq]).fetchone() for seq in peak_rows(size)]
-        return Tree(size, [bytes.fromhex(row[0]) for row in rows])
+        peaks = []
+        for seq in peak_rows(size):
+            try:
+                peaks.append(bytes.fromhex(self._row(seq)[1].decode()))
+            except ValueError as error:
+                raise IntegrityError(seq, "its hash is not a hash") from error
+        return Tree(size, peaks)
 
     def read(self, tree: Tree, through: int | None = None) -> Iterator[list[Event]]:
-        """Pages of the verified events after `tree`, which grows to cover them.
+        """Pages of the verified events after `tree`, which grows to cover them."""
+        return (events for _, events in self.read_with_bodies(tree, through))
 
-        No cursor stays open between pages, so a long read never blocks a writer.
-        """
+    def read_with_bodies(
+        self, tree: Tree, through: int | None = None
+    ) -> Iterator[tuple[list[bytes], list[Event]]]:
+        """No cursor stays open between pages, so a long read never blocks a writer."""
         through = self.size if through is None else through
-        query = "SELECT seq, CAST(body AS BLOB), hash FROM events WHERE seq > ? ORDER BY 1 LIMIT ?"
+        if not tree.size:
+            self._check_start()
         while (done := tree.size) < through:
-            wanted = min(PAGE_EVENTS, through - done)
-            rows = self.connection.execute(query, [done or -(2**63), wanted]).fetchall()
-            seqs, page, stored = zip(*rows, strict=True)
-            computed = tree.extend(page)
-            if seqs[-1] != tree.size or list(stored) != computed:
-                for expected, (seq, _, found) in enumerate(rows, done + 1):
-                    if seq != expected:
-                        raise IntegrityError(expected, f"event {seq} stands in its place")
-                    if found != computed[seq - done - 1]:
-                        raise IntegrityError(seq, "it does not match its hash")
-            yield bodies.decode(page, done + 1)
+            last = min(done + PAGE_EVENTS, through)
+            if page := self._page_at_once(tree, last):
+                yield page, bodies.decode(page, done + 1)
+                continue
+            for seq in range(done + 1, last + 1):
+                body, stored = self._row(seq)
+                if tree.extend([body])[0].encode() != stored:
+                    raise IntegrityError(seq, "it does not match its hash")
+                yield [body], bodies.decode([body], seq)
+
+    def _check_start(self) -> None:
+        first = self._query(f"SELECT min(seq) FROM {_EVENTS}")[0][0]
+        if first is None and not self._blank:
+            raise IntegrityError(1, "it is missing, and so is every other event")
+        if first is not None and first < 1:
+            raise IntegrityError(1, f"a row numbered {first} stands before it")
+
+    def _page_at_once(self, tree: Tree, last: int) -> list[bytes] | None:
+        """The bodies up to `last`, if all is plainly in order. Only then does the tree grow."""
+        try:
+            rows, joined, stored = run(self.connection, _PAGE, [tree.size + 1, last])[0]
+        except sqlite3.DatabaseError:
+            return None
+        page: list[bytes] = (joined or b"").split(b"\n")
+        if not rows == len(page) == last - tree.size:
+            return None
+        grown = Tree(tree.size, tree.peaks)
+        if " ".join(grown.extend(page)).encode() != stored:
+            return None
+        tree.size, tree.peaks = grown.size, grown.peaks
+        return page
+
+    def _row(self, seq: int) -> tuple[bytes, bytes]:
+        with explaining(self.path):
+            try:
+                rows = run(self.connection, _ROW, [seq])
+            except sqlite3.DatabaseError as error:
+                if primary_code(error) == sqlite3.SQLITE_CORRUPT:
+                    raise IntegrityError(seq, "the file is damaged there") from error
+                raise
+        if not rows:
+            raise IntegrityError(seq, "it is missing")
+        is_text, body, stored = rows[0]
+        if not is_text:
+            raise IntegrityError(seq, "its body or its hash is not text")
+        return body, stored
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Hold the write lock. What is appended inside is stored whole, or not at all."""
-        self.connection.execute("BEGIN IMMEDIATE")
+        self._query("BEGIN IMMEDIATE")
         try:
-            if not self._has_events_table():
-                self.connection.execute(
-                    "CREATE TABLE events "
-                    "(seq INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)"
-                )
+            with explaining(self.path):
+                self._blank = self._blank and not has_schema(self.connection, self.path)
+                if self._blank:
+                    create_schema(self.connection)
             yield
-            self.connection.execute("COMMIT")
+            if not self._blank or self.size:
+                self._query("COMMIT")
+                self._blank = False
         finally:
             if self.connection.in_transaction:
-                self.connection.execute("ROLLBACK")
+                self._query("ROLLBACK")
 
     def append(self, events: Iterable[Event], actor: str | None = None) -> None:
         """Stamp and store events, inside `transaction()`. The actor defaults to the login name."""
         assert self.connection.in_transaction
-        tree, actor, pending = self.stored_tree(self.size), actor or getpass.getuser(), iter(events)
+        tree, actor, pending = self._tree_to_grow(), _actor_named(actor), iter(events)
         while batch := list(islice(pending, PAGE_EVENTS)):
             first = tree.size + 1
             page = bodies.encode(batch, first, actor)
-            self.connection.executemany(
-                "INSERT INTO events VALUES (?, CAST(? AS TEXT), ?)",
-                zip(range(first, first + len(page)), page, tree.extend(page), strict=True),
-            )
+            rows = zip(range(first, first + len(page)), page, tree.extend(page), strict=True)
+            places = ",".join(["(?, CAST(? AS TEXT), ?)"] * len(page))
+            self._query(f"INSERT INTO events VALUES {places}", list(chain.from_iterable(rows)))
+        if self.stored_tree(self.size).peaks != tree.peaks:
+            raise InputError(f"{self.path}: a trigger that someone added changes new events")
+
+    def _tree_to_grow(self) -> Tree:
+        """Nothing is added behind a last event that is bad, or that only a newer release reads."""
+        if size := self.size:
+            tree = self.stored_tree(size - 1)
+            next(self.read(tree, size))
+            return tree
+        self._check_start()
+        return Tree()
+
+
+def _actor_named(actor: str | None) -> str:
+    try:
+        actor = getpass.getuser() if actor is None else actor
+    except (KeyError, OSError) as error:
+        raise InputError("there is no login name: say who is recording with --actor") from error
+    if not (actor.strip() and actor.isprintable() and len(actor) <= MAX_ACTOR_LENGTH):
+        raise InputError(
+            f"actor = {shown(actor)}: expected a name of 1 to {MAX_ACTOR_LENGTH} characters"
+        )
+    return actor

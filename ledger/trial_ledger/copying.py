@@ -1,0 +1,22 @@
+"""A safe copy of a ledger that may be in use."""
+
+from pathlib import Path
+
+from trial_ledger.database import explaining, run
+from trial_ledger.files import drafting
+from trial_ledger.store import Ledger
+from trial_ledger.verification import Verification, verify
+
+
+def copy_ledger(ledger: Path | str, destination: Path | str) -> Verification:
+    """Copy one committed state to a new file, and verify the copy. It is kept even if it fails.
+
+    Copying the bytes instead could catch half a write, and would drop this process's locks.
+    """
+    destination = Path(destination)
+    with Ledger(ledger) as store, drafting(destination) as draft:
+        with explaining(f"copying {ledger} to {destination}"):
+            run(store.connection, "VACUUM INTO ?", [str(draft.resolve())])
+        # The copy is as private as the original, since both unblind.
+        draft.chmod(store.path.stat().st_mode & 0o666 | 0o600)
+        return verify(draft)

@@ -1,0 +1,71 @@
+"""A ledger's events, streamed out in order and verified on the way."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from trial_ledger.events import (
+    Amendment,
+    Assignment,
+    Commitment,
+    Event,
+    Import,
+    Opening,
+    Outcome,
+    Stop,
+    Update,
+    Void,
+)
+from trial_ledger.merkle import Tree
+from trial_ledger.store import Ledger
+
+SECONDS_LENGTH = len("2024-01-08T14:00:00")
+
+
+def read_log(ledger: Path | str, *, since: int = 1) -> Iterator[tuple[bytes, Event]]:
+    """Each stored body from event `since` on, with its meaning. A bad one is an IntegrityError."""
+    with Ledger(ledger) as store:
+        for bodies, events in store.read_with_bodies(Tree()):
+            skipped = max(since - events[0].seq, 0)
+            yield from zip(bodies[skipped:], events[skipped:], strict=True)
+
+
+def describe(event: Event) -> str:
+    """One line for people: seq, time, actor, type and what happened."""
+    time, reason = event.recorded_at[:SECONDS_LENGTH], getattr(event, "reason", None)
+    facts = ", ".join(fact for fact in _facts(event) if fact)
+    because = f" ({reason})" if reason else ""
+    return f"{event.seq:>6}  {time}Z  {event.actor}  {event.type:<10}  {facts}{because}"
+
+
+def _facts(event: Event) -> list[str | None]:
+    match event:
+        case Opening(design=design):
+            return [design.trial, f"arms {' | '.join(design.arms)}"]
+        case Amendment(design=design):
+            return [f"arms {' | '.join(design.arms)}", f"from {event.effective_at}"]
+        case Import():
+            return [file.name for file in event.files]
+        case Assignment():
+            return [
+                f"{event.participant} to {event.arm}",
+                event.stratum and f"stratum {event.stratum}",
+                f"draw {event.decision.number}" if event.decision else None,
+                f"at {event.assigned_at}" if event.assigned_at and not event.decision else None,
+            ]
+        case Outcome():
+            value = "retracted" if event.value is None else f"= {event.value:.15g}"
+            return [f"{event.participant} {value}", event.known_at and f"known {event.known_at}"]
+        case Update():
+            return [
+                event.update,
+                event.stratum and f"stratum {event.stratum}",
+                f"data to {event.data_cutoff}",
+                event.stopped and f"stopped ({event.stopped})",
+            ]
+        case Void():
+            return [event.participant, f"from {event.effective_at}"]
+        case Stop():
+            return [f"from {event.effective_at}"]
+        case Commitment():
+            return [event.commitment]
+    return [f"seed {event.seed}"]

@@ -1,0 +1,86 @@
+"""The layout of the SQLite file. Only `events` is ever read: the rest is for people who browse."""
+
+import sqlite3
+
+from trial_ledger.database import run
+from trial_ledger.errors import InputError
+from trial_ledger.events import FORMAT_VERSION
+
+APPLICATION_ID = int.from_bytes(b"TLDG")
+_COLUMNS = [("seq", "INTEGER", 1, 0), ("body", "TEXT", 0, 0), ("hash", "TEXT", 0, 0)]
+"""Name, type, whether it is the primary key, and whether it is generated."""
+
+_REFUSALS = {
+    "events_are_never_changed": "BEFORE UPDATE ON events",
+    "events_are_never_deleted": "BEFORE DELETE ON events",
+    # INSERT OR REPLACE would slip past the two above.
+    "events_are_added_at_the_end": "BEFORE INSERT ON events "
+    "WHEN new.seq IS NOT ifnull((SELECT max(seq) FROM events), 0) + 1",
+}
+_VIEWS = {
+    "designs": (("design", "amendment"), "effective_at reason design"),
+    "imports": (("import",), "files timezone"),
+    "assignments": (
+        ("assignment",),
+        "participant arm assigned_at order stratum eligible update pi q q_assigned "
+        "decision.number decision.u file row",
+    ),
+    "outcomes": (("outcome",), "participant value known_at observed_at reason file row"),
+    "updates": (
+        ("update",),
+        "update data_cutoff effective_at stratum active stopped draws n sum pi q file row",
+    ),
+    "voids": (("void",), "participant effective_at reason"),
+}
+
+
+def create_schema(connection: sqlite3.Connection) -> None:
+    from sqlite_utils import Database
+
+    database = Database(connection, execute_plugins=False)
+    database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    columns = {"seq": int, "body": str, "hash": str}
+    database.create_table("events", columns, pk="seq", not_null=["body", "hash"])
+    for name, when in _REFUSALS.items():
+        refusal = "SELECT RAISE(ABORT, 'a ledger is append-only')"
+        database.execute(f"CREATE TRIGGER {name} {when} BEGIN {refusal}; END")
+    database.create_view("log", _select("type recorded_at actor participant reason"))
+    for name, (types, fields) in _VIEWS.items():
+        among = ", ".join(map(repr, types))
+        where = f"WHERE json_extract(body, '$.type') IN ({among})"
+        database.create_view(name, f"{_select(f'{fields} recorded_at actor')}\n{where}")
+
+
+def _select(fields: str) -> str:
+    columns = [
+        f"json_extract(body, '$.{field}') AS \"{field.split('.')[-1]}\"" for field in fields.split()
+    ]
+    return ",\n  ".join(["SELECT seq", *columns]) + "\nFROM events"
+
+
+def has_schema(connection: sqlite3.Connection, name: object) -> bool:
+    """True of a ledger, and false of a blank file. Anything else is refused."""
+    application, version, objects, tables = run(
+        connection,
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), "
+        "(SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = 'events') "
+        "FROM pragma_application_id, pragma_user_version",
+    )[0]
+    if application == APPLICATION_ID and version > FORMAT_VERSION:
+        raise newer_format(f"{name}: the file", version)
+    if not objects:
+        return False
+    query = "SELECT name, upper(type), pk, hidden FROM pragma_table_xinfo('events')"
+    if not tables or run(connection, query) != _COLUMNS:
+        raise InputError(
+            f"{name}: this database is not a trial ledger: it has no table events(seq, body, hash)"
+        )
+    return True
+
+
+def newer_format(subject: str, version: int) -> InputError:
+    return InputError(
+        f"{subject} is in ledger format {version}, and this release reads format "
+        f"{FORMAT_VERSION}: upgrade trial-ledger"
+    )

@@ -1,0 +1,144 @@
+"""The commands that show, verify, sign and hand over a ledger."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.keys import DEFAULT_KEY_NAME
+from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, emit, printable, say
+
+if TYPE_CHECKING:
+    from trial_ledger.verification import Verification
+
+commands = typer.Typer()
+
+Checkpoints = Annotated[
+    list[Path] | None,
+    typer.Option("--checkpoint", metavar="FILE", help="A checkpoint to compare. May be repeated."),
+]
+PublicKey = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.pub", help="The signer's key, obtained apart from the ledger."),
+]
+
+
+@contextmanager
+def _failing_if_unverified() -> Iterator[None]:
+    try:
+        yield
+    except IntegrityError as error:
+        say(f"FAILED: {error}", err=True)
+        raise typer.Exit(EXIT_FAILED) from error
+
+
+@commands.command()
+def log(
+    ledger: LedgerPath,
+    since: Annotated[int, typer.Option(metavar="SEQ", min=1, help="Start at this event.")] = 1,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print the stored bodies.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the events, verifying each. This shows arms and outcomes."""
+    from trial_ledger.listing import describe, read_log
+
+    if jsonl and as_json:
+        raise InputError("give --json or --jsonl, not both")
+    entries, write = read_log(ledger, since=since), sys.stdout.buffer.write
+    with _failing_if_unverified():
+        if as_json:
+            _write_as_object(body for body, _ in entries)
+        elif jsonl:
+            for body, _ in entries:
+                write(body + b"\n")
+        else:
+            for _, event in entries:
+                print(printable(describe(event)))
+    sys.stdout.flush()
+
+
+def _write_as_object(bodies: Iterator[bytes]) -> None:
+    """An error leaves the object unclosed, so that nobody takes a part for the whole."""
+    first, write = list(islice(bodies, 1)), sys.stdout.buffer.write
+    write(b'{"version": 1, "events": [')
+    for index, body in enumerate(chain(first, bodies)):
+        write((b",\n" if index else b"\n") + body)
+    write(b"\n]}\n")
+
+
+@commands.command()
+def verify(
+    ledger: LedgerPath,
+    checkpoints: Checkpoints = None,
+    public_key: PublicKey = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the events against their hashes, and against checkpoints."""
+    from trial_ledger.verification import verify
+
+    result = verify(ledger, checkpoints or (), public_key)
+    emit(result, as_json, lambda: _verification_lines(result))
+    raise typer.Exit(0 if result.ok else EXIT_FAILED)
+
+
+def _verification_lines(result: "Verification") -> Iterator[str]:
+    anchored = result.anchored_through
+    if not result.ok:
+        where = f" at event {result.first_bad_event}" if result.first_bad_event else ""
+        yield f"FAILED{where}: {result.problem}."
+        if anchored:
+            yield f"An earlier checkpoint confirms events 1 to {anchored}."
+        return
+    yield f"Self-consistent: events 1 to {result.events} match their hashes."
+    yield f"Root: {result.root}"
+    if anchored is None:
+        yield "Not anchored: only a checkpoint can show a truncation or a full rewrite."
+    elif anchored < result.events:
+        yield f"Anchored through event {anchored}. Later events are only self-consistent."
+    else:
+        yield f"Anchored through event {anchored}, the last."
+
+
+@commands.command()
+def keygen(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to put the private key.")],
+    name: Annotated[str, typer.Option(help="The signer, as checkpoints name it.")] = (
+        DEFAULT_KEY_NAME
+    ),
+    as_json: AsJson = False,
+) -> None:
+    """Make a key for signing checkpoints: FILE and FILE.pub."""
+    from trial_ledger.keys import keygen
+
+    result = keygen(file, name)
+    lines = [
+        f"Private key: {result.private_file} (keep it to yourself)",
+        f"Public key:  {result.public_file} (give it to whoever will verify)",
+    ]
+    emit(result, as_json, lambda: lines)
+
+
+@commands.command()
+def checkpoint(
+    ledger: LedgerPath,
+    key: Annotated[Path, typer.Option(metavar="FILE", help="The private key.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also save it here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a signed checkpoint, for someone else to keep."""
+    from trial_ledger.verification import checkpoint
+
+    with _failing_if_unverified():
+        result = checkpoint(ledger, key, output)
+    if as_json:
+        emit(result, as_json, list)
+    else:
+        # The signature is of these very bytes, whatever the terminal's encoding.
+        typer.echo(result.text.encode(), nl=False)
