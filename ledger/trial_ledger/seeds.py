@@ -1,0 +1,28 @@
+"""The file that holds a live trial's secret seed: 64 hexadecimal digits."""
+
+import os
+import re
+from pathlib import Path
+
+from trial_ledger.errors import InputError
+from trial_ledger.files import read_small, write_new
+
+SEED_BYTES = 32
+_OPEN_TO_OTHERS = 0o077
+
+
+def read_seed(path: Path) -> bytes:
+    text = read_small(path, "a seed file").strip()
+    if not re.fullmatch("[0-9a-fA-F]{64}", text):
+        raise InputError(f"{path}: not a seed file, which holds 64 hexadecimal digits")
+    return bytes.fromhex(text)
+
+
+def seed_for_new_trial(path: Path) -> bytes:
+    """Create the file if it is missing. One that others can read is no secret."""
+    if not path.exists():
+        write_new(path, f"{os.urandom(SEED_BYTES).hex()}\n", secret=True)
+    seed = read_seed(path)
+    if path.stat().st_mode & _OPEN_TO_OTHERS:
+        raise InputError(f"{path}: other users have access to this seed; `chmod 600` it first")
+    return seed

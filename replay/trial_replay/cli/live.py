@@ -1,0 +1,167 @@
+"""The commands that keep the ledger of a running trial."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trial_ledger.errors import InputError, shown
+from trial_replay.cli.common import Actor, AsJson, LedgerPath, emit, table
+
+if TYPE_CHECKING:
+    from trial_replay.live import Assigned, LiveTrial, Recorded
+
+commands = typer.Typer()
+
+DesignPath = Annotated[Path, typer.Argument(metavar="DESIGN", help="The design, as a TOML file.")]
+Participant = Annotated[str, typer.Argument(metavar="PARTICIPANT", help="The participant's id.")]
+SeedFile = Annotated[Path, typer.Option(metavar="FILE", help="The trial's secret seed.")]
+Reason = Annotated[str, typer.Option(help="Why. It is kept with the event.")]
+EffectiveAt = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="From when, if the ledger does not draw.  [default: now]"),
+]
+
+
+def _opened(ledger: Path, actor: str | None, seed_file: Path | None = None) -> "LiveTrial":
+    from trial_replay.live import LiveTrial
+
+    return LiveTrial(ledger, seed_file, actor=actor)
+
+
+def _show(result: "Recorded", as_json: bool) -> None:
+    emit(result, as_json, lambda: [result.summary])
+
+
+@commands.command()
+def init(
+    ledger: LedgerPath,
+    design: DesignPath,
+    seed_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The secret seed, created if missing. Without it the ledger does not draw.",
+        ),
+    ] = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start the ledger of a live trial."""
+    from trial_replay.live import init
+
+    _show(init(ledger, design, seed_file, actor=actor), as_json)
+
+
+@commands.command()
+def assign(
+    ledger: LedgerPath,
+    participant: Participant,
+    seed_file: SeedFile,
+    stratum: Annotated[str | None, typer.Option(help="Needed if the design has strata.")] = None,
+    eligible: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ARM", help="An arm open to them; repeat it, or join with |.  [default: all]"
+        ),
+    ] = None,
+    unblind: Annotated[bool, typer.Option("--unblind", help="Also print π and q.")] = False,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Randomise one participant. Asking again gives the same arm."""
+    arms = "|".join(eligible).split("|") if eligible else None
+    with _opened(ledger, actor, seed_file) as trial:
+        result = trial.assign(participant, stratum=stratum, eligible=arms, unblind=unblind)
+    emit(result, as_json, lambda: _assignment_lines(result))
+
+
+def _assignment_lines(result: "Assigned") -> Iterator[str]:
+    verb = "is assigned to" if result.added else "was already assigned to"
+    yield f"{result.participant} {verb} {result.arm} (event {result.event})."
+    if (pi := result.pi) and result.q:
+        rows = [
+            (arm, f"{pi[arm]:.6f}" if arm in pi else "-", f"{q:.6f}") for arm, q in result.q.items()
+        ]
+        yield from table(("Arm", "π: P(best)", "q: P(assigned)"), rows)
+
+
+# Unknown options pass as arguments, so that VALUE may be negative.
+@commands.command(context_settings={"ignore_unknown_options": True})
+def outcome(
+    ledger: LedgerPath,
+    participant: Participant,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="A number, or `none` to retract.")],
+    reason: Annotated[str | None, typer.Option(help="Why it changes an earlier outcome.")] = None,
+    known_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it was learned.  [default: now]")
+    ] = None,
+    observed_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it was measured.")
+    ] = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record an outcome, or correct one."""
+    try:
+        number = None if value.lower() == "none" else float(value)
+    except ValueError as error:
+        raise InputError(f"value = {shown(value)}: expected a number, or `none`") from error
+    with _opened(ledger, actor) as trial:
+        result = trial.outcome(
+            participant, number, reason=reason, known_at=known_at, observed_at=observed_at
+        )
+    _show(result, as_json)
+
+
+@commands.command()
+def update(
+    ledger: LedgerPath,
+    stop: Annotated[
+        str | None, typer.Option(metavar="REASON", help="End enrolment, under any schedule.")
+    ] = None,
+    effective_at: EffectiveAt = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record an interim analysis, or stop the trial."""
+    with _opened(ledger, actor) as trial:
+        _show(trial.update(stop=stop, effective_at=effective_at), as_json)
+
+
+@commands.command()
+def amend(
+    ledger: LedgerPath,
+    design: DesignPath,
+    reason: Reason,
+    effective_at: EffectiveAt = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a new design in force. Earlier decisions keep theirs."""
+    with _opened(ledger, actor) as trial:
+        _show(trial.amend(design, reason, effective_at=effective_at), as_json)
+
+
+@commands.command()
+def void(
+    ledger: LedgerPath,
+    participant: Participant,
+    reason: Reason,
+    effective_at: EffectiveAt = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Mark an assignment as made in error, from now on."""
+    with _opened(ledger, actor) as trial:
+        _show(trial.void(participant, reason, effective_at=effective_at), as_json)
+
+
+@commands.command()
+def reveal(
+    ledger: LedgerPath, seed_file: SeedFile, actor: Actor = None, as_json: AsJson = False
+) -> None:
+    """Publish the seed in the ledger, and close enrolment."""
+    with _opened(ledger, actor, seed_file) as trial:
+        _show(trial.reveal(), as_json)

@@ -1,0 +1,156 @@
+"""The events that record each change to a trial, unless it is refused or already held."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from trial_ledger.admission import AdmissionError
+from trial_ledger.design import Design
+from trial_ledger.errors import InputError, shown
+from trial_ledger.events import Amendment, Event, Outcome, Stop, Void
+from trial_replay.live.cohort import Report
+from trial_replay.live.deciding import next_update
+from trial_replay.live.results import Recorded
+from trial_replay.live.state import State
+
+
+class Change(NamedTuple):
+    events: Sequence[Event]
+    summary: str
+
+
+def already(seq: int, fact: str) -> Recorded:
+    return Recorded(added=False, event=seq, summary=f"{fact} already (event {seq}); nothing added.")
+
+
+def stopped_error(seq: int, reason: str | None) -> InputError:
+    return InputError(f"enrolment is closed: the trial stopped at event {seq} ({reason})")
+
+
+def require_open(state: State) -> None:
+    if stop := state.stop:
+        raise stopped_error(stop.seq, stop.reason if isinstance(stop, Stop) else stop.stopped)
+    if state.reveal:
+        raise InputError(f"enrolment is closed: the seed was revealed at event {state.reveal.seq}")
+
+
+def outcome(
+    state: State,
+    name: str,
+    value: float | None,
+    reason: str | None,
+    times: tuple[str | None, str | None],
+) -> Change | Recorded:
+    """`times` are when it became known and when it was observed, if they were given."""
+    (known_at, observed_at), reports = times, state.participant(name).reports
+    event = Outcome(
+        participant=name,
+        value=value,
+        known_at=state.clock.stamp("known_at", known_at),
+        observed_at=observed_at and state.clock.stamp("observed_at", observed_at),
+        reason=None if reason is None else _stated(reason),
+    )
+    known = state.clock.moment(event.known_at or "")
+    if same := _same_report(reports, event, known if known_at else None):
+        return already(same.seq, f"This outcome of {name} is recorded")
+    if not reports:
+        if value is None:
+            raise InputError(f"participant = {shown(name)}: there is no outcome to retract")
+        return Change([event], f"Recorded the outcome of {name}")
+    latest = max(reports)
+    if reason is None:
+        raise InputError(
+            f"participant = {shown(name)}: event {latest.seq} recorded another outcome; "
+            "a correction needs --reason"
+        )
+    if known >= latest.known:
+        verb = "Retracted" if value is None else "Corrected"
+        return Change([event], f"{verb} the outcome of {name}")
+    if known_at is None:
+        raise InputError(
+            f"participant = {shown(name)}: event {latest.seq} is dated later than this computer's "
+            "clock, and would stay in force; check the clock, or give --known-at"
+        )
+    summary = f"Recorded an earlier outcome of {name}; that of event {latest.seq} stays in force"
+    return Change([event], summary)
+
+
+def _same_report(
+    reports: Sequence[Report], event: Outcome, known: datetime | None
+) -> Report | None:
+    """A report that this event would only repeat: the one in force, or an older one by its time."""
+    latest = max(reports, default=None)
+    for report in reports:
+        older = latest is not None and known is not None and known < latest.known
+        if (
+            (report is latest or older)
+            and report.value == event.value
+            and known in (None, report.known)
+            and event.observed_at in (None, report.observed_at)
+        ):
+            return report
+    return None
+
+
+def update(state: State, stop: str | None, effective_at: str | None) -> Change | Recorded:
+    analyses = state.commitment and state.design.updates.when == "recorded"
+    if stop is not None:
+        if state.stop:
+            return already(state.stop.seq, "The trial is stopped")
+        event = Stop(effective_at=_effective(state, effective_at), reason=_stated(stop))
+        analyses = analyses and not state.reveal
+        return Change(next_update(state, stop) if analyses else [event], "Stopped enrolment")
+    if not state.commitment:
+        raise InputError("this ledger does not draw: `import` or `append` another system's updates")
+    if not analyses:
+        raise InputError(
+            f"updates.when = {shown(state.design.updates.when)}: the design updates by itself; "
+            'only when = "recorded" takes updates by hand'
+        )
+    _effective(state, effective_at)
+    if (last := state.last_update) and last.seq == state.tree.size and not last.stopped:
+        return already(last.seq, f"Update {last.update} covers everything")
+    require_open(state)
+    events = next_update(state, None)
+    first = events[0]
+    news = [f"Recorded update {first.update}"]
+    news += [f"dropped {arm}" for arm in state.active if arm not in (first.active or ())]
+    news += [f"stopped enrolment for {first.stopped}"] if first.stopped else []
+    return Change(events, "; ".join(news))
+
+
+def amend(state: State, design: Design, reason: str, effective_at: str | None) -> Change | Recorded:
+    time, latest = _effective(state, effective_at), state.regime.event
+    event = Amendment(effective_at=time, design=design, reason=_stated(reason))
+    if (
+        isinstance(latest, Amendment)
+        and (latest.design, latest.reason) == (design, reason)
+        and (effective_at is None or time == latest.effective_at)
+    ):
+        return already(latest.seq, "This amendment is recorded")
+    for arm in design.arms:
+        if arm in state.dropped and arm not in state.design.arms:
+            raise AdmissionError("arms", arm, "a dropped arm stays dropped; use a new name")
+    if state.dropped.issuperset(design.arms):
+        raise AdmissionError("arms", design.arms, "all of them have been dropped")
+    return Change([event], "Amended the design")
+
+
+def void(state: State, name: str, reason: str, effective_at: str | None) -> Change | Recorded:
+    if seq := state.participant(name).voided_by:
+        return already(seq, f"The assignment of {name} is void")
+    time = _effective(state, effective_at)
+    event = Void(participant=name, effective_at=time, reason=_stated(reason))
+    return Change([event], f"Voided the assignment of {name}")
+
+
+def _effective(state: State, given: str | None) -> str:
+    if given is not None and state.commitment:
+        raise AdmissionError("effective_at", given, "in a ledger that draws, changes apply at once")
+    return state.clock.stamp("effective_at", given)
+
+
+def _stated(reason: str) -> str:
+    if not reason.strip():
+        raise AdmissionError("reason", reason, "say why")
+    return reason

@@ -1,0 +1,100 @@
+"""The participants, and running totals of their outcomes that cost the same at any trial size."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from trial_replay.models import Evidence
+
+
+class Report(NamedTuple):
+    """One outcome event. Of a participant's, the greatest is in force."""
+
+    known: datetime
+    seq: int
+    value: float | None
+    observed_at: str | None
+
+
+@dataclass(slots=True)
+class Participant:
+    index: int
+    seq: int
+    arm: str
+    stratum: str | None
+    reports: tuple[Report, ...] = ()
+    voided_by: int | None = None
+
+    @property
+    def value(self) -> float | None:
+        return max(self.reports).value if self.reports and not self.voided_by else None
+
+
+class Tally(NamedTuple):
+    """Exact, so that a wild value that is later corrected leaves no trace."""
+
+    n: int = 0
+    total: Fraction | int = 0
+    squares: Fraction | int = 0
+
+    def changed(self, value: float, sign: int) -> "Tally":
+        exact = int(value) if value.is_integer() else Fraction(value)
+        return Tally(self.n + sign, self.total + sign * exact, self.squares + sign * exact**2)
+
+    @property
+    def spread(self) -> float:
+        return float((self.n * self.squares - self.total**2) / self.n) if self.n else 0.0
+
+
+Tallies = dict[str | None, dict[str, Tally]]
+"""By stratum and then arm, with everyone together under None."""
+
+
+def evidence_of(tallies: dict[str, Tally], arms: list[str]) -> Evidence:
+    found = [tallies.get(arm, Tally()) for arm in arms]
+    return Evidence(
+        np.array([[float(each.n) for each in found]]),
+        np.array([[float(each.total) for each in found]]),
+        np.array([[each.spread for each in found]]),
+    )
+
+
+class Cohort:
+    def __init__(self) -> None:
+        self.in_order: list[Participant] = []
+        self.named: dict[str, Participant] = {}
+        self._counted = 0
+        self._tallies: Tallies = {}
+
+    def enrol(self, name: str, seq: int, arm: str, stratum: str | None) -> None:
+        participant = Participant(len(self.in_order), seq, arm, stratum)
+        self.in_order.append(participant)
+        self.named[name] = participant
+
+    def report(self, participant: Participant, report: Report) -> None:
+        self._count(participant, -1)
+        participant.reports += (report,)
+        self._count(participant, +1)
+
+    def void(self, participant: Participant, seq: int) -> None:
+        self._count(participant, -1)
+        participant.voided_by = participant.voided_by or seq
+
+    def tallies(self, first: int) -> Tallies:
+        """The present outcomes of the first participants. Later changes do not reach the result."""
+        for participant in self.in_order[first : self._counted]:
+            self._count(participant, -1)
+        entering, self._counted = self.in_order[self._counted : first], first
+        for participant in entering:
+            self._count(participant, +1)
+        return dict(self._tallies)
+
+    def _count(self, participant: Participant, sign: int) -> None:
+        if participant.index < self._counted and (value := participant.value) is not None:
+            for stratum in {participant.stratum, None}:
+                arms = self._tallies.get(stratum, {})
+                tally = arms.get(participant.arm, Tally()).changed(value, sign)
+                self._tallies[stratum] = arms | {participant.arm: tally}

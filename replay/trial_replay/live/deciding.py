@@ -1,0 +1,155 @@
+"""From where a trial stands to its next assignment or update. Nothing here writes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_ledger import draws
+from trial_ledger.errors import InputError, shown
+from trial_ledger.events import Assignment, Decision, Stop, Update
+from trial_ledger.times import now
+from trial_replay.arrays import Bools, Floats
+from trial_replay.live.cohort import evidence_of
+from trial_replay.live.state import Frozen, State
+from trial_replay.rules import Situation
+
+
+@dataclass(frozen=True)
+class Applicant:
+    participant: str
+    stratum: str | None
+    eligible: list[str] | None
+
+
+class Analysis:
+    """One stratum's H under the design in force."""
+
+    def __init__(self, state: State, frozen: Frozen | None, stratum: str | None) -> None:
+        self.design, self.policy = state.design, state.regime.policy
+        tallies = frozen.tallies.get(stratum, {}) if frozen else {}
+        self.evidence = evidence_of(tallies, self.policy.arms)
+        self.assigned = frozen.assigned if frozen else 0
+        self.adaptive = frozen is not None and state.assigned >= self.design.allocation.burn_in
+        self.active = state.active
+        self._log_pi: dict[bytes, Floats] = {}
+
+    def apply_stopping(self) -> str | None:
+        """Drop the inferior arms, and give the reason to stop if there is one."""
+        if not (self.design.stopping and self.adaptive):
+            return None
+        active = self._mask(self.active)
+        standing = self.policy.stopping(self.evidence, active, self._log_pi_among(active))
+        self.active = self._arms_in(standing.active)
+        if not standing.stopped[0]:
+            return None
+        pi = self.by_arm(np.exp(standing.log_pi), self.active)
+        best = max(pi, key=pi.__getitem__)
+        if len(pi) == 1:
+            return f"inferiority: every arm but {best} has been dropped"
+        return f"superiority: {best} has π = {pi[best]:.6f}"
+
+    def pi_and_q(self, eligible: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:
+        masks = self._mask(self.active), self._mask(eligible)
+        situation = Situation(
+            self.evidence, *masks, np.array([self.assigned]), np.array([self.adaptive])
+        )
+        span = self.policy.span(situation)
+        log_pi = self._log_pi_among(span)
+        return (
+            self.by_arm(np.exp(log_pi), self._arms_in(span)),
+            self.by_arm(self.policy.q(situation, log_pi), self.design.arms),
+        )
+
+    def by_arm(self, row: Floats, arms: Iterable[str]) -> dict[str, float]:
+        cells = dict(zip(self.policy.arms, row[0].tolist(), strict=True))
+        return {arm: cells[arm] for arm in arms}
+
+    def _log_pi_among(self, arms: Bools) -> Floats:
+        if (key := arms.tobytes()) not in self._log_pi:
+            self._log_pi[key] = self.policy.log_pi(self.evidence, arms)
+        return self._log_pi[key]
+
+    def _mask(self, arms: Sequence[str]) -> Bools:
+        return np.array([[arm in arms for arm in self.policy.arms]])
+
+    def _arms_in(self, mask: Bools) -> list[str]:
+        return [arm for arm in self.design.arms if mask[0, self.policy.arms.index(arm)]]
+
+
+def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignment | Stop:
+    """The draw for a new participant, unless the update that falls due stops the trial."""
+    _check_applicant(state, applicant)
+    frozen, arms = state.frozen_for(applicant.stratum), state.design.arms
+    analysis = Analysis(state, frozen, applicant.stratum)
+    if state.regime.updates_at(state.assigned) and (reason := analysis.apply_stopping()):
+        return Stop(effective_at=now(), reason=reason)
+    eligible = [arm for arm in analysis.active if arm in (applicant.eligible or arms)]
+    if not eligible:
+        raise InputError(f"eligible = {shown(applicant.eligible)}: no such arm is still open")
+    pi, q = analysis.pi_and_q(eligible)
+    number = state.assigned + 1
+    u = draws.uniform(seed, state.design.trial, number)
+    return Assignment(
+        participant=applicant.participant,
+        arm=arms[draws.pick(list(q.values()), u)],
+        assigned_at=now(),
+        stratum=applicant.stratum,
+        eligible=applicant.eligible,
+        update=frozen.update if frozen else None,
+        pi=pi,
+        q=q,
+        decision=Decision(
+            number=number,
+            u=u,
+            design=state.regime.event.seq,
+            active=analysis.active,
+            n={arm: int(n) for arm, n in analysis.by_arm(analysis.evidence.n, arms).items()},
+            sum=analysis.by_arm(analysis.evidence.total, arms),
+        ),
+    )
+
+
+def _check_applicant(state: State, applicant: Applicant) -> None:
+    name, stratum, strata = applicant.participant, applicant.stratum, state.design.strata
+    if not (0 < len(name) <= 200 and name == name.strip() and name.isprintable()):
+        raise InputError(
+            f"participant = {shown(name)}: expected 1 to 200 printable characters, "
+            "with no space at either end"
+        )
+    if stratum not in strata and (strata or stratum is not None):
+        given = "is missing" if stratum is None else f"= {shown(stratum)}"
+        known = f"the strata are {shown(strata)}" if strata else "the design has none"
+        raise InputError(f"stratum {given}: {known}")
+    if applicant.eligible == []:
+        raise InputError("eligible = []: a participant needs at least one arm")
+    for arm in applicant.eligible or ():
+        if arm not in state.admission.arms:
+            known = f"the arms are {state.design.arms}"
+            raise InputError(f"eligible = {shown(arm)}: unknown arm; {known}")
+
+
+def next_update(state: State, stop: str | None) -> list[Update]:
+    """An interim analysis of everything stored so far: an event for each stratum."""
+    name, time, arms = str(len(state.update_names) + 1), now(), state.design.arms
+    frozen, updates = state.freeze(), []
+    strata: list[str | None] = [*state.design.strata] or [None]
+    for stratum in strata:
+        analysis = Analysis(state, frozen, stratum)
+        reason = analysis.apply_stopping()
+        pi, q = analysis.pi_and_q(analysis.active)
+        updates.append(
+            Update(
+                update=name,
+                data_cutoff=time,
+                effective_at=time,
+                stratum=stratum,
+                active=analysis.active,
+                stopped="; ".join(each for each in (reason, stop) if each) or None,
+                n=analysis.by_arm(analysis.evidence.n, arms),
+                sum=analysis.by_arm(analysis.evidence.total, arms),
+                pi=pi,
+                q=q,
+            )
+        )
+    return updates

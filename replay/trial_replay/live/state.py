@@ -1,0 +1,156 @@
+"""Where a trial stands after the events so far. Only stored events ever change it."""
+
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trial_ledger.admission import Admission
+from trial_ledger.design import Design
+from trial_ledger.errors import InputError, IntegrityError, shown
+from trial_ledger.events import (
+    Amendment,
+    Assignment,
+    Commitment,
+    Event,
+    Opening,
+    Outcome,
+    Reveal,
+    Stop,
+    Update,
+    Void,
+)
+from trial_ledger.merkle import Tree
+from trial_replay.designs import check_design
+from trial_replay.history.viewpoints import is_scheduled_update
+from trial_replay.live.cohort import Cohort, Participant, Report, Tallies
+from trial_replay.live.stamping import Clock
+from trial_replay.rules import Policy
+
+_SCHEDULE_BLOCK = 1024
+_UNDATED = datetime.min.replace(tzinfo=UTC)
+
+
+class Frozen(NamedTuple):
+    """H as it stood at an update."""
+
+    tallies: Tallies
+    assigned: int
+    update: str | None = None
+    """The name of the update, if it is a recorded one."""
+
+
+class Regime:
+    """The design in force."""
+
+    def __init__(self, event: Opening | Amendment, arms: list[str]) -> None:
+        check_design(event.design, f"event {event.seq}")
+        self.event, self._arms = event, arms
+        self._block, self._updating = -1, list[bool]()
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(self.event.design, self._arms)
+
+    def updates_at(self, assigned: int) -> bool:
+        block, place = divmod(assigned, _SCHEDULE_BLOCK)
+        if block != self._block:
+            counts = block * _SCHEDULE_BLOCK + np.arange(_SCHEDULE_BLOCK)
+            self._block = block
+            self._updating = is_scheduled_update(self.event.design, counts).tolist()
+        return self._updating[place]
+
+
+class State:
+    regime: Regime
+
+    def __init__(self) -> None:
+        self.tree, self.admission, self.cohort = Tree(), Admission(), Cohort()
+        self.clock = Clock()
+        self.commitment: str | None = None
+        self.reveal: Reveal | None = None
+        self.stop: Stop | Update | None = None
+        self.last_update: Update | None = None
+        self.update_names: set[str] = set()
+        self.dropped: set[str] = set()
+        self._scheduled: Frozen | None = None
+        self._recorded: dict[str | None, Frozen] = {}
+
+    @property
+    def design(self) -> Design:
+        return self.regime.event.design
+
+    @property
+    def assigned(self) -> int:
+        return len(self.cohort.in_order)
+
+    @property
+    def active(self) -> list[str]:
+        return [arm for arm in self.design.arms if arm not in self.dropped]
+
+    def participant(self, name: str) -> Participant:
+        if name not in self.cohort.named:
+            raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
+        return self.cohort.named[name]
+
+    def freeze(self, update: str | None = None) -> Frozen:
+        """H, were there an update now."""
+        first = max(self.assigned - self.design.updates.lag, 0)
+        return Frozen(self.cohort.tallies(first), self.assigned, update)
+
+    def frozen_for(self, stratum: str | None) -> Frozen | None:
+        """The H of the next decision, or None before the first update."""
+        if self.design.updates.when == "recorded":
+            return self._recorded.get(stratum) or self._recorded.get(None) or self._scheduled
+        return self.freeze() if self.regime.updates_at(self.assigned) else self._scheduled
+
+    def note(self, event: Event) -> None:
+        if (type(event) is Opening) != (event.seq == 1):
+            raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
+        self.admission.note(event)
+        self.clock.note(event)
+        if type(event) is Assignment:
+            self._note_assignment(event)
+        elif type(event) is Outcome:
+            self._note_outcome(event)
+        elif type(event) is Update:
+            self._note_update(event)
+        elif type(event) is Void:
+            self.cohort.void(self.participant(event.participant), event.seq)
+        elif type(event) is Opening or type(event) is Amendment:
+            self.regime = Regime(event, list(self.admission.arms))
+        elif type(event) is Stop:
+            self.stop = self.stop or event
+        elif type(event) is Commitment:
+            self.commitment = self.commitment or event.commitment
+        elif type(event) is Reveal:
+            self.reveal = self.reveal or event
+
+    def _note_assignment(self, event: Assignment) -> None:
+        if event.decision:
+            if self.regime.updates_at(self.assigned):
+                self._scheduled = self.freeze()
+            self._keep_only(event.decision.active)
+        self.cohort.enrol(event.participant, event.seq, event.arm, event.stratum)
+
+    def _note_outcome(self, event: Outcome) -> None:
+        time = event.known_at or (self.commitment and event.recorded_at)
+        known = self.clock.moment(time) if time else _UNDATED
+        report = Report(known, event.seq, event.value, event.observed_at)
+        self.cohort.report(self.participant(event.participant), report)
+
+    def _note_update(self, event: Update) -> None:
+        self.last_update = event
+        self.update_names.add(event.update)
+        if event.stopped:
+            self.stop = self.stop or event
+        if self.commitment:
+            if event.stratum is None:
+                self._recorded.clear()
+            self._recorded[event.stratum] = self.freeze(event.update)
+            self._keep_only(event.active or self.active)
+
+    def _keep_only(self, active: list[str]) -> None:
+        if len(active) < len(self.design.arms):
+            self.dropped.update(arm for arm in self.design.arms if arm not in active)
