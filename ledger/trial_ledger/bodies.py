@@ -2,19 +2,23 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from operator import attrgetter
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from trial_ledger.errors import IntegrityError, described
-from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event
+from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event, Update
 from trial_ledger.schema import newer_format
 from trial_ledger.times import now
 
 SALT_DIGITS = 32
-_WHITESPACE_AS_QUOTE = bytes.maketrans(b" \t\r\n", b'""""')
+_ENVELOPE = frozenset(["v", "seq", "recorded_at", "actor", "salt"])
+_SEQ, _FIELDS_STATED = attrgetter("seq"), attrgetter("__pydantic_fields_set__")
+_WHITESPACE = b" \t\r\n"
+_WHITESPACE_AS_QUOTE = bytes.maketrans(_WHITESPACE, b'""""')
 
 
 def encode(events: Sequence[Event], first_seq: int, actor: str) -> list[bytes]:
@@ -38,24 +42,41 @@ def encode(events: Sequence[Event], first_seq: int, actor: str) -> list[bytes]:
 
 
 def decode(bodies: Sequence[bytes], first_seq: int) -> list[Event]:
-    """Validate a page of bodies at speed, and look closely only when something seems off."""
+    """Validate a page of bodies at speed, and look closely only where something seems off."""
     seqs = range(first_seq, first_seq + len(bodies))
     try:
         events: list[Event] = list(map(EVENT.validator.validate_json, bodies))
     except ValidationError:
-        pass
-    else:
-        if [event.seq for event in events] == list(seqs) and _no_key_lost(bodies, events):
-            return events
-    return [_decode_one(body, seq) for body, seq in zip(bodies, seqs, strict=True)]
+        return list(map(_decode_closely, bodies, seqs))
+    if not _plainly_sound(bodies, events, seqs):
+        for body, event, seq in zip(bodies, events, seqs, strict=True):
+            if not _plainly_sound([body], [event], [seq]):
+                _decode_closely(body, seq)
+    return events
 
 
-def _no_key_lost(bodies: Sequence[bytes], events: Sequence[Event]) -> bool:
+def _plainly_sound(bodies: Sequence[bytes], events: Sequence[Event], seqs: Sequence[int]) -> bool:
     """Every key ends in a quote or a space, then a colon. If all were parsed, none repeats."""
-    parsed = sum([len(event.__pydantic_fields_set__) for event in events]) + sum(
-        [len(event.pi or ()) + len(event.q or ()) for event in events if type(event) is Assignment]
-    )
-    return b"".join(bodies).translate(_WHITESPACE_AS_QUOTE).count(b'":') == parsed
+    stated = list(map(_FIELDS_STATED, events))
+    if list(map(_SEQ, events)) != list(seqs) or not all(map(_ENVELOPE.issubset, stated)):
+        return False
+    text = b"".join(bodies)
+    if any(space in text for space in _WHITESPACE):
+        text = text.translate(_WHITESPACE_AS_QUOTE)
+    return text.count(b'":') == sum(map(len, stated)) + _inner_keys(events)
+
+
+def _inner_keys(events: Sequence[Event]) -> int:
+    """The keys of objects within the events that come in numbers. Other events are rare."""
+    inner: list[Sized | None] = []
+    for event in events:
+        if type(event) is Assignment:
+            inner += event.pi, event.q
+            if decision := event.decision:
+                inner += decision.model_fields_set, decision.n, decision.sum
+        elif type(event) is Update:
+            inner += event.n, event.sum, event.pi, event.q
+    return sum(map(len, filter(None, inner)))
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -66,7 +87,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _decode_one(body: bytes, seq: int) -> Event:
+def _decode_closely(body: bytes, seq: int) -> Event:
     try:
         fields = json.loads(body, object_pairs_hook=without_repeats)
         version = fields.get("v") if isinstance(fields, dict) else None
@@ -77,6 +98,8 @@ def _decode_one(body: bytes, seq: int) -> Event:
         raise IntegrityError(seq, f"it is not a valid event: {described(error)}") from error
     except (ValueError, RecursionError) as error:
         raise IntegrityError(seq, f"it is not valid JSON: {error}") from error
+    if missing := _ENVELOPE - event.model_fields_set:
+        raise IntegrityError(seq, f"it is not a valid event: {min(missing)} is required")
     if event.seq != seq:
         raise IntegrityError(seq, f"its body says it is event {event.seq}")
     return event

@@ -15,15 +15,14 @@ from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
 from trial_ledger.schema import create_schema, has_schema
 
-PAGE_EVENTS = 256
+PAGE_EVENTS = 1024
 MAX_ACTOR_LENGTH = 200
 
 # NOT INDEXED, since an index that someone added could hold other text than the table does.
 _EVENTS = "events NOT INDEXED"
 _PAGE = (
-    "SELECT count(*), CAST(group_concat(body, char(10)) AS BLOB), "
-    f"CAST(group_concat(hash, ' ') AS BLOB) FROM {_EVENTS} "
-    "WHERE seq BETWEEN ? AND ? AND typeof(body) = 'text' AND typeof(hash) = 'text'"
+    f"SELECT CAST(body AS BLOB), hash FROM {_EVENTS} "
+    "WHERE seq BETWEEN ? AND ? AND typeof(body) = 'text' ORDER BY seq"
 )
 _ROW = (
     "SELECT typeof(body) = 'text' AND typeof(hash) = 'text', CAST(body AS BLOB), "
@@ -119,16 +118,13 @@ class Ledger:
             raise IntegrityError(1, f"a row numbered {first} stands before it")
 
     def _page_at_once(self, tree: Tree, last: int) -> list[bytes] | None:
-        """The bodies up to `last`, if all is plainly in order. Only then does the tree grow."""
+        """The bodies up to `last`, if all is in order. Only then does the tree grow."""
         try:
-            rows, joined, stored = run(self.connection, _PAGE, [tree.size + 1, last])[0]
+            rows = run(self.connection, _PAGE, [tree.size + 1, last])
         except sqlite3.DatabaseError:
             return None
-        page: list[bytes] = (joined or b"").split(b"\n")
-        if not rows == len(page) == last - tree.size:
-            return None
-        grown = Tree(tree.size, tree.peaks)
-        if " ".join(grown.extend(page)).encode() != stored:
+        page, grown = [row[0] for row in rows], Tree(tree.size, tree.peaks)
+        if grown.extend(page) != [row[1] for row in rows] or grown.size != last:
             return None
         tree.size, tree.peaks = grown.size, grown.peaks
         return page

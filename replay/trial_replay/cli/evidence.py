@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trial_ledger.errors import InputError, IntegrityError
 from trial_ledger.keys import DEFAULT_KEY_NAME
-from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, emit, printable, say
+from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, Timezone, emit, printable, say
 
 if TYPE_CHECKING:
     from trial_ledger.verification import Verification
+    from trial_replay.pack import Pack
 
 commands = typer.Typer()
 
@@ -142,3 +143,51 @@ def checkpoint(
     else:
         # The signature is of these very bytes, whatever the terminal's encoding.
         typer.echo(result.text.encode(), nl=False)
+
+
+@commands.command()
+def export(
+    ledger: LedgerPath,
+    destination: Annotated[
+        Path, typer.Argument(metavar="DESTINATION", help="A new file, or with --pack a new folder.")
+    ],
+    pack: Annotated[
+        bool, typer.Option("--pack", help="Add the design, the audit and the decisions.")
+    ] = False,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Sign a checkpoint for the pack.")
+    ] = None,
+    checkpoints: Checkpoints = None,
+    public_key: PublicKey = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="The false-alarm rate of the pack's audit.")
+    ] = None,
+    timezone: Timezone = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a ledger safely, even while it is in use, or make an evidence pack."""
+    given: dict[str, Any] = {"key": key, "checkpoints": checkpoints, "public_key": public_key}
+    given |= {"alpha": alpha, "timezone": timezone}
+    options = {name: value for name, value in given.items() if value is not None}
+    if pack:
+        from trial_replay.pack import export_pack
+
+        with _failing_if_unverified():
+            made = export_pack(ledger, destination, **options)
+        emit(made, as_json, lambda: _pack_lines(made, destination))
+        return
+    if options:
+        raise InputError("--key, --checkpoint, --public-key, --alpha and --timezone need --pack")
+    from trial_ledger.copying import copy_ledger
+
+    result = copy_ledger(ledger, destination)
+    emit(result, as_json, lambda: [f"Copied to {destination}.", *_verification_lines(result)])
+    raise typer.Exit(0 if result.ok else EXIT_FAILED)
+
+
+def _pack_lines(pack: "Pack", folder: Path) -> Iterator[str]:
+    anchored = pack.anchored_through
+    standing = f"anchored through event {anchored}" if anchored else "not anchored (no --key)"
+    yield f"Wrote {folder}: {', '.join(pack.files)} and manifest.json."
+    yield f"It holds {pack.events} events, {standing}. The audit's verdict is: {pack.verdict}."
+    yield f"To repeat the audit, in that folder: {pack.command}"

@@ -1,0 +1,130 @@
+"""An evidence pack: a folder with all that someone else needs to repeat an audit."""
+
+import platform
+import shlex
+import shutil
+from collections.abc import Sequence
+from hashlib import file_digest
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import Field
+
+from trial_ledger.copying import copy_ledger
+from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.files import drafting
+from trial_ledger.keys import read_private_key, read_public_key
+from trial_ledger.results import Result
+from trial_ledger.store import Ledger
+from trial_ledger.verification import anchor, checkpoint
+from trial_replay.auditing import audit
+from trial_replay.auditing.result import InputFile, Verdict
+from trial_replay.decisions import write_decisions
+from trial_replay.engine import Replay
+from trial_replay.history.load import load
+from trial_replay.history.trial import Trial
+
+LEDGER, PUBLIC_KEY, MANIFEST = "ledger.db", "signer.pub", "manifest.json"
+_SOFTWARE = ("trial-ledger", "numpy", "scipy", "pydantic")
+
+
+class Pack(Result):
+    """The pack's manifest."""
+
+    trial: str
+    events: int
+    root: str
+    anchored_through: int | None
+    verdict: Verdict
+    command: str = Field(description="Run in the pack's folder, this prints audit.json again.")
+    software: dict[str, str]
+    inputs: list[InputFile] = Field(description="The files that were imported into the ledger.")
+    files: dict[str, str] = Field(description="The SHA-256 of each other file of the pack.")
+
+
+def export_pack(
+    ledger: Path | str,
+    folder: Path | str,
+    *,
+    key: Path | None = None,
+    checkpoints: Sequence[Path] = (),
+    public_key: Path | None = None,
+    alpha: float = 0.001,
+    timezone: str | None = None,
+) -> Pack:
+    """Write a new folder, whole or not at all. Everything in it derives from one copy.
+
+    `key` signs a checkpoint of that copy. Earlier `checkpoints` need `key` or `public_key`.
+    """
+    with drafting(Path(folder)) as draft:
+        draft.mkdir()
+        copy = draft / LEDGER
+        if not (copied := copy_ledger(ledger, copy)).ok:
+            raise IntegrityError(copied.first_bad_event or 1, copied.problem or "")
+        # The pack unblinds as the ledger does, so it is open to the same people.
+        readers = copy.stat().st_mode & 0o444
+        draft.chmod(0o700 | readers | readers >> 2)
+        signed = _add_checkpoints(draft, key, checkpoints, public_key)
+        signer = draft / PUBLIC_KEY if signed else None
+        result = audit(copy, alpha=alpha, timezone=timezone, checkpoints=signed, public_key=signer)
+        (draft / "audit.json").write_text(result.model_dump_json(indent=1) + "\n", "utf-8")
+        trial = load(copy, timezone=timezone)
+        _add_trial(draft, trial)
+        pack = Pack(
+            trial=trial.design.trial,
+            events=trial.events,
+            root=trial.root,
+            anchored_through=result.provenance.anchored_through,
+            verdict=result.verdict,
+            command=_command(signed, alpha, timezone),
+            software={"python": platform.python_version()} | {n: version(n) for n in _SOFTWARE},
+            inputs=result.provenance.inputs,
+            files={path.name: _sha256(path) for path in sorted(draft.iterdir())},
+        )
+        (draft / MANIFEST).write_text(pack.model_dump_json(indent=1) + "\n", "utf-8")
+    return pack
+
+
+def _add_checkpoints(
+    draft: Path, key: Path | None, earlier: Sequence[Path], public_key: Path | None
+) -> list[Path]:
+    """Nothing is signed unless the copy agrees with the earlier checkpoints."""
+    signer = read_private_key(Path(key)).public if key else None
+    if public_key:
+        given = read_public_key(Path(public_key))
+        if signer not in (None, given):
+            raise InputError(f"{public_key}: not the public key of {key}")
+        signer = given
+    if signer:
+        (draft / PUBLIC_KEY).write_text(f"{signer}\n", "utf-8")
+    if earlier or not key:
+        with Ledger(draft / LEDGER) as store:
+            anchor(store, store.size, earlier, draft / PUBLIC_KEY if signer else None)
+    names = [draft / f"checkpoint-{number}.txt" for number in range(1, len(earlier) + 1)]
+    for source, name in zip(earlier, names, strict=True):
+        shutil.copyfile(source, name)
+    if key:
+        names.append(draft / "checkpoint.txt")
+        checkpoint(draft / LEDGER, key, names[-1])
+    return names
+
+
+def _add_trial(draft: Path, trial: Trial) -> None:
+    for event in trial.versions:
+        name = "design.json" if event.seq == 1 else f"amendment-{event.seq}.json"
+        (draft / name).write_text(event.design.model_dump_json(indent=1) + "\n", "utf-8")
+    with (draft / "decisions.csv").open("w", encoding="utf-8", newline="") as stream:
+        write_decisions(Replay(trial), stream)
+
+
+def _command(checkpoints: list[Path], alpha: float, timezone: str | None) -> str:
+    words = ["trial-ledger", "audit", LEDGER, "--json", "--alpha", repr(alpha)]
+    words += ["--timezone", timezone] if timezone else []
+    for path in checkpoints:
+        words += ["--checkpoint", path.name]
+    return shlex.join(words + ["--public-key", PUBLIC_KEY] * bool(checkpoints))
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
