@@ -60,27 +60,13 @@ class Admission:
         self.participants: dict[str, None] = {}
         self.timezone: str | None = None
         self._updates: dict[str, dict[str | None, bytes]] = {}
-        self._always_stratified = True
+        self._always_stratified = self._always_continuous = True
         self._committed = False
         self._has_order = self._has_decision = False
         self._time_by_zoning: dict[bool, str] = {}
 
     def note(self, event: Event) -> None:
-        if type(event) is Assignment:
-            self.participants[event.participant] = None
-            self._has_order = event.order is not None
-            self._has_decision = event.decision is not None
-        elif type(event) is Update:
-            self._updates.setdefault(event.update, {})[event.stratum] = event.content()
-        elif type(event) is Opening or type(event) is Amendment:
-            self.designs.append(event.design)
-            self.arms |= dict.fromkeys(event.design.arms)
-            self.strata |= dict.fromkeys(event.design.strata)
-            self._always_stratified &= bool(event.design.strata)
-        elif type(event) is Import:
-            self.timezone = event.timezone or self.timezone
-        elif type(event) is Commitment:
-            self._committed = True
+        self._note_facts(event)
         for field in TIME_FIELDS.get(type(event), ()):
             if time := getattr(event, field):
                 self._time_by_zoning[is_zoned(time)] = time
@@ -101,8 +87,26 @@ class Admission:
             self._check_amendment(event)
         elif type(event) is Import and event.timezone:
             self._check_timezone(event.timezone)
-        self._check_times(event)
-        self.note(event)
+        self._admit_times(event)
+        self._note_facts(event)
+
+    def _note_facts(self, event: Event) -> None:
+        if type(event) is Assignment:
+            self.participants[event.participant] = None
+            self._has_order = event.order is not None
+            self._has_decision = event.decision is not None
+        elif type(event) is Update:
+            self._updates.setdefault(event.update, {})[event.stratum] = event.content()
+        elif type(event) is Opening or type(event) is Amendment:
+            self.designs.append(event.design)
+            self.arms |= dict.fromkeys(event.design.arms)
+            self.strata |= dict.fromkeys(event.design.strata)
+            self._always_stratified &= bool(event.design.strata)
+            self._always_continuous &= event.design.updates.when == "continuous"
+        elif type(event) is Import:
+            self.timezone = event.timezone or self.timezone
+        elif type(event) is Commitment:
+            self._committed = True
 
     def _check_assignment(self, event: Assignment) -> None:
         self._check_arms("arm", (event.arm,))
@@ -126,7 +130,7 @@ class Admission:
             raise AdmissionError("outcome", event.value, "a binary outcome is 0 or 1")
 
     def _check_update(self, event: Update) -> None:
-        if all(design.updates.when == "continuous" for design in self.designs):
+        if self._always_continuous:
             problem = 'the design updates continuously; set [updates] when = "recorded"'
             raise AdmissionError("update", event.update, problem)
         for field in ("active", "n", "sum", "pi", "q"):
@@ -163,7 +167,7 @@ class Admission:
         if self.timezone not in (None, name):
             raise AdmissionError("timezone", name, f"this ledger's times are in {self.timezone}")
 
-    def _check_times(self, event: Event) -> None:
+    def _admit_times(self, event: Event) -> None:
         seen = self._time_by_zoning
         for field in TIME_FIELDS.get(type(event), ()):
             if time := getattr(event, field):
@@ -172,6 +176,7 @@ class Admission:
                     if seen:
                         raise AdmissionError(field, time, MIXED_CLOCKS.format(seen[not zoned]))
                     seen = {zoned: time}
+        self._time_by_zoning = seen
 
     def _check_arms(self, field: str, arms: Iterable[str] | None) -> None:
         for arm in arms or ():

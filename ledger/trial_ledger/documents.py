@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from trial_ledger.errors import InputError, described
 
 MAX_DOCUMENT_BYTES = 1_000_000
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 NOT_TEXT = "this is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
 TOO_DEEP = "values are nested too deeply; four levels suffice"
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
@@ -39,19 +39,17 @@ def expecting(choices: str) -> GetPydanticSchema:
     )
 
 
-def encoding_of(sample: bytes, name: object) -> str:
+def encoding_of(sample: bytes) -> str:
     from chardet import detect
 
-    encoding = detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)["encoding"]
-    if encoding is None:
-        raise InputError(f"{name}: {NOT_TEXT}")
-    return encoding
+    guess = detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)
+    return guess["encoding"] or "utf-8"
 
 
 def decoded(content: bytes, name: object) -> str:
     """The text of a small file, the same whichever system saved it."""
     try:
-        text = TextIOWrapper(BytesIO(content), encoding_of(content, name)).read()
+        text = TextIOWrapper(BytesIO(content), encoding_of(content)).read()
     except UnicodeError as error:
         raise InputError(f"{name}: {NOT_TEXT}") from error
     return unicodedata.normalize("NFC", text)

@@ -21,7 +21,9 @@ from trial_ledger.importing.summary import (
 )
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
-from trial_ledger.store import PAGE_EVENTS, Ledger
+from trial_ledger.store import Ledger
+
+EVENTS_PER_WRITE = 1024
 
 DesignCheck = Callable[[Design, object], None]
 """Raises InputError for a design that cannot be replayed. Its second argument names the source."""
@@ -99,7 +101,7 @@ class Batch:
             self._unwritten.append(self._header)
             self._header = None
         self._unwritten.append(event)
-        if len(self._unwritten) >= PAGE_EVENTS:
+        if len(self._unwritten) >= EVENTS_PER_WRITE:
             self._write()
 
     def result(self) -> ImportResult:

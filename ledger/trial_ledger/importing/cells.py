@@ -18,7 +18,7 @@ class Reader:
         """Decide how the column is written, or raise ValueError with the setting that would."""
 
     def read(self, cell: str) -> Any:
-        return unicodedata.normalize("NFC", cell)
+        return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
 
     def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
         values = {cell: self.read(cell) for cell in set(cells) if cell}
@@ -35,14 +35,14 @@ class Choice(Reader):
 
     def __init__(self, what: str, names: Vocabulary[str]) -> None:
         self._what, self._names = what, names
+        self._known = shown(list(dict.fromkeys(names.meanings.values())))
 
     def read(self, cell: str) -> Any:
         try:
-            return self._names.meanings.get(cell) or self._names.find(cell)
+            return self._names.find(cell)
         except KeyError:
-            known = shown(list(dict.fromkeys(self._names.meanings.values())))
             raise ValueError(
-                f"unknown {self._what}; the design has {known} "
+                f"unknown {self._what}; the design has {self._known} "
                 f"(other codes go in mapping.toml, under [codes.{self._what}])"
             ) from None
 

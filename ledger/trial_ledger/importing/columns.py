@@ -9,7 +9,14 @@ from trial_ledger.importing.dates import Time
 from trial_ledger.importing.layout import TIME_COLUMNS
 from trial_ledger.importing.mapping import Codes, Spelling
 from trial_ledger.importing.names import Vocabulary
-from trial_ledger.importing.numbers import Number, OutcomeValue, Probability, WholeNumber
+from trial_ledger.importing.numbers import (
+    DecimalCommas,
+    Number,
+    OutcomeValue,
+    Probability,
+    Tally,
+    WholeNumber,
+)
 
 
 class Terms:
@@ -20,7 +27,12 @@ class Terms:
         self.strata = _vocabulary("stratum", trial.strata, codes.stratum)
         self._codes = codes
 
-    def reader(self, field: str, spelling: Spelling) -> Reader:
+    def readers(self, fields: Iterable[str], spelling: Spelling) -> dict[str, Reader]:
+        """For one table, whose columns share what they learn about its decimal mark."""
+        commas = DecimalCommas()
+        return {field: self._reader(field, spelling, commas) for field in fields}
+
+    def _reader(self, field: str, spelling: Spelling, commas: DecimalCommas) -> Reader:
         match field:
             case "arm":
                 return Choice("arm", self.arms)
@@ -29,13 +41,15 @@ class Terms:
             case "eligible" | "active":
                 return Arms("arm", self.arms)
             case "pi" | "q":
-                return Probability(field, spelling)
+                return Probability(field, spelling, commas)
             case "outcome":
-                return OutcomeValue(spelling, self._codes)
-            case "order" | "n" | "sum":
-                return Number(spelling)
+                return OutcomeValue(spelling, commas, self._codes)
+            case "sum":
+                return Number(spelling, commas)
+            case "order" | "n":
+                return Tally(spelling, commas)
             case "draws":
-                return WholeNumber(spelling)
+                return WholeNumber(spelling, commas)
         return Time(spelling.date_format) if field in TIME_COLUMNS else Text()
 
     def blanks(self, field: str, spelling: Spelling) -> set[str]:

@@ -20,8 +20,16 @@ from trial_ledger.importing.files import (
     Source,
     copied_file,
 )
-from trial_ledger.importing.layout import AMENDMENTS, ASSIGNMENTS, OUTCOMES, UPDATES, Layout, Shape
-from trial_ledger.importing.mapping import FileMapping, Mapping, TableMapping, spelling_of
+from trial_ledger.importing.layout import (
+    AMENDMENTS,
+    ASSIGNMENTS,
+    OUTCOMES,
+    UPDATES,
+    Layout,
+    Name,
+    Shape,
+)
+from trial_ledger.importing.mapping import FileMapping, Mapping, TableMapping, listed, spelling_of
 from trial_ledger.importing.summary import Problems
 from trial_ledger.importing.table import Table
 
@@ -72,7 +80,7 @@ class Exports(ExitStack):
         if getattr(settings, "number_rows", False):
             shape = shape.without("participant")
         long: FileMapping | None = getattr(settings, "long", None)
-        table = self._table(name, shape, terms, _beside(settings, long))
+        table = self._table(name, shape, terms, _beside(shape, settings, long))
         table.newest_first = (
             table.runs_newest_first() if settings.newest_first is None else settings.newest_first
         )
@@ -82,6 +90,7 @@ class Exports(ExitStack):
             export.long = self._table(name, shape.long(), terms, _long(shape, settings, long))
             export.long.newest_first = table.newest_first
             export.is_itself_long = _is_within(settings, long)
+            _check_arm_columns(export, export.long)
         self._describe(export)
         return export
 
@@ -147,16 +156,26 @@ def _scratch_file() -> IO[bytes]:
     return TemporaryFile()
 
 
+def _check_arm_columns(export: Export, long: Table) -> None:
+    arm = Name("arm")
+    if export.is_itself_long and export.table.layout.columns.get(arm) == long.layout.columns[arm]:
+        raise InputError(
+            f"{long.name}: column {long.layout.label(arm)} is the assigned arm. In the mapping, "
+            "long.columns.arm must name the column that says which arm a row's figures are for"
+        )
+
+
 def _is_within(settings: FileMapping, long: FileMapping) -> bool:
     return long.file in (None, settings.file) and long.sheet in (None, settings.sheet)
 
 
-def _beside(settings: FileMapping, long: FileMapping | None) -> FileMapping:
+def _beside(shape: Shape, settings: FileMapping, long: FileMapping | None) -> FileMapping:
     """In a table that is itself long, a column `q` is of the row's arm, not the assigned one."""
     if not long or not _is_within(settings, long):
         return settings
-    theirs = [name for name in long.columns.values() if isinstance(name, str) and name != "arm"]
-    return settings.model_copy(update={"ignore": [*settings.ignore, *theirs, "q"]})
+    theirs = [listed(long.columns.get(field, field))[0] for field in shape.per_arm]
+    theirs += listed(long.columns.get("arm", []))
+    return settings.model_copy(update={"ignore": [*settings.ignore, *theirs]})
 
 
 def _long(shape: Shape, settings: FileMapping, long: FileMapping) -> FileMapping:

@@ -36,7 +36,7 @@ class Source:
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
         self.copy.seek(0)
-        text = TextIOWrapper(self.copy, encoding_of(self.sample, self.name))
+        text = TextIOWrapper(self.copy, encoding_of(self.sample))
         try:
             yield text
         except UnicodeError as error:
@@ -123,13 +123,11 @@ class Folder:
     def unread_tables(self) -> list[str]:
         return [name for name in self.unread if name.lower().endswith(TABLE_LIKE_SUFFIXES)]
 
-    def near_misses(self, table: str, suffixes: tuple[str, ...]) -> list[str]:
-        """Unread files that look meant as this table: outcome.csv, Outcomes (2).xlsx."""
+    def near_misses(self, stem: str, suffixes: tuple[str, ...]) -> list[str]:
+        """Unread files that look meant to have this name: outcome.csv, Outcomes (2).xlsx."""
         return [
             name
             for name in self.unread
-            if name in self._names
-            and any(suffix in name.lower() for suffix in suffixes)
-            and table.removesuffix("s")
-            in squashed(name) + (nearest(name.split(".")[0], [table]) or "")
+            if name in self._names and any(suffix in name.lower() for suffix in suffixes)
+            if stem.removesuffix("s") in squashed(name) or nearest(name.split(".")[0], [stem])
         ]

@@ -177,8 +177,10 @@ class FolderImport:
             error.field not in self._unloaded
             and (error.field, str(error.value)) not in self._refused
         ):
-            name = table.layout.name_of(error.field)
-            table.refuse(event.row or 0, name, error.value, error.problem)
+            if (name := table.layout.name_of(error.field)) in table.layout.columns:
+                table.refuse(event.row or 0, name, error.value, error.problem)
+            else:
+                table.refuse_row(event.row or 0, str(error))
         self._note_refused(table, vars(event))
 
 

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from trial_ledger.bodies import without_repeats
 from trial_ledger.documents import TOO_DEEP
-from trial_ledger.errors import InputError
+from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import TABLE_SUFFIXES, TEXT_SUFFIXES, Source
 
 PAGE_ROWS = 512
 HEADER_ROWS = 50
-MAX_COLUMNS = 2000
 MAX_WHOLE_BYTES = 100_000_000
 """For the formats that are read whole, not streamed."""
 XPT_CARD_BYTES = 80
@@ -31,14 +30,14 @@ class Page(NamedTuple):
 
 
 def read_pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterator[Page]:
-    """`score` says how much a row looks like the header, which settles a text file's separator."""
+    """`score` says how much a row looks like the header, which settles separator and sheet."""
     suffix = PurePath(source.name).suffix.lower()
     if suffix in TEXT_SUFFIXES:
         return _delimited(source, score)
     if suffix == ".xlsx":
         from trial_ledger.importing.workbook import sheet_rows
 
-        return _paged(sheet_rows(source, sheet), first=1)
+        return _paged(sheet_rows(source, sheet, score), first=1)
     if suffix not in TABLE_SUFFIXES:
         raise InputError(f"{source.name}: save it as one of {', '.join(TABLE_SUFFIXES)}")
     if source.size > MAX_WHOLE_BYTES:
@@ -122,7 +121,9 @@ def _dataset_json(source: Source) -> Iterable[Iterable[object]]:
         header = [column["name"] for column in dataset["columns"]]
         rows = dataset.get("rows", [])
         if dataset.get("records", len(rows)) != len(rows):
-            raise ValueError(f"it declares {dataset['records']} records and holds {len(rows)}")
+            raise ValueError(
+                f"it declares {shown(dataset['records'])} records and holds {len(rows)}"
+            )
         for number, row in enumerate(rows, 1):
             if type(row) is not list or len(row) != len(header) or {*map(type, row)} & {list, dict}:
                 raise ValueError(f"row {number} is not a list of {len(header)} plain values")

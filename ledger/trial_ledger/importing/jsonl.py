@@ -18,8 +18,13 @@ from trial_ledger.importing.formats import PAGE_ROWS
 from trial_ledger.importing.numbers import PrecisionSeen
 from trial_ledger.importing.summary import FileSummary
 from trial_ledger.progress import report_progress
+from trial_ledger.times import TIME_PATTERN
 
 DRAWN_ELSEWHERE = "only the ledger that made the draws can hold this; copy that one with `export`"
+_TIME_COMPLAINT = (
+    f"String should match pattern '{TIME_PATTERN}'",
+    "write it like 2024-01-31, 2024-01-31T14:00 or 2024-01-31T14:00:00+01:00",
+)
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -53,14 +58,13 @@ class Append:
         own, made = self._survey(), Counter[str]()
         self._batch.start(Import(files=[own], timezone=timezone))
         for number, line in self._lines("Appending"):
-            if number in self._unreadable:
-                continue
             try:
-                event = EVENT.validator.validate_json(line)
-                made[event.type] += 1
-                self._offer(event, number, own)
+                if number not in self._unreadable:
+                    event = EVENT.validator.validate_json(line)
+                    made[event.type] += 1
+                    self._offer(event, number, own)
             except ValidationError as error:
-                self._refuse(number, described(error))
+                self._refuse(number, described(error).replace(*_TIME_COMPLAINT))
             except AdmissionError as error:
                 self._refuse(number, str(error))
             except InputError as error:

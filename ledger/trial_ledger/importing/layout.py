@@ -12,6 +12,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.mapping import FileMapping, listed
 from trial_ledger.importing.names import Vocabulary, folded, nearest, squashed
 
+MAX_COLUMNS = 2000
 TIME_COLUMNS = ("assigned_at", "known_at", "observed_at", "data_cutoff", "effective_at")
 _PER_ARM = re.compile(r"(pi|π|q|n|sum)[\s_.:(\[-](.+)", re.IGNORECASE | re.DOTALL)
 
@@ -92,12 +93,14 @@ class Layout:
 
     def score(self, row: list[str]) -> tuple[int, int]:
         """How much a row looks like the header. Of equals, the first is the header."""
-        cells = {cell for cell in row if cell.strip()}
+        cells = {cell for cell in row[:MAX_COLUMNS] if cell.strip()}
         return len(self._expected.intersection(map(squashed, cells))), len(cells)
 
     def match(self, header: Sequence[str], file: str) -> None:
-        self.header = [cell.strip() for cell in header]
+        self.header = [" ".join(cell.replace("\0", "").split()) for cell in header]
         try:
+            if not any(self.header):
+                raise ValueError("the file is empty; it needs at least a row of column names")
             self._match_mapped()
             self._match_by_name()
             self._check_required(file)
@@ -111,7 +114,7 @@ class Layout:
 
     def name_of(self, event_field: str, arm: object = None) -> Name:
         """The column that a field of an event came from."""
-        names = [name for name in self.columns if name == (event_field, arm)]
+        names = [name for name in self.columns if name.arm and name == (event_field, arm)]
         names += [
             name for name in self.columns if self.shape.event_field(name.field) == event_field
         ]
@@ -156,11 +159,12 @@ class Layout:
                 self.columns[name] = [index]
 
     def _our_name(self, column: str) -> Name | None:
+        if name := self._per_arm_name(column):
+            return name
         for field in (*self.shape.required, *self.shape.optional):
-            # "q (%)" or "outcome?" is the column, but "q_+" may be that of an arm called "+".
-            if squashed(field) == squashed(column) and not self._per_arm_name(column):
+            if squashed(field) == squashed(column).replace("π", "pi"):
                 return Name(field)
-        return self._per_arm_name(column)
+        return None
 
     def _per_arm_name(self, column: str) -> Name | None:
         field, arm = self._split(column)
@@ -175,9 +179,10 @@ class Layout:
         return (field, match[2]) if match and field in self.shape.per_arm else ("", "")
 
     def _check_required(self, file: str) -> None:
-        if not (
-            missing := [name for name in self.shape.required if Name(name) not in self.columns]
-        ):
+        required = self.shape.required
+        if Name("known_at") in self.columns and "outcome" not in required:
+            required += ("outcome",)
+        if not (missing := [name for name in required if Name(name) not in self.columns]):
             return
         lines = [f"[{self.shape.name}]", f"file = {json.dumps(file, ensure_ascii=False)}"]
         for name in missing:
@@ -215,5 +220,4 @@ class Layout:
             )
 
     def _found(self) -> str:
-        names = [name[:60] for name in self.header if name]
-        return f"the columns found are {', '.join(names)}" if names else "the file is empty"
+        return "the columns found are " + ", ".join(name[:60] for name in self.header if name)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Generic, TypeVar
 
@@ -35,11 +35,14 @@ class Vocabulary(Generic[Meaning]):
 
     def __init__(self, meanings: Mapping[str, Meaning]) -> None:
         self.meanings = meanings
+        self._by_spelling: dict[Callable[[str], str], dict[str, set[Meaning]]] = {}
+        for spell in (str, folded, squashed):
+            known = self._by_spelling[spell] = {}
+            for word, meaning in meanings.items():
+                known.setdefault(spell(word), set()).add(meaning)
 
     def find(self, word: str, *, punctuation: bool = True) -> Meaning:
         for spell in (str, folded) if punctuation else (str, folded, squashed):
-            spelt = spell(word)
-            found = {meaning for known, meaning in self.meanings.items() if spell(known) == spelt}
-            if len(found) == 1:
-                return found.pop()
+            if len(found := self._by_spelling[spell].get(spell(word), ())) == 1:
+                return next(iter(found))
         raise KeyError(word)

@@ -18,7 +18,13 @@ MAX_DECIMALS = 400
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?")
 _PLAIN = re.compile(r"[0-9.e+\n-]*")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<separator>[., '])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
+    r"(?:(?!(?P=separator))[.,][0-9]+)?"
+)
+_WHICH_MARK = 'is that a decimal mark? Add decimal = "," or decimal = "." to mapping.toml'
+_DECIMAL_COMMA = re.compile(r"[+-]?(?:0,[0-9]+|[0-9. ]*,(?![0-9]{3}$)[0-9]+|[0-9]{4,},[0-9]+) ?%?")
 _ABOVE_ONE = re.compile(r"\n(?:[1-9][0-9]+|[2-9])(?:\.[0-9]*)?(?=\n)")
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _NOT_A_NUMBER = "not a number (if it means that there is none, add it to `missing` in mapping.toml)"
@@ -67,17 +73,28 @@ class PrecisionSeen:
             )
 
 
+class DecimalCommas:
+    """Whether any number in a table has a comma that can only be a decimal mark."""
+
+    seen = False
+
+    def note(self, cells: Sequence[str]) -> None:
+        if not self.seen and "," in "".join(cells):
+            self.seen = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
+
+
 class Probability(Reader):
     """All of a table's π columns, or all of its q columns. A comma can only be a decimal mark."""
 
-    def __init__(self, field: str, spelling: Spelling) -> None:
+    def __init__(self, field: str, spelling: Spelling, commas: DecimalCommas) -> None:
         self.precision = PrecisionSeen()
         self._field, self._declared = field, spelling.percent is not None
         self._percent = field in (spelling.percent or ())
         self._missing = _missing_numbers(spelling)
-        self._surplus_above_one = 0
+        self._commas, self._surplus_above_one = commas, 0
 
     def survey(self, cells: Sequence[str]) -> None:
+        self._commas.note(cells)
         with suppress(ValueError):  # Reading reports the cell, and then nothing is stored.
             fractions = self._fractions(cells)
             self.precision.note(fractions)
@@ -117,38 +134,45 @@ class Probability(Reader):
 
 
 class Number(Reader):
-    """A count or a measurement, in which 1,234 could be either of two numbers."""
+    """A measurement, in which 1,234 and 1.234 could each be either of two numbers."""
 
-    def __init__(self, spelling: Spelling) -> None:
-        self._mark = spelling.decimal
+    def __init__(self, spelling: Spelling, commas: DecimalCommas) -> None:
+        self._mark, self._commas = spelling.decimal, commas
         self._missing = _missing_numbers(spelling)
-        self._has_decimal_comma = False
 
     def survey(self, cells: Sequence[str]) -> None:
-        if not self._has_decimal_comma and "," in "".join(cells):
-            self._has_decimal_comma = any(
-                "," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells
-            )
+        self._commas.note(cells)
 
     def read(self, cell: str) -> Any:
         text = _tidied(cell)
-        if self._mark:
-            whole, mark, rest = text.partition(self._mark)
-            if _THOUSANDS.fullmatch(whole):
-                text = re.sub("[.,]", "", whole) + mark + rest
-        elif ("," in text) != self._has_decimal_comma and _THOUSANDS.fullmatch(text):
-            raise ValueError(
-                'is that a decimal mark? Add decimal = "," or decimal = "." to mapping.toml'
-            )
-        value = float(_checked(text if self._mark == "." else text.replace(",", ".")))
+        if grouped := _GROUPED.fullmatch(text):
+            separator, ambiguous = grouped["separator"], _AMBIGUOUS.fullmatch(text)
+            if ambiguous and not self._mark and self._is_doubtful(separator):
+                raise ValueError(_WHICH_MARK)
+            if not ambiguous or self._mark not in (None, separator):
+                text = text.replace(separator, "")
+        value = float(_checked(text.replace(",", ".")))
         return None if value in self._missing else value
 
     def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
-        doubtful = self._mark == "," or self._has_decimal_comma or self._missing
-        return _floats(cells) if _is_plain(cells) and not doubtful else super().read_page(cells)
+        doubtful = (self._mark == "," or self._is_doubtful(".")) and "." in "".join(cells)
+        if _is_plain(cells) and not doubtful and not self._missing:
+            return _floats(cells)
+        return super().read_page(cells)
+
+    def _is_doubtful(self, mark: str) -> bool:
+        """Whether the mark is not the one that the rest of the table has for decimals."""
+        return (mark == ",") != self._commas.seen
 
 
-class WholeNumber(Number):
+class Tally(Number):
+    """A count or a rank, which has no use for three decimal places."""
+
+    def _is_doubtful(self, mark: str) -> bool:
+        return True
+
+
+class WholeNumber(Tally):
     def read(self, cell: str) -> Any:
         value = super().read(cell)
         if value is not None and not value.is_integer():
@@ -159,8 +183,8 @@ class WholeNumber(Number):
 
 
 class OutcomeValue(Number):
-    def __init__(self, spelling: Spelling, codes: Codes) -> None:
-        super().__init__(spelling)
+    def __init__(self, spelling: Spelling, commas: DecimalCommas, codes: Codes) -> None:
+        super().__init__(spelling, commas)
         self._coded = bool(codes.outcome)
         self._codes = Vocabulary(codes.outcome or {"true": 1.0, "false": 0.0})
 

@@ -4,6 +4,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Part, Result
 
 MAX_PROBLEMS = 1000
+MAX_BAD_CELLS = 100_000
 PROBLEMS_IN_ERROR = 10
 ROWS_NAMED = 5
 
@@ -44,7 +45,7 @@ class Problems:
     """Everything wrong with the input. Rows that share a problem share a line."""
 
     def __init__(self, unit: str = "row") -> None:
-        self._unit = unit
+        self._unit, self._count = unit, 0
         self._rows: dict[tuple[str, str], dict[int, None]] = {}
 
     def __bool__(self) -> bool:
@@ -55,8 +56,9 @@ class Problems:
 
     def add_row(self, file: str, row: int, problem: str) -> None:
         self._rows.setdefault((file, problem), {})[row] = None
-        if len(self._rows) > MAX_PROBLEMS:
-            self.add(InputError(f"stopped after {MAX_PROBLEMS:,} problems"))
+        self._count += 1
+        if len(self._rows) >= MAX_PROBLEMS or self._count >= MAX_BAD_CELLS:
+            self.add(InputError(f"stopped reading after {self._count:,} problems"))
             raise TooManyProblemsError
 
     def lines(self) -> list[str]:

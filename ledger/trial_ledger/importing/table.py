@@ -8,7 +8,7 @@ import marshal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, compress, pairwise, repeat, zip_longest
+from itertools import chain, compress, islice, pairwise, repeat, zip_longest
 from typing import IO, Any
 
 from trial_ledger.errors import InputError
@@ -16,8 +16,8 @@ from trial_ledger.events import Precision
 from trial_ledger.importing.cells import Reader
 from trial_ledger.importing.columns import Terms
 from trial_ledger.importing.files import Source
-from trial_ledger.importing.formats import HEADER_ROWS, MAX_COLUMNS, Page, read_pages
-from trial_ledger.importing.layout import Layout, Name
+from trial_ledger.importing.formats import HEADER_ROWS, Page, read_pages
+from trial_ledger.importing.layout import MAX_COLUMNS, Layout, Name
 from trial_ledger.importing.mapping import Spelling
 from trial_ledger.importing.names import folded
 from trial_ledger.importing.numbers import Probability
@@ -55,7 +55,7 @@ class Table:
     def load(self, terms: Terms, spelling: Spelling) -> None:
         pages = read_pages(self.source, self.layout.mapping.sheet, self.layout.score)
         below_header = self._find_header(next(pages, Page([1], [[]])))
-        readers = {name.field: terms.reader(name.field, spelling) for name in self.layout.columns}
+        readers = terms.readers({name.field for name in self.layout.columns}, spelling)
         for name in sorted(self.layout.columns, key=lambda name: (name.field, name.arm or "")):
             self._columns[name] = Column(
                 readers[name.field], terms.blanks(name.field, spelling), []
@@ -104,8 +104,11 @@ class Table:
             report_progress(task, done, count)
 
     def refuse(self, row: int, name: Name, value: object, problem: object) -> None:
+        self.refuse_row(row, in_column(self.layout.label(name), value, problem))
+
+    def refuse_row(self, row: int, problem: str) -> None:
         self.refused_rows.add(row)
-        self.problems.add_row(self.name, row, in_column(self.layout.label(name), value, problem))
+        self.problems.add_row(self.name, row, problem)
 
     def _find_header(self, page: Page) -> Page:
         if max(map(len, page.rows[:HEADER_ROWS])) > MAX_COLUMNS:
@@ -119,8 +122,9 @@ class Table:
         numbers, rows = self._wanted(page)
         if not rows:
             return
-        by_index = list(zip_longest(*rows, fillvalue=""))
-        by_index += [("",) * len(rows)] * (len(self.layout.header) - len(by_index))
+        width = len(self.layout.header)
+        by_index = list(islice(zip_longest(*rows, fillvalue=""), width))
+        by_index += [("",) * len(rows)] * (width - len(by_index))
         self._row_numbers.append(numbers)
         for name, column in self._columns.items():
             first, *others = (by_index[index] for index in self.layout.columns[name])
@@ -133,26 +137,24 @@ class Table:
 
     def _wanted(self, page: Page) -> Page:
         """The page without its empty rows, or those that the mapping filters out."""
-        keep = list(map(bool, map(str.strip, map("".join, page.rows))))
-        self.rows += sum(keep)
+        page = _only(page, list(map(str.strip, map("".join, page.rows))))
+        self.rows += len(page.rows)
+        self._refuse_overlong(page)
+        for index, values in self.layout.filters.items():
+            cells = [row[index] if index < len(row) else "" for row in page.rows]
+            self._refuse_errors(page.numbers, cells, self.layout.header[index])
+            wanted = {cell for cell in set(cells) if folded(cell) in values}
+            page = _only(page, [cell in wanted for cell in cells])
+            self.filtered_out += len(cells) - len(page.rows)
+        return page
+
+    def _refuse_overlong(self, page: Page) -> None:
         width = len(self.layout.header)
         if max(map(len, page.rows), default=0) > width:
             for number, row in zip(*page, strict=True):
                 if "".join(row[width:]).strip():
-                    problem = f"has more cells than the header's {width}: is a separator unquoted?"
-                    self.refused_rows.add(number)
-                    self.problems.add_row(self.name, number, problem)
-        for index, values in self.layout.filters.items():
-            cells = [row[index] if index < len(row) else "" for row in page.rows]
-            dropped = {cell for cell in set(cells) if folded(cell) not in values}
-            dropped -= SPREADSHEET_ERRORS
-            self._refuse_errors(page.numbers, cells, self.layout.header[index])
-            before = sum(keep)
-            keep = [kept and cell not in dropped for kept, cell in zip(keep, cells, strict=True)]
-            self.filtered_out += before - sum(keep)
-        if all(keep):
-            return page
-        return Page(list(compress(page.numbers, keep)), list(compress(page.rows, keep)))
+                    problem = f"more cells than the header's {width}: is a separator unquoted?"
+                    self.refuse_row(number, problem)
 
     def _refuse_errors(self, numbers: Sequence[int], cells: Sequence[str], label: str) -> None:
         if "#" not in "".join(cells):
@@ -160,8 +162,7 @@ class Table:
         for number, cell in zip(numbers, cells, strict=True):
             if cell in SPREADSHEET_ERRORS:
                 problem = "a spreadsheet error, or a formula with no saved result"
-                self.refused_rows.add(number)
-                self.problems.add_row(self.name, number, in_column(label, cell, problem))
+                self.refuse_row(number, in_column(label, cell, problem))
 
     def _read(self, name: Name, index: int) -> Sequence[Any]:
         column, numbers = self._columns[name], self._row_numbers[index]
@@ -194,6 +195,12 @@ class Table:
         for field, arms in per_arm.items():
             plain[field] = _by_arm(arms)
         return _as_dicts(plain)
+
+
+def _only(page: Page, keep: Sequence[object]) -> Page:
+    if all(keep):
+        return page
+    return Page(list(compress(page.numbers, keep)), list(compress(page.rows, keep)))
 
 
 def _cleaned(cells: Sequence[str], blanks: set[str]) -> list[str]:

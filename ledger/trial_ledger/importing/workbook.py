@@ -14,7 +14,7 @@ from openpyxl import load_workbook
 
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import Source
-from trial_ledger.importing.formats import HEADER_ROWS, cell_text
+from trial_ledger.importing.formats import HEADER_ROWS, HeaderScore, cell_text
 from trial_ledger.importing.names import folded
 
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -23,45 +23,60 @@ UNCALCULATED = "#UNCALCULATED"
 """Stands for a formula that was saved without its result."""
 
 
-def sheet_rows(source: Source, name: str | None) -> Iterator[list[str]]:
+def sheet_rows(source: Source, name: str | None, score: HeaderScore) -> Iterator[list[str]]:
     try:
         with ZipFile(source.copy) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                 limit = f"the limit of {MAX_UNPACKED_BYTES:,} bytes"
                 raise InputError(f"{source.name}: unpacks to more than {limit}; export it as CSV")
-        # The library gives formulas or their results, and a result that is absent as a blank.
-        results = enumerate(_cells(source, name, results=True))
-        for number, row in enumerate(_cells(source, name, results=False)):
-            if any(cell.data_type == "f" for cell in row):
-                computed = next(cells for index, cells in results if index == number)
-                yield [_result(*pair) for pair in zip(row, computed, strict=True)]
-            else:
-                yield [_text(cell) for cell in row]
+        sheets = _sheets(source, results=False)
+        if (title := _title(sheets, name, score)) is None:
+            raise InputError(
+                f"{source.name}: its sheets are {shown(list(sheets))}; say which to read with "
+                'sheet = "..." under the table\'s heading in mapping.toml'
+            )
+        yield from _rows(source, sheets, title)
     except InputError:
         raise
     except Exception as error:  # A damaged workbook raises errors of a dozen kinds.
         raise InputError(f"{source.name}: not a readable xlsx workbook: {error}") from error
 
 
-def _cells(source: Source, name: str | None, *, results: bool) -> Iterator[tuple[Any, ...]]:
+def _sheets(source: Source, *, results: bool) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):
         sheets = load_workbook(source.copy, read_only=True, data_only=results).worksheets
     for sheet in sheets:
         sheet.reset_dimensions()  # Some exporters state too small a size.
+    return {sheet.title: sheet for sheet in sheets}
+
+
+def _title(sheets: dict[str, Any], name: str | None, score: HeaderScore) -> str | None:
+    """The sheet of that name, or else the only one that names any of our columns."""
     if name:
-        chosen = [sheet for sheet in sheets if folded(sheet.title) == folded(name)]
+        titles = [title for title in sheets if folded(title) == folded(name)]
     else:
-        chosen = [sheet for sheet in sheets if any(map(any, islice(sheet.values, HEADER_ROWS)))]
-    if len(chosen) != 1:
-        titles = shown([sheet.title for sheet in sheets])
-        raise InputError(
-            f'{source.name}: its sheets are {titles}; say which to read with sheet = "..." '
-            "under the table's heading in mapping.toml"
-        )
-    for number, row in enumerate(chosen[0].iter_rows(), 1):
-        if number > MAX_SHEET_ROWS:
+        titles = [
+            title for title in sheets if len(sheets) == 1 or _has_header(sheets[title], score)
+        ]
+    return titles[0] if len(titles) == 1 else None
+
+
+def _has_header(sheet: Any, score: HeaderScore) -> bool:
+    return any(score([*map(cell_text, row)])[0] for row in islice(sheet.values, HEADER_ROWS))
+
+
+def _rows(source: Source, sheets: dict[str, Any], title: str) -> Iterator[list[str]]:
+    """The library gives formulas or their results, and a result that is absent as a blank."""
+    results = None
+    for number, row in enumerate(sheets[title].iter_rows()):
+        if number >= MAX_SHEET_ROWS:
             raise InputError(f"{source.name}: over the limit of {MAX_SHEET_ROWS:,} rows")
-        yield row
+        if any(cell.data_type == "f" for cell in row):
+            results = results or enumerate(_sheets(source, results=True)[title].iter_rows())
+            computed = next(cells for index, cells in results if index == number)
+            yield [_result(*pair) for pair in zip(row, computed, strict=True)]
+        else:
+            yield [_text(cell) for cell in row]
 
 
 def _result(formula: Any, result: Any) -> str:
@@ -76,7 +91,7 @@ def _text(cell: Any) -> str:
     if type(value) in (int, float):
         codes = _codes(cell.number_format)
         if "%" in codes:
-            return f"{Decimal(repr(value)).scaleb(2):f}%"
+            return f"{Decimal(repr(value)).scaleb(2)}%"
         if not codes.strip("0") and type(value) is int:
             return str(value).zfill(len(codes))
     return cell_text(value)
