@@ -7,6 +7,9 @@ Row n keeps the hash of the largest complete subtree that ends at n: the 2^k eve
 from collections.abc import Iterable
 from hashlib import sha256
 
+# Copying a started hash is quicker than making one.
+_new_leaf, _new_parent = sha256(b"\0").copy, sha256(b"\1").copy
+
 
 def peak_rows(size: int) -> list[int]:
     """The rows whose subtrees tile the first `size` events, left to right."""
@@ -24,11 +27,13 @@ class Tree:
         """Add leaves, and return the hash that each one's row stores."""
         size, peaks, stored = self.size, self.peaks, []
         for body in bodies:
-            node = sha256(b"\0" + body).digest()
-            carry = size
+            leaf = _new_leaf()
+            leaf.update(body)
+            node, carry = leaf.digest(), size
             while carry & 1:
-                node = sha256(b"\1" + peaks.pop() + node).digest()
-                carry >>= 1
+                parent = _new_parent()
+                parent.update(peaks.pop() + node)
+                node, carry = parent.digest(), carry >> 1
             peaks.append(node)
             stored.append(node.hex())
             size += 1

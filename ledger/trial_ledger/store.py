@@ -1,5 +1,6 @@
 """The ledger file: one append-only SQLite table of events."""
 
+import gc
 import getpass
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -101,8 +102,11 @@ class Ledger:
             self._check_start()
         while (done := tree.size) < through:
             last = min(done + PAGE_EVENTS, through)
-            if page := self._page_at_once(tree, last):
-                yield page, bodies.decode(page, done + 1)
+            with _collector_paused():
+                page = self._page_at_once(tree, last)
+                events = bodies.decode(page, done + 1)
+            if page:
+                yield page, events
                 continue
             for seq in range(done + 1, last + 1):
                 body, stored = self._row(seq)
@@ -117,15 +121,15 @@ class Ledger:
         if first is not None and first < 1:
             raise IntegrityError(1, f"a row numbered {first} stands before it")
 
-    def _page_at_once(self, tree: Tree, last: int) -> list[bytes] | None:
+    def _page_at_once(self, tree: Tree, last: int) -> list[bytes]:
         """The bodies up to `last`, if all is in order. Only then does the tree grow."""
         try:
             rows = run(self.connection, _PAGE, [tree.size + 1, last])
         except sqlite3.DatabaseError:
-            return None
+            return []
         page, grown = [row[0] for row in rows], Tree(tree.size, tree.peaks)
         if grown.extend(page) != [row[1] for row in rows] or grown.size != last:
-            return None
+            return []
         tree.size, tree.peaks = grown.size, grown.peaks
         return page
 
@@ -182,6 +186,18 @@ class Ledger:
             return tree
         self._check_start()
         return Tree()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Events hold no cycles, and searching a half-built page for some takes a sixth of a read."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
 
 
 def _actor_named(actor: str | None) -> str:
