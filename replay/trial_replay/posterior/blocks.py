@@ -1,0 +1,132 @@
+"""π for many rows: share a grid among neighbours, and fall back until every check passes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.posterior import careful, grids, panels
+from trial_replay.posterior.curves import Curves
+
+BLOCK_SIZES = (512, 128, 32, 8)
+MAX_DRIFT = 2.0  # in widths, from the middle row of a block
+CLEAR = -27.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
+RETRY_SLACKS = (0.25, 2.5)  # wider, finer grids for the rows that fail
+MAX_ARMS = 4096  # arms × rows in a block, and arms × blocks in a survey
+BLOCK_COST = 4  # rows that take as much room as the tables of a block's first row
+TABLE_CELLS = 500_000  # arms × rows × nodes at once
+
+
+@dataclass
+class Blocks:
+    """Runs of similar rows, and how many widths each strays from its middle row."""
+
+    start: Ints
+    length: Ints
+    slack: Floats
+
+    def __getitem__(self, index: Ints | Bools | slice) -> "Blocks":
+        return Blocks(self.start[index], self.length[index], self.slack[index])
+
+    def rows(self) -> tuple[Ints, Ints]:
+        """Every row, and the number of its block."""
+        block = np.repeat(np.arange(len(self.start)), self.length)
+        skipped = self.start + self.length - np.cumsum(self.length)
+        return np.arange(len(block)) + skipped[block], block
+
+
+def log_best(arms: Curves, tolerance: float) -> Floats:
+    """log π, for arms shaped (arms, rows)."""
+    logs, good = solve(arms, find_blocks(arms), tolerance)
+    for slack in RETRY_SLACKS:
+        if len(rows := np.flatnonzero(~good)):
+            singles = Blocks(np.arange(len(rows)), np.ones_like(rows), np.full(len(rows), slack))
+            logs[:, rows], good[rows] = solve(arms.take(rows), singles, tolerance)
+    for row in np.flatnonzero(~good):
+        logs[:, row] = careful.log_best(arms[:, row])
+    return logs
+
+
+def find_blocks(arms: Curves) -> Blocks:
+    """Try long blocks first, and divide those whose rows differ too much."""
+    traits = np.array([*arms.shoulder(), arms.decay])
+    rows = np.arange(traits.shape[2])
+    drift, first = np.zeros(len(rows)), np.ones(len(rows) + 1, bool)
+    for length in BLOCK_SIZES:
+        if len(rows) < 2 or length * traits.shape[1] > MAX_ARMS:
+            continue
+        starts = np.arange(0, len(rows), length)
+        lengths = np.minimum(len(rows) - starts, length)
+        moved = np.abs(traits - np.repeat(traits[..., starts + lengths // 2], lengths, axis=2))
+        strayed = np.maximum((moved[0] + 5 * moved[1]) / traits[1], 2 * moved[2] / traits[2])
+        worst = np.maximum.reduceat(strayed.max(axis=0), starts)
+        drift[rows[starts]] = np.where(worst < MAX_DRIFT, worst + 0.1, 0)
+        loose = np.repeat(worst >= MAX_DRIFT, lengths)
+        first[rows] = loose
+        first[rows[starts]] = True
+        rows, traits = rows[loose], traits.compress(loose, axis=2)
+    starts = np.flatnonzero(first)
+    return Blocks(starts[:-1], np.diff(starts), drift[starts[:-1]])
+
+
+def solve(arms: Curves, blocks: Blocks, tolerance: float) -> tuple[Floats, Bools]:
+    """Bounds, then shared grids, then a grid of its own for each arm still in doubt."""
+    logs, good = settle_by_bounds(arms, tolerance)
+    contested = np.logical_or.reduceat((~good & (logs > CLEAR)).any(axis=0), blocks.start)
+    for rows, table, state, whole in tables(arms, blocks[contested], tolerance, None):
+        values, passed = panels.shared(table, state, whole, tolerance)
+        logs[:, rows] = np.where(passed, values, logs[:, rows])
+        good[:, rows] |= passed
+    target, block = np.nonzero(~np.logical_and.reduceat(good, blocks.start, axis=1))
+    for rows, table, state, whole in tables(arms, blocks[block], tolerance, target):
+        arm = whole.argmax(axis=0)
+        values, passed = panels.lone(table, state, arm)
+        passed &= ~good[arm, rows]
+        cells = arm[passed], rows[passed]
+        logs[cells], good[cells] = values[passed], True
+    total = np.exp(np.maximum(logs, -700)).sum(axis=0)
+    good &= np.abs(total - 1) < 2 * panels.ABSOLUTE
+    return logs, np.logical_and.reduce(good, axis=0)
+
+
+def settle_by_bounds(arms: Curves, tolerance: float) -> tuple[Floats, Bools]:
+    """Upper bounds on log π, and where they are answer enough.
+
+    To beat the leader an arm must pass some point between them, or the leader fall short of it.
+    In every family a tail holds at most exp(−score²/2).
+    """
+    mode, width = arms.mode, arms.shoulder()[1]
+    top = mode.argmax(axis=0), np.arange(mode.shape[1])
+    gap = (mode[top] - mode) / (width[top] + width)
+    nearest = np.minimum(arms.score(gap * width), -arms[top].score(-gap * width[top]))
+    logs = np.minimum(np.log(2) - nearest**2 / 2, 0)
+    good = logs < min(CLEAR, np.log(tolerance) if tolerance > 0 else -np.inf)
+    good[top] = (logs > CLEAR).sum(axis=0) == 1
+    return logs, good
+
+
+def tables(
+    arms: Curves, blocks: Blocks, tolerance: float, target: Ints | None
+) -> Iterator[tuple[Ints, panels.Table, Ints, Bools]]:
+    """For stacks of blocks: their rows, table and states, and the arms wholly on the grid."""
+    count = arms.fields.shape[1]
+    step = MAX_ARMS // count
+    for part in (slice(first, first + step) for first in range(0, len(blocks.start), step)):
+        some, targets = blocks[part], None if target is None else target[part]
+        plan = grids.plan(arms.take(some.start + some.length // 2), some.slack, tolerance, targets)
+        for chosen, size in stacks(plan.panel_counts(), (some.length + BLOCK_COST) * count):
+            rows, grid = some[chosen].rows()
+            rule = panels.Rule(plan.centre[chosen], plan.unit[chosen], plan.edges(chosen, size))
+            yield rows, *panels.tabulate(arms.take(rows), grid, rule), plan.whole[:, chosen[grid]]
+
+
+def stacks(sizes: Ints, loads: Ints) -> Iterator[tuple[Ints, int]]:
+    """Grids of like size, as many as fit in one table, and the size that serves them all."""
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    while len(order):
+        size = int(sizes[order[0]])
+        cells = np.cumsum(loads[order]) * size * panels.ORDER
+        count = max(np.count_nonzero(cells < TABLE_CELLS), 1)
+        yield order[:count], size
+        order = order[count:]

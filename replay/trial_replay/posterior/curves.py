@@ -1,0 +1,223 @@
+"""Each family's density and CDF on the whole line, in logs, accurate however far into a tail.
+
+A Beta is taken on the logit scale, where it has no singular ends. Points are given as offsets
+from the arm's own mode, so that a narrow arm far from zero keeps its digits.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import betainc, betaincc, expit, gammaln, log_ndtr
+
+from trial_replay.arrays import Floats, Ints
+
+LOG_ROOT_TAU: float = 0.5 * np.log(2 * np.pi)
+TINY = 1e-300
+FAR = 40  # in asinh of a distance: only Student's t goes further, and as a pure power
+
+
+class Curves(ABC):
+    """Posteriors of one family. The first axis of `fields` runs over its parameters."""
+
+    log_concave = True
+
+    def __init__(self, fields: Floats) -> None:
+        self.fields = fields
+        self.parameters: tuple[Floats, ...] = tuple(fields)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.fields[:, *np.index_exp[index]])
+
+    def take(self, index: Ints, axis: int = -1) -> Self:
+        """Like indexing one axis, but the copy is contiguous, which matters for speed."""
+        return type(self)(self.fields.take(index, axis))
+
+    @property
+    def mode(self) -> Floats:
+        return self.parameters[-2]
+
+    def shoulder(self) -> tuple[Floats, Floats]:
+        """Where the density bends most, and over what width."""
+        return self.mode, self.parameters[-1]
+
+    def score(self, offset: Floats) -> Floats:
+        """Roughly the normal deviate with the same CDF."""
+        score: Floats = np.copysign(np.sqrt(2 * np.abs(self.fall(offset))), offset)
+        return score
+
+    @property
+    def decay(self) -> Floats:
+        """The rate at which the heavier tail falls far out; a normal's has no limit."""
+        return np.full(self.fields.shape[1:], 1e30)
+
+    @abstractmethod
+    def reach(self, spread: Floats, unit: Floats) -> Floats:
+        """asinh(distance / unit), for a distance past `spread` that leaves a negligible tail."""
+
+    @abstractmethod
+    def log_peak(self) -> Floats:
+        """The log density at the mode."""
+
+    @abstractmethod
+    def fall(self, offset: Floats) -> Floats:
+        """The log density less its peak."""
+
+    @abstractmethod
+    def log_cdf(self, offset: Floats) -> Floats: ...
+
+    @abstractmethod
+    def hazard(self, offset: Floats, terms: int) -> Floats:
+        """Density over CDF well below the mode, from so many terms of a continued fraction."""
+
+    def log_tail(self, offset: Floats, terms: int) -> Floats:
+        """log_cdf well below the mode, where this is quicker and cannot underflow."""
+        return self.fall(offset) - np.log(self.hazard(offset, terms)) + self.log_peak()
+
+
+class BetaCurves(Curves):
+    @property
+    def mode(self) -> Floats:
+        return np.log(self.parameters[0] / self.parameters[1])
+
+    @property
+    def decay(self) -> Floats:
+        return np.minimum(self.parameters[0], self.parameters[1])
+
+    def shoulder(self) -> tuple[Floats, Floats]:
+        a, b = (parameter + 1 for parameter in self.parameters)
+        return np.log(a / b), np.sqrt(1 / a + 1 / b)
+
+    def reach(self, spread: Floats, unit: Floats) -> Floats:
+        inverse = 1 / self.parameters[0] + 1 / self.parameters[1]
+        reach: Floats = np.arcsinh((spread + 8 * np.sqrt(inverse) + 35 * inverse) / unit)
+        return reach
+
+    def log_peak(self) -> Floats:
+        a, b = self.parameters
+        whole, first, second = stirling_error(np.array([a + b, a, b]))
+        errors: Floats = whole - first - second
+        return 0.5 * np.log(a * b / (a + b)) - LOG_ROOT_TAU + errors
+
+    def fall(self, offset: Floats) -> Floats:
+        # Mirrored so that the smaller parameter leads, the two terms cancel least.
+        a, b = self.parameters
+        least = np.minimum(a, b)
+        step = offset * np.where(a > b, -1.0, 1.0)
+        far = step.max(initial=0) > 600
+        bend = np.expm1(np.minimum(step, 600) if far else step)
+        bend *= least / (a + b)
+        np.log1p(bend, out=bend)
+        if far:
+            bend += np.maximum(step - 600, 0)
+        bend *= a + b
+        step *= least
+        step -= bend
+        return step
+
+    def log_cdf(self, offset: Floats) -> Floats:
+        a, b, offset, logit = np.broadcast_arrays(*self.parameters, offset, self.mode + offset)
+        cdf = betainc(a, b, expit(logit))
+        if (high := logit > 4).any():  # here x has lost the digits of 1 − x
+            cdf[high] = betaincc(b[high], a[high], expit(-logit[high]))
+        logs: Floats = np.log(np.maximum(cdf, TINY))
+        if (low := (cdf < 1e-200) | (logit < -600)).any():
+            logs[low] = BetaCurves(np.array([a[low], b[low]])).log_tail(offset[low], 5)
+        if (top := logit > 600).any():
+            above = BetaCurves(np.array([b[top], a[top]])).log_tail(-offset[top], 1)
+            logs[top] = np.log(-np.expm1(above))
+        return logs
+
+    def hazard(self, offset: Floats, terms: int) -> Floats:
+        # The even part of the incomplete beta function's continued fraction, divided through by x.
+        a, b = self.parameters
+        m = np.arange(terms + 1.0).reshape(-1, *[1] * a.ndim)
+        rising = (a + m) * (a + b + m) / (a + 2 * m + 1)
+        falling = m[1:] * (b - m[1:]) / (a + 2 * m[1:] - 1)
+        above, shift, slope = falling * rising[:-1], falling - rising[1:], a + 2 * m[1:]
+        inverse = 1 + np.exp(np.minimum(-self.mode - offset, 600))
+        rest = np.zeros_like(inverse)
+        for term in reversed(range(terms)):
+            rest += shift[term]
+            rest += slope[term] * inverse
+            np.divide(above[term], rest, out=rest)
+        hazard: Floats = a + (rest - rising[0]) / inverse
+        return hazard
+
+
+class NormalCurves(Curves):
+    def reach(self, spread: Floats, unit: Floats) -> Floats:
+        return np.arcsinh((spread + 9 * self.parameters[1]) / unit)
+
+    def log_peak(self) -> Floats:
+        return -np.log(self.parameters[1]) - LOG_ROOT_TAU
+
+    def score(self, offset: Floats) -> Floats:
+        return offset / self.parameters[1]
+
+    def fall(self, offset: Floats) -> Floats:
+        return -0.5 * self.score(offset) ** 2
+
+    def log_cdf(self, offset: Floats) -> Floats:
+        return log_ndtr(self.score(offset))
+
+    def hazard(self, offset: Floats, terms: int) -> Floats:
+        rest = depth = -self.score(offset)
+        for term in range(terms + 2, 0, -1):
+            rest = depth + term / rest
+        return rest / self.parameters[1]
+
+
+class StudentCurves(Curves):
+    """The tails of Student's t are those of Beta(df/2, 1/2), at the logit log(df/z²)."""
+
+    log_concave = False
+
+    @property
+    def decay(self) -> Floats:
+        return self.parameters[0]
+
+    def reach(self, spread: Floats, unit: Floats) -> Floats:
+        df, _, scale = self.parameters
+        return np.arcsinh((spread + 9 * scale) / unit) + 30 / df
+
+    def log_peak(self) -> Floats:
+        df, _, scale = self.parameters
+        upper, lower = stirling_error(np.array([df + 1, df]) / 2)
+        errors: Floats = upper - lower
+        return df / 2 * np.log1p(1 / df) - 0.5 - LOG_ROOT_TAU + errors - np.log(scale)
+
+    def score(self, offset: Floats) -> Floats:
+        return np.copysign(np.sqrt(self.parameters[0] * np.log1p(self.odds(offset))), offset)
+
+    def fall(self, offset: Floats) -> Floats:
+        return -(self.parameters[0] + 1) / 2 * np.log1p(self.odds(offset))
+
+    def log_cdf(self, offset: Floats, stretch: Floats | float = 0.0) -> Floats:
+        """At offset · exp(stretch), for a far offset: with df near 0, that passes any double."""
+        beta, place = self.as_beta(offset)
+        tail = beta.log_cdf(place) - np.log(2) - self.parameters[0] * stretch
+        logs: Floats = np.where(offset < 0, tail, np.log1p(-np.exp(tail)))
+        return logs
+
+    def hazard(self, offset: Floats, terms: int) -> Floats:
+        beta, place = self.as_beta(offset)
+        return -2 * beta.hazard(place, terms) / offset
+
+    def odds(self, offset: Floats) -> Floats:
+        return (offset / (self.parameters[2] * np.sqrt(self.parameters[0]))) ** 2
+
+    def as_beta(self, offset: Floats) -> tuple[BetaCurves, Floats]:
+        df = self.parameters[0]
+        beta = BetaCurves(np.array([df / 2, np.full_like(df, 0.5)]))
+        return beta, -np.log((offset / self.parameters[2]) ** 2 + 1e-100)
+
+
+def stirling_error(a: Floats) -> Floats:
+    """What Stirling's formula leaves out of log Γ(a)."""
+    r = 1 / (a * a)
+    error: Floats = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / a
+    if (small := a < 20).any():
+        a = a[small]
+        error[small] = gammaln(a) - (a - 0.5) * np.log(a) + a - LOG_ROOT_TAU
+    return error

@@ -1,0 +1,159 @@
+"""π for blocks of rows, each block on one grid of Gauss–Legendre panels.
+
+A posterior that several rows of a block share is tabulated once. Its CDF is the running integral
+of its density, panel by panel, which keeps relative accuracy in the lower tail. `shared` and
+`lone` return log π, and whether it passed their checks.
+"""
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.posterior.curves import FAR, TINY, Curves
+from trial_replay.posterior.survey import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
+
+ORDER = 16
+NODES, WEIGHTS = legendre.leggauss(ORDER)
+TO_SERIES = np.linalg.inv(legendre.legvander(NODES, ORDER - 1))
+RUNNING_INTEGRAL = legendre.legval(NODES, legendre.legint(TO_SERIES, lbnd=-1))
+# A panel's integral, its last two Legendre coefficients, and its values at the outer nodes.
+SUMMARY = np.vstack([WEIGHTS, TO_SERIES[-2:], np.eye(ORDER)[[0, -1]]])
+
+# The error estimates are held well under what is promised, which is 1e-9 and 1e-7.
+ABSOLUTE = 2e-10
+RELATIVE = 2e-8
+
+
+class Rule:
+    """Grids with the same number of panels, one a row. Places are measured from `centre`."""
+
+    def __init__(self, centre: Floats, unit: Floats, edges: Floats) -> None:
+        half, unit = np.diff(edges)[..., None] / 2, unit[:, None]
+        u = (edges[:, :-1, None] + half * (NODES + 1)).reshape(len(edges), -1)
+        near = np.clip(u, -FAR, FAR)
+        ends = unit * np.sinh(np.clip(edges[:, [0, -1]], -FAR, FAR))
+        # A centre inside the window keeps the digits of the narrow arms there.
+        self.centre = centre[:, None] + np.clip(0, ends[:, :1], ends[:, 1:])
+        moved = centre[:, None] - self.centre
+        self.nodes, self.ends = moved + unit * np.sinh(near), moved + ends
+        self.stretch = unit * np.cosh(near) * np.repeat(half[..., 0], ORDER, axis=1)
+        # Places past FAR are held there, and the tails are carried on by their rate of decay.
+        self.excess, self.first_excess = np.abs(u - near), np.maximum(-FAR - edges[:, :1], 0)
+        self.far = np.abs(edges).max(axis=1) > FAR
+
+
+class Table:
+    """Posteriors shaped (states, 1), each with the number of its grid."""
+
+    def __init__(self, curves: Curves, grid: Ints, rule: Rule) -> None:
+        self.curves, self.grid, self.rule = curves, grid, rule
+        self.shift = rule.centre.take(grid, axis=0) - curves.mode
+
+    def select(self, chosen: Bools) -> "Table":
+        states = np.flatnonzero(chosen)
+        return Table(self.curves.take(states, axis=1), self.grid[states], self.rule)
+
+    def offsets(self, places: Floats) -> Floats:
+        offsets = places.take(self.grid, axis=0)
+        offsets += self.shift
+        return offsets
+
+    def log_density(self) -> Floats:
+        logs = self.curves.fall(self.offsets(self.rule.nodes))
+        logs += self.curves.log_peak()
+        if self.rule.far.any():
+            logs -= self.curves.decay * self.rule.excess[self.grid]
+        return logs
+
+    def integrate(self) -> tuple[Floats, Floats, Floats]:
+        """The density and the CDF at the nodes, and the CDF at the panels' edges."""
+        density = self.log_density()
+        np.exp(np.maximum(density, -400, out=density), out=density)
+        density *= self.rule.stretch.take(self.grid, axis=0)
+        flat, panels = density.reshape(-1, ORDER), density.shape[1] // ORDER
+        edges = (flat @ WEIGHTS).reshape(-1, panels) @ np.tri(panels + 1, panels, -1).T
+        first = self.curves.log_cdf(self.offsets(self.rule.ends[:, :1]))
+        edges += np.exp(first - self.curves.decay * self.rule.first_excess[self.grid])
+        cdf = flat @ RUNNING_INTEGRAL
+        cdf += np.repeat(edges[:, :-1], ORDER).reshape(flat.shape)
+        return density, np.maximum(cdf, TINY, out=cdf).reshape(density.shape), edges
+
+
+def tabulate(arms: Curves, grid: Ints, rule: Rule) -> tuple[Table, Ints]:
+    """The distinct posteriors of `arms`, and which of them each (arm, row) has."""
+    fresh = np.ones(arms.fields.shape[1:], bool)
+    fresh[:, 1:] = (arms.fields[..., 1:] != arms.fields[..., :-1]).any(axis=0)
+    fresh[:, 1:] |= grid[1:] != grid[:-1]
+    first = np.flatnonzero(fresh)
+    curves = type(arms)(arms.fields.reshape(len(arms.fields), -1)).take(first[:, None])
+    return Table(curves, grid[first % len(grid)], rule), np.cumsum(fresh).reshape(fresh.shape) - 1
+
+
+def summarise(integrand: Floats) -> tuple[Floats, Floats, Floats]:
+    """Integrals over the last axis, their error with the mass left out above, and that below."""
+    panels = integrand.shape[-1] // ORDER
+    parts = (SUMMARY @ integrand.reshape(-1, ORDER).T).reshape(len(SUMMARY), -1, panels)
+    mass, rough = parts[0], np.abs(parts[1]) + np.abs(parts[2])
+    # A Gauss rule is exact to twice the degree that its nodes can show, so the error is squared.
+    rough *= 0.1 * rough / (mass + TINY)
+    ones = np.ones(panels)
+    return mass @ ones + TINY, rough @ ones + parts[4, :, -1], parts[3, :, 0]
+
+
+def shared(table: Table, state: Ints, whole: Bools, tolerance: float) -> tuple[Floats, Bools]:
+    """Every arm at once, as ∫ (f/F) ΠF."""
+    hazard, cdf, edges = table.integrate()
+    hazard /= cdf
+    joint = cdf.take(state[0], axis=0)
+    for arm in state[1:]:
+        joint *= cdf.take(arm, axis=0)
+    integrand = hazard.take(state, axis=0)
+    integrand *= joint
+    pi, error, left = (part.reshape(whole.shape) for part in summarise(integrand))
+    below = edges[:, 0].take(state).prod(axis=0)  # what all the arms leave out, exactly
+    error += np.where(whole, np.minimum(left, below), below)
+    good = error < np.clip(RELATIVE * pi, min(tolerance / 2, ABSOLUTE), ABSOLUTE)
+    good &= (pi > 1e-150) | (tolerance > 1e-140)  # clear of the floor under the densities
+    good &= np.abs(edges[:, -1] - 1).take(state).max(axis=0) < ABSOLUTE
+    good &= np.abs(pi.sum(axis=0) - 1) < ABSOLUTE
+    return np.log(pi), good
+
+
+def integrated_log_cdf(table: Table) -> tuple[Floats, Bools]:
+    """The log CDF at the nodes, and whether the integral ended where it should."""
+    _, cdf, edges = table.integrate()
+    logs, curves, nodes = np.log(cdf), table.curves, table.rule.nodes
+    # Whole panels are replaced or kept, because the errors within one cancel.
+    steep = curves.score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
+    if steep.any():
+        offsets = table.offsets(nodes).reshape(*steep.shape, ORDER)[steep]
+        logs.reshape(*steep.shape, ORDER)[steep] = curves[steep.nonzero()[0]].log_tail(offsets, 5)
+    last = curves.log_cdf(table.offsets(table.rule.ends[:, 1:]))[:, 0]
+    return logs, np.abs(np.log(edges[:, -1]) - last) < RELATIVE
+
+
+def lone(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
+    """Each row's target arm, in logs, so that π may be as small as it likes."""
+    own = np.zeros(len(table.grid), bool)
+    own[state[target, np.arange(len(target))]] = True
+    lowest, highest = table.curves.score(table.offsets(table.rule.ends)).T
+    tail = ~own & (highest < TAIL_SCORE)
+    middle = ~own & ~tail & (lowest < FULL_SCORE)
+    logs = np.zeros((len(own), table.rule.nodes.shape[1]))
+    logs[own] = table.select(own).log_density() + np.log(table.rule.stretch)[table.grid[own]]
+    if tail.any():
+        part, terms = table.select(tail), int(2 + 50 / -highest[tail].max())
+        logs[tail] = part.curves.log_tail(part.offsets(table.rule.nodes), terms)
+    sound = ~table.rule.far[table.grid]
+    if middle.any():
+        logs[middle], ended_well = integrated_log_cdf(table.select(middle))
+        sound[middle] &= ended_well
+    integrand = logs.take(state[0], axis=0)
+    for arm in state[1:]:
+        integrand += logs.take(arm, axis=0)
+    top = integrand.T[2::4].copy().max(axis=0)
+    integrand -= top[:, None]
+    pi, error, left = summarise(np.exp(np.clip(integrand, -100, 100, out=integrand)))
+    log_pi = np.log(pi) + top
+    good = (error + left) / pi < np.minimum(RELATIVE, ABSOLUTE * np.exp(np.minimum(-log_pi, 10)))
+    return log_pi, good & sound.take(state).all(axis=0)
