@@ -133,3 +133,9 @@ def test_cdisc_adsl_imports_with_zero_as_zero(shared_data, trial, designs):
     )
     arms = [each.arm for each in study.events("assignment")]
     assert [arms.count(arm) for arm in ("0", "54", "81")] == [86, 84, 84]
+
+
+def test_a_typed_number_has_no_decimal_mark_to_misread(trial, designs):
+    book = workbook(data=[["participant", "arm", "outcome"], [1, "A", 1.234]])
+    study = trial(design_toml=designs.normal, assignments_xlsx=book, mapping_toml='decimal = ","')
+    assert study.events("outcome")[0].value == 1.234

@@ -50,7 +50,9 @@ def read_pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterato
 def cell_text(value: object) -> str:
     """A typed cell as text. A number takes the shortest spelling that reads back the same."""
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        text = repr(value).removesuffix(".0")
+        # A typed 1.234 must not be taken for a thousand, whatever the mapping's decimal mark.
+        return f"{text}e0" if text[-4:-3] == "." and abs(value) >= 1 else text
     if isinstance(value, date | time):
         return value.isoformat()
     return "" if value is None else str(value)
