@@ -165,7 +165,7 @@ class Ledger:
             if self.connection.in_transaction:
                 self._query("ROLLBACK")
 
-    def append(self, events: Iterable[Event], actor: str | None = None) -> None:
+    def append(self, events: Iterable[Event], actor: str | None = None) -> Tree:
         """Stamp and store events, inside `transaction()`. The actor defaults to the login name."""
         assert self.connection.in_transaction
         tree, actor, pending = self._tree_to_grow(), _actor_named(actor), iter(events)
@@ -177,6 +177,7 @@ class Ledger:
             self._query(f"INSERT INTO events VALUES {places}", list(chain.from_iterable(rows)))
         if self.stored_tree(self.size).peaks != tree.peaks:
             raise InputError(f"{self.path}: a trigger that someone added changes new events")
+        return tree
 
     def _tree_to_grow(self) -> Tree:
         """Nothing is added behind a last event that is bad, or that only a newer release reads."""

@@ -121,8 +121,11 @@ def _confirmed(
             problem = f"checkpoint {path} is of another ledger, or this one was rewritten from here"
             raise IntegrityError(1, problem)
         if claim.size > size:
-            problem = f"the ledger ends at event {size}, but checkpoint {path} covers {claim.size}"
-            raise IntegrityError(size + 1, problem)
+            raise IntegrityError(
+                size + 1,
+                f"checkpoint {path} covers {claim.size} events and the ledger has {size}: "
+                "events were removed, from the end or before it",
+            )
         if claim.size > verified:
             _read_through(ledger, ledger.stored_tree(verified), claim.size)
             verified = claim.size

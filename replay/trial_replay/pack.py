@@ -17,12 +17,11 @@ from trial_ledger.keys import read_private_key, read_public_key
 from trial_ledger.results import Result
 from trial_ledger.store import Ledger
 from trial_ledger.verification import anchor, checkpoint
-from trial_replay.auditing import audit
+from trial_replay.auditing import replay_and_audit
+from trial_replay.auditing.audit import DEFAULT_ALPHA
 from trial_replay.auditing.result import InputFile, Verdict
 from trial_replay.decisions import write_decisions
 from trial_replay.engine import Replay
-from trial_replay.history.load import load
-from trial_replay.history.trial import Trial
 
 LEDGER, PUBLIC_KEY, MANIFEST = "ledger.db", "signer.pub", "manifest.json"
 _SOFTWARE = ("trial-ledger", "numpy", "scipy", "pydantic")
@@ -49,7 +48,7 @@ def export_pack(
     key: Path | None = None,
     checkpoints: Sequence[Path] = (),
     public_key: Path | None = None,
-    alpha: float = 0.001,
+    alpha: float = DEFAULT_ALPHA,
     timezone: str | None = None,
 ) -> Pack:
     """Write a new folder, whole or not at all. Everything in it derives from one copy.
@@ -66,10 +65,13 @@ def export_pack(
         draft.chmod(0o700 | readers | readers >> 2)
         signed = _add_checkpoints(draft, key, checkpoints, public_key)
         signer = draft / PUBLIC_KEY if signed else None
-        result = audit(copy, alpha=alpha, timezone=timezone, checkpoints=signed, public_key=signer)
+        replay, result = replay_and_audit(
+            copy, alpha=alpha, timezone=timezone, checkpoints=signed, public_key=signer
+        )
         (draft / "audit.json").write_text(result.model_dump_json(indent=1) + "\n", "utf-8")
-        trial = load(copy, timezone=timezone)
-        _add_trial(draft, trial)
+        assert replay, "the copy has been verified"
+        _add_trial(draft, replay)
+        trial = replay.trial
         pack = Pack(
             trial=trial.design.trial,
             events=trial.events,
@@ -109,12 +111,12 @@ def _add_checkpoints(
     return names
 
 
-def _add_trial(draft: Path, trial: Trial) -> None:
-    for event in trial.versions:
+def _add_trial(draft: Path, replay: Replay) -> None:
+    for event in replay.trial.versions:
         name = "design.json" if event.seq == 1 else f"amendment-{event.seq}.json"
         (draft / name).write_text(event.design.model_dump_json(indent=1) + "\n", "utf-8")
     with (draft / "decisions.csv").open("w", encoding="utf-8", newline="") as stream:
-        write_decisions(Replay(trial), stream)
+        write_decisions(replay, stream)
 
 
 def _command(checkpoints: list[Path], alpha: float, timezone: str | None) -> str:

@@ -47,7 +47,7 @@ def outcome(
         participant=name,
         value=value,
         known_at=state.clock.stamp("known_at", known_at),
-        observed_at=observed_at and state.clock.stamp("observed_at", observed_at),
+        observed_at=None if observed_at is None else state.clock.stamp("observed_at", observed_at),
         reason=None if reason is None else _stated(reason),
     )
     known = state.clock.moment(event.known_at or "")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from trial_ledger.admission import AdmissionError
 from trial_ledger.errors import InputError, IntegrityError, described
 from trial_ledger.events import Event
+from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger
 from trial_replay.live.state import State
@@ -20,45 +20,45 @@ class Writer:
     def __init__(self, path: Path | str, actor: str | None) -> None:
         self.ledger, self._actor = Ledger(path), actor
         self._state = State()
-        self._trusted = True
+        self._state_is_sound = True
+        self._seen = Tree()
+        """The most that was ever read or committed. The ledger must go on beginning with it."""
+        self._written: Tree | None = None
 
     @contextmanager
     def turn(self) -> Iterator[State]:
         """Hold the write lock over an up-to-date state, and commit on the way out."""
-        if not self._trusted:
-            self._state = State()
         self._catch_up()  # However long the ledger, others wait only for the last few events.
+        self._written = None
         with self.ledger.transaction():
             self._catch_up()
             try:
                 yield self._state
             except ValidationError as error:
                 raise InputError(described(error)) from error
-        self._trusted = True
+        self._state_is_sound, self._seen = True, self._written or self._seen
 
     def store(self, *events: Event) -> int:
         """Add events during a turn, and give the seq of the last."""
-        # Admission remembers what it lets in, which is wrong unless the commit succeeds.
-        self._trusted = False
-        for index, event in enumerate(events):
-            try:
-                self._state.admission.admit(event)
-            except AdmissionError:
-                self._trusted = index == 0
-                raise
-        self.ledger.append(events, self._actor)
-        return self._state.tree.size + len(events)
+        for event in events:
+            self._state.admission.admit(event)
+            # Admission remembers what it let in, which is wrong unless the commit succeeds.
+            self._state_is_sound = False
+        self._written = self.ledger.append(events, self._actor)
+        return self._written.size
 
     def event(self, seq: int) -> Event:
         return next(self.ledger.read(self.ledger.stored_tree(seq - 1), seq))[0]
 
     def _catch_up(self) -> None:
-        state, size = self._state, self.ledger.size
-        if self.ledger.stored_tree(state.tree.size).peaks != state.tree.peaks:
-            raise IntegrityError(state.tree.size, "it was rewritten while the ledger was open")
-        self._trusted = False
-        for page in self.ledger.read(state.tree, size):
+        if self.ledger.stored_tree(self._seen.size).peaks != self._seen.peaks:
+            raise IntegrityError(self._seen.size, "it or an earlier one has been rewritten")
+        if not self._state_is_sound:
+            self._state = State()
+        tree, size = self._state.tree, self.ledger.size
+        self._state_is_sound = False
+        for page in self.ledger.read(tree, size):
             for event in page:
-                state.note(event)
-            report_progress("Reading events", state.tree.size, size)
-        self._trusted = True
+                self._state.note(event)
+            report_progress("Reading events", tree.size, size)
+        self._state_is_sound, self._seen = True, Tree(tree.size, tree.peaks)

@@ -1,0 +1,144 @@
+"""The permanent format. If one of these fails, mend the code: never the vectors or the fixtures."""
+
+import hmac
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from base64 import b64encode
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.ledger.forgery import DESIGN, bodies_of, tree_hash
+from trial_ledger import draws
+from trial_ledger.bodies import decode, encode
+from trial_ledger.events import Assignment, Envelope, Event
+from trial_ledger.keys import PrivateKey
+from trial_ledger.listing import describe, read_log
+from trial_ledger.merkle import Tree, peak_rows
+from trial_ledger.verification import checkpoint, verify
+from trial_replay.auditing import audit
+from trial_replay.live import LiveTrial
+from trial_replay.rules import RULES
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "format.md").read_text("utf-8")
+DEFAULTS, TREE, NOTE, DRAW = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))
+KINDS = get_args(get_args(Event)[0])
+ROOTS = {
+    "live-v1.db": "622483a7f209840fb14698b530bd4bb6162e6d5ec24e24a182eafc9bcda5e5aa",
+    "imported-v1.db": "265144569e7f02115369151f14a40e9aa33ff755556391b4a19da7b4c9b63cfc",
+}
+
+
+@pytest.fixture
+def fixtures(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "fixtures", tmp_path / "fixtures")
+
+
+def test_the_tree_has_certificate_transparencys_reference_root():
+    leaves = ["", "00", "10", "2021", "3031", "40414243", "5051525354555657"]
+    tree = Tree()
+    tree.extend([*map(bytes.fromhex, leaves), bytes(range(0x60, 0x70))])
+    assert tree.root().hex() == "5dc9da79a70659a9ad559cb701ded9a2ab9d823aad2f4960cfe370eff4604328"
+
+
+@given(st.lists(st.binary(max_size=3), min_size=1, max_size=40))
+def test_stored_hashes_give_the_root_at_every_size(bodies):
+    stored = Tree().extend(bodies)
+    for size in range(1, len(bodies) + 1):
+        peaks = [bytes.fromhex(stored[row - 1]) for row in peak_rows(size)]
+        assert Tree(size, peaks).root() == tree_hash(bodies[:size])
+
+
+@given(st.text(min_size=1, max_size=20), st.floats(allow_nan=False, allow_infinity=False))
+def test_any_text_and_number_come_back_unchanged(text, number):
+    event = Assignment(participant=text, arm=text, q={text: number, f'{text}":': 1})
+    [read] = decode(encode([event], 7, text), 7)
+    assert (read.content(), read.actor) == (event.content(), text)
+
+
+def test_the_tree_vector():
+    tree, bodies = Tree(), [body.encode() for body in TREE["bodies"]]
+    assert tree.extend(bodies) == TREE["hashes"]
+    assert tree.root().hex() == tree_hash(bodies).hex() == TREE["root"]
+
+
+def test_keys_agree_with_the_example_in_gos_note_package():
+    secret = "810a1402d5146c8d84f2443330f54080ebf98ee17d9c74f6252fc5d5c7283173"
+    key = PrivateKey("example", bytes.fromhex(secret))
+    assert b64encode(b"\1" + key.public.point) == b"ARpc2QcUPDhMQegwxbzhKqiBfsVkmqq/LDE4izWy10TW"
+    assert PrivateKey("PeterNeumann", bytes.fromhex(secret)).public.id.hex() == "c74f20a3"
+
+
+def test_the_checkpoint_vector(fixtures, monkeypatch):
+    monkeypatch.chdir(fixtures)
+    secret = b64encode(b"\1" + bytes.fromhex(NOTE["private_key_bytes"])).decode()
+    Path("key").write_text(f"PRIVATE+KEY+example+c1ca759e+{secret}")
+    Path("key.pub").write_text(NOTE["public_key"])
+    assert checkpoint("live-v1.db", "key", Path("note")).text == NOTE["checkpoint"]
+    assert verify("live-v1.db", [Path("note")], Path("key.pub")).anchored_through == 19
+    standalone = [sys.executable, ROOT / "examples/verify_ledger.py"]
+    printed = subprocess.check_output([*standalone, "live-v1.db", "note", "key.pub"])
+    assert b"anchored through event 19" in printed
+
+
+def test_the_draw_vector(fixtures):
+    seed, trial, q = bytes.fromhex(DRAW["seed"]), DRAW["trial"], DRAW["q"]
+    name, length = b"\0\0\0\0\0\0\0\x0csimulated-v1", lambda n: bytes(7) + bytes([n])
+    committed = hmac.digest(seed, length(25) + b"trial-ledger/commitment/1" + name, "sha256")
+    assert draws.commitment_to(seed, trial) == committed.hex() == DRAW["commitment"]
+    stored = [json.loads(body) for body in bodies_of(fixtures / "live-v1.db")]
+    made = [event for event in stored if "decision" in event]
+    for number, (u, arm) in enumerate(zip(DRAW["u"], DRAW["arms"], strict=True), 1):
+        message = length(19) + b"trial-ledger/draw/1" + name + length(8) + length(number)
+        top_bits = int.from_bytes(hmac.digest(seed, message, "sha256")) >> (256 - 53)
+        assert draws.uniform(seed, trial, number) == top_bits / 2**53 == u
+        assert list(q)[draws.pick(list(q.values()), u)] == made[number - 1]["arm"] == arm
+
+
+@pytest.mark.parametrize(
+    ("q", "u", "arm"),
+    [([0.5, 0.5], 0.5, 1), ([0, 1], 0, 1), ([0.1] * 10 + [0], 1 - 2**-53, 9), ([1, 0], 0.9, 0)],
+)
+def test_the_edges_of_a_pick(q, u, arm):
+    assert draws.pick(q, u) == arm
+
+
+def test_the_page_states_every_default():
+    found = DESIGN.model_dump(exclude_none=True)
+    found["outcome"]["prior"] = DESIGN.outcome.prior_of("A").model_dump()
+    found["allocation"] |= RULES["urn"].keys
+    del found["trial"], found["arms"], found["allocation"]["rule"]
+    del found["outcome"]["model"], found["outcome"]["better"]
+    assert found == DEFAULTS | {"records": {}}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_page_states_every_field(kind):
+    fields = {k: v for k, v in kind.model_fields.items() if k not in Envelope.model_fields}
+    row = re.search(rf"^\| `{fields.pop('type').default}` \|(.*)\|(.*)\|$", PAGE, re.MULTILINE)
+    for cell, required in zip(row.groups(), (True, False), strict=True):
+        named = [name for name, field in fields.items() if field.is_required() == required]
+        assert re.findall(r"`(\w+)`", cell) == named
+
+
+@pytest.mark.parametrize("name", ROOTS)
+def test_a_version_1_ledger_still_verifies_and_passes(fixtures, name):
+    assert verify(fixtures / name).root == ROOTS[name]
+    assert audit(fixtures / name).verdict == "pass"
+    with LiveTrial(fixtures / name) as trial:
+        trial.void("P3" if "live" in name else "003", "still writable")
+    assert verify(fixtures / name).ok
+
+
+def test_the_fixtures_hold_every_kind_of_event(fixtures):
+    events = [event for name in ROOTS for _, event in read_log(fixtures / name)]
+    assert set(map(type, events)) == set(KINDS)
+    assert all(event.actor in describe(event) for event in events)
