@@ -7,6 +7,7 @@ import pytest
 from tests.ledger.forgery import bodies_of, rewrite, tamper
 from tests.live.trials import SEED, design, events, start
 from trial_ledger.errors import InputError, IntegrityError
+from trial_replay.auditing import audit
 from trial_replay.intake import import_folder
 from trial_replay.live import LiveTrial, init
 
@@ -71,6 +72,20 @@ def test_a_recorded_update_covers_each_stratum_and_is_named(tmp_path):
     assert q == pytest.approx([2 / 3, 1 / 2])
     assert [each.q["A"] for each in events(tmp_path, "update")] == pytest.approx(q)
     assert [each.update for each in events(tmp_path, "assignment")] == [None, "1", "1"]
+
+
+def test_the_last_update_holds_across_a_change_of_schedule(tmp_path):
+    by_hand, every_third = design(updates={"when": "recorded"}), design(updates={"when": 3})
+    with start(tmp_path, by_hand) as trial:
+        treat(trial, "1 A 1")
+        trial.update()
+        trial.amend(every_third, "automate")
+        treat(trial, "2 A 1", "3 A 1", "4 A 1")
+        trial.amend(by_hand, "back to the committee")
+        treat(trial, "5 A 1")
+    used = [(event.update, event.decision.n["A"]) for event in events(tmp_path, "assignment")]
+    assert used == [(None, 0), ("1", 1), ("1", 1), (None, 3), (None, 3)]
+    assert audit(tmp_path / "trial.db").verdict == "pass"
 
 
 def test_a_corrected_wild_value_leaves_no_trace(tmp_path):

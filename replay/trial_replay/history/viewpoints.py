@@ -143,9 +143,13 @@ class Timeline:
                 updating[rows] = is_scheduled_update(self.designs[index], place[rows])
         frozen = np.maximum.accumulate(np.where(updating, place, NONE))
         updated = frozen != NONE
-        update = np.where(
-            self.follows_record[version], self._update_used(reading, as_named=as_named), NONE
-        )
+        update = self._update_used(reading, as_named=as_named)
+        governs = self.follows_record[version]
+        if self.trial.live:
+            # After an amendment changes the schedule, the later update of either kind holds.
+            recorded_at = np.append(self.trial.updates.effective.start, EARLIEST)[update]
+            governs = ~updated | (recorded_at > self.at.start[frozen])
+        update = np.where(governs, update, NONE)
         before = np.where(updated, frozen - self.lag[version[frozen]], 0).clip(0)
         known_by, maybe_by = self.at.start[frozen], self.at.end[frozen]
         assigned, active, maybe_before = frozen.clip(0), self.listed[version], before.copy()

@@ -74,8 +74,9 @@ class State:
         self.last_update: Update | None = None
         self.update_names: set[str] = set()
         self.dropped: set[str] = set()
-        self._scheduled: Frozen | None = None
-        self._recorded: dict[str | None, Frozen] = {}
+        self._latest: Frozen | None = None
+        self._frozen: dict[str | None, Frozen] = {}
+        """The last update of everyone, under None, and any of single strata since."""
 
     @property
     def design(self) -> Design:
@@ -101,9 +102,9 @@ class State:
 
     def frozen_for(self, stratum: str | None) -> Frozen | None:
         """The H of the next decision, or None before the first update."""
-        if self.design.updates.when == "recorded":
-            return self._recorded.get(stratum) or self._recorded.get(None) or self._scheduled
-        return self.freeze() if self.regime.updates_at(self.assigned) else self._scheduled
+        if self.regime.updates_at(self.assigned):
+            return self.freeze()
+        return self._frozen.get(stratum, self._frozen.get(None)) if stratum else self._latest
 
     def note(self, event: Event) -> None:
         if (type(event) is Opening) != (event.seq == 1):
@@ -130,7 +131,7 @@ class State:
     def _note_assignment(self, event: Assignment) -> None:
         if event.decision:
             if self.regime.updates_at(self.assigned):
-                self._scheduled = self.freeze()
+                self._hold(self.freeze(), None)
             self._keep_only(event.decision.active)
         self.cohort.enrol(event.participant, event.seq, event.arm, event.stratum)
 
@@ -146,10 +147,13 @@ class State:
         if event.stopped:
             self.stop = self.stop or event
         if self.commitment:
-            if event.stratum is None:
-                self._recorded.clear()
-            self._recorded[event.stratum] = self.freeze(event.update)
+            self._hold(self.freeze(event.update), event.stratum)
             self._keep_only(event.active or self.active)
+
+    def _hold(self, frozen: Frozen, stratum: str | None) -> None:
+        if stratum is None:
+            self._frozen.clear()
+        self._frozen[stratum] = self._latest = frozen
 
     def _keep_only(self, active: list[str]) -> None:
         if len(active) < len(self.design.arms):
