@@ -67,3 +67,11 @@ def packed(arms: Bools) -> Ints:
 def any_arm(cells: Bools) -> Bools:
     """`cells.any(-1)`, which NumPy is slow at when rows are short."""
     return np.asarray(np.asfortranarray(cells).any(-1))
+
+
+def by_name(names: Sequence[str], values: Floats) -> dict[str, float | None]:
+    """Figures for a result, with None for NaN."""
+    return {
+        name: None if value != value else value
+        for name, value in zip(names, values.tolist(), strict=True)
+    }

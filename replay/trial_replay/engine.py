@@ -80,11 +80,18 @@ class Replay:
             self.views = Viewpoints.joined([of_decisions, of_updates])
             record = Record.joined([record, self.record])
         self.record = record
-        self.log_pi: Floats = np.empty(self.views.active.shape, order="F")
-        self._q: Floats = np.empty_like(self.log_pi)
-        self._compute(0)
         while drop := self._next_unlisted_drop():
             self._follow_drop(*drop)
+
+    @cached_property
+    def _exact(self) -> tuple[Floats, Floats]:
+        """log π and q of every row, computed when first wanted."""
+        shape = self.views.active.shape
+        return self._compute(0, np.empty(shape, order="F"), np.empty(shape, order="F"))
+
+    @property
+    def log_pi(self) -> Floats:
+        return self._exact[0]
 
     @property
     def pi(self) -> Floats:
@@ -95,7 +102,7 @@ class Replay:
     @property
     def q(self) -> Floats:
         """Each decision's probability of assigning an arm, under the design: (decisions, arms)."""
-        return self._q[: self.trial.size]
+        return self._exact[1][: self.trial.size]
 
     def cases(self, rows: Ints | slice) -> Cases:
         """The rows' cases, with the π that is already known."""
@@ -110,24 +117,30 @@ class Replay:
         first, place = distinct_views(views)
         return cases_of(self.policies, views[first], self.history.evidence(views[first]))[place]
 
-    def _compute(self, start: int) -> None:
-        total = len(self.log_pi)
-        for part in chunks(total - start, len(self.trial.arms)):
+    def at_the_end(self) -> Cases:
+        """π from every outcome, over the arms still active: a row, or one for each stratum."""
+        listed = self.timeline.listed
+        active = listed[-1]
+        if len(self.views.version) and not self.trial.design.strata:
+            last = self.views[-1]
+            active = active & (last.active | ~listed[last.version])
+        return self.cases_from(self.timeline.at_the_end(active))
+
+    def _compute(self, start: int, log_pi: Floats, q: Floats) -> tuple[Floats, Floats]:
+        for part in chunks(len(q) - start, len(self.trial.arms)):
             rows = slice(start + part.start, start + part.stop)
             views = self.views[rows]
             if self.trial.design.outcome.model == "external":
                 first = place = slice(None)
-                cases = replace(self.cases_from(views), log_pi=self._taken_as_given(rows))
+                cases = replace(self.cases_from(views), log_pi=self.log_pi_as_recorded(rows))
             else:
                 first, place = distinct_views(views)
                 cases = cases_of(self.policies, views[first], self.history.evidence(views[first]))
-            self.log_pi[rows], self._q[rows] = (
-                cases.log_pi[place],
-                q_of(self.policies, cases)[place],
-            )
-            report_progress("Replaying decisions", rows.stop, total)
+            log_pi[rows], q[rows] = cases.log_pi[place], q_of(self.policies, cases)[place]
+            report_progress("Replaying decisions", rows.stop, len(q))
+        return log_pi, q
 
-    def _taken_as_given(self, rows: slice) -> Floats:
+    def log_pi_as_recorded(self, rows: slice) -> Floats:
         return log(np.where(self.span[rows], self.record.pi.value[rows].clip(0, 1), 0.0))
 
     @cached_property
@@ -185,4 +198,4 @@ class Replay:
     def _follow_drop(self, row: int, arms: Bools) -> None:
         for mask in (self.views.active, self.views.eligible, self.span):
             mask[row : self.trial.size, arms] = False
-        self._compute(row)
+        self._compute(row, *self._exact)

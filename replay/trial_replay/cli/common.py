@@ -15,6 +15,7 @@ from typer.core import TyperGroup
 from trial_ledger.errors import InputError
 from trial_ledger.progress import reporting_to
 from trial_ledger.results import Result
+from trial_ledger.text import printable
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INCOMPLETE, EXIT_BUG = 1, 2, 3, 4
 EXIT_INTERRUPTED, EXIT_PIPE_CLOSED = 130, 141
@@ -87,13 +88,6 @@ def _progress_bar() -> Iterator[None]:
         wipe()
 
 
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def say(*lines: str, err: bool = False) -> None:
     for line in lines:
         typer.echo(printable(line), err=err)
@@ -119,3 +113,14 @@ def emit(result: Result, as_json: bool, lines: Callable[[], Iterable[str]]) -> N
         typer.echo(json.dumps(json.loads(result.model_dump_json()), indent=1))
     else:
         say(*lines())
+
+
+def figure(value: float | None, form: str = ".4f") -> str:
+    """A dash for no figure. A probability too small for its places keeps three digits."""
+    if value is None:
+        return "-"
+    return (
+        f"{value:.2e}"
+        if form[-1] == "f" and form[0] == "." and 0 < abs(value) < 5e-5
+        else format(value, form)
+    )

@@ -33,10 +33,10 @@ class History:
         self.arms = len(trial.arms)
         self.changes = changes = _changes(trial)
         self.undated: Bools = changes.known.start == EARLIEST
-        self._binary = trial.design.outcome.model == "binary"
+        self.binary = trial.design.outcome.model == "binary"
         self._rows_of = dict(groups(changes.stratum)) | {NONE: slice(None)}
         self.centre: Floats = np.zeros(self.arms)
-        if not self._binary:
+        if not self.binary:
             for arm, rows in groups(changes.arm):
                 self.centre[arm] = np.nanmedian(changes.new[rows])
         self.amounts = self._amounts()
@@ -49,16 +49,21 @@ class History:
         )
         gain = np.isnan(old) - 1.0 * np.isnan(new)
         both = np.nan_to_num([new, old])
-        if self._binary:
+        if self.binary:
             return np.array([gain, both[0] - both[1]])
         return np.array([gain, *_exactly_summable(both), *_exactly_summable(both**2)])
 
     def evidence_from(self, sums: Floats) -> Evidence:
-        if self._binary:
+        if self.binary:
             return Evidence(sums[0], sums[1])
         n, offset, squares = sums[0], sums[1] + sums[2], sums[3] + sums[4]
         spread = np.maximum(squares - offset**2 / np.maximum(n, 1), 0)
         return Evidence(n, (n > 0) * offset + n * self.centre, (n > 1) * spread)
+
+    def possible(self, sums: Floats) -> Floats:
+        """The nearest sums that some outcomes could have, for a correction taken out of turn."""
+        n = np.maximum(sums[0], 0)
+        return np.array([n, *(sums[1:].clip(0, n) if self.binary else sums[1:])])
 
     def evidence(self, views: Viewpoints) -> Evidence:
         return self.evidence_from(self.sums(views, self.amounts))

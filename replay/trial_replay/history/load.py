@@ -89,8 +89,8 @@ class _Assembly:
             voids=self.rare(Void),
             explained_outcomes={event.seq: event for event in self.rare(Outcome)},
             sources=self.gatherer.sources,
-            commitment=next((event.commitment for event in self.rare(Commitment)), None),
-            seed=next((event.seed for event in self.rare(Reveal)), None),
+            commitment=next(iter(self.rare(Commitment)), None),
+            reveal=next(iter(self.rare(Reveal)), None),
             timezone=self.timezone,
             events=self.tree.size,
             root=self.tree.root().hex(),
@@ -203,7 +203,9 @@ def _owner_finder(decisions: Decisions) -> _OwnerFinder:
     """Joins events to assignments. Of two for one participant, it takes the one on the same row,
     or else the last one before the event, or else the first."""
     size = len(decisions.arm)
-    first = Positions(zip(decisions.participant[::-1].tolist(), range(size - 1, -1, -1), strict=True))
+    first = Positions(
+        zip(decisions.participant[::-1].tolist(), range(size - 1, -1, -1), strict=True)
+    )
     again: dict[int, list[int]] = {}
     if len(first) < size:
         for place, participant in enumerate(decisions.participant):

@@ -10,7 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from trial_ledger.design import Design
-from trial_ledger.events import Amendment, Import, Opening, Outcome, SourceFile, Stop, Void
+from trial_ledger.events import (
+    Amendment,
+    Commitment,
+    Import,
+    Opening,
+    Outcome,
+    Reveal,
+    SourceFile,
+    Stop,
+    Void,
+)
 from trial_replay.arrays import Bools, Columns, Floats, Ints, Texts
 from trial_replay.clock import Spans
 from trial_replay.rules import Policy
@@ -115,8 +125,8 @@ class Trial:
     explained_outcomes: dict[int, Outcome]
     """The outcome events that give a reason, by seq."""
     sources: list[Source]
-    commitment: str | None
-    seed: str | None
+    commitment: Commitment | None
+    reveal: Reveal | None
     timezone: str | None
     events: int
     root: str

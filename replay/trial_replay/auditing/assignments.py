@@ -1,0 +1,99 @@
+"""The `assignment` check: once each, before any stop, to an arm that could be given."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.findings import finding, subject
+from trial_replay.auditing.fit import PI_ACCURACY, Comparison, pi_as_recorded, q_limits
+from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.clock import LATEST
+from trial_replay.history.trial import NONE
+from trial_replay.ties import bounds_of
+
+
+def check_assignment(scope: Scope) -> Checked:
+    if not scope.size:
+        return Checked(False, "there are no assignments")
+    checked = Checked(True, plural(scope.size, "decision"))
+    decisions, place = scope.trial.decisions, np.arange(scope.size)
+    closed = ~scope.views.eligible[place, decisions.arm]
+    surely_closed = closed.copy()
+    for reading in ("earliest", "latest"):
+        if closed.any():
+            other = scope.views_if(reading).eligible[place, decisions.arm]
+            surely_closed &= ~(other & scope.read_otherwise(place, reading))
+    after_stop, surely_after_stop = _after_a_stop(scope)
+    zero, surely_zero = _had_no_chance(scope, ~closed)
+    scope.impossible = closed | zero
+    twice = _repeated(scope)
+    for maybe, surely, what in (
+        (twice, twice, "belonged to a participant who was randomised more than once"),
+        (after_stop, surely_after_stop, "came after the trial had stopped"),
+        (closed, surely_closed, "gave an arm that was not open to the participant"),
+        (zero, surely_zero, "gave an arm whose q was 0"),
+    ):
+        for found, rows, hedge in (
+            (checked.failures, np.flatnonzero(surely), ""),
+            (checked.doubts, np.flatnonzero(maybe & ~surely), ", on one reading of the record"),
+        ):
+            if len(rows):
+                first = f"{subject(scope.trial, rows[0])}, on arm {scope.trial.arms[decisions.arm[rows[0]]]}"
+                summary = f"{plural(len(rows), 'assignment')} {what}{hedge}. The first is {first}."
+                found.append(finding(scope, "assignment", summary, rows))
+    return checked
+
+
+def _repeated(scope: Scope) -> Bools:
+    participants = scope.trial.decisions.participant.tolist()
+    if len(set(participants)) == scope.size:
+        return np.zeros(scope.size, dtype=bool)
+    times = Counter(participants)
+    return np.array([times[participant] > 1 for participant in participants])
+
+
+def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
+    trial, at = scope.trial, scope.replay.timeline.at
+    maybe = at.end > trial.stop_at.start.min(initial=LATEST)
+    surely = at.start >= trial.stop_at.end.min(initial=LATEST)
+    named = trial.decisions.update
+    for update in np.flatnonzero(np.not_equal(trial.updates.stopped, None)):
+        stratum, effective = trial.updates.stratum[update], trial.updates.effective[update]
+        bound = (trial.decisions.stratum == stratum) | (stratum == NONE)
+        surely |= bound & ((at.start >= effective.end) | (named >= update))
+        maybe |= bound & (at.end > effective.start) & (named == NONE)
+    return maybe, surely
+
+
+def _had_no_chance(scope: Scope, among: Bools) -> tuple[Bools, Bools]:
+    """A q rounded to 0 is no proof. It takes an unrounded 0, or a rule that allows nothing else."""
+    place, arm = np.arange(scope.size), scope.trial.decisions.arm
+    recorded = scope.record.q.value[place, arm]
+    unrounded = among & (recorded == 0) & (scope.record.q.by_decimals[: scope.size] < PI_ACCURACY)
+    maybe, surely = unrounded.copy(), unrounded.copy()
+    suspects = (
+        among
+        & ~unrounded
+        & ((recorded == 0) | (np.isnan(recorded) & (scope.replay.q[place, arm] == 0)))
+    )
+    for rows in scope.batches(np.flatnonzero(suspects)):
+        comparison = scope.comparison(rows)
+        maybe[rows] = _ruled_out(comparison, arm[rows])
+        generous = replace(
+            comparison,
+            claim=comparison.claim.assuming_draws(),
+            bounds=bounds_of(scope.account(rows)),
+        )
+        assumed = scope.rests_on_undated(rows) & scope.q_rests_on_outcomes(
+            rows, pi_as_recorded(comparison)[0]
+        )
+        assumed |= scope.read_otherwise(rows, "earliest") | scope.read_otherwise(rows, "latest")
+        surely[rows] = maybe[rows] & _ruled_out(generous, arm[rows]) & ~assumed
+    return maybe, surely
+
+
+def _ruled_out(comparison: Comparison, arm: Ints) -> Bools:
+    return np.asarray(q_limits(comparison).high[np.arange(len(arm)), arm] == 0)

@@ -1,0 +1,59 @@
+"""Events stored after a decision that claim to be from before it. They leave it in doubt at best."""
+
+import numpy as np
+
+from trial_replay.arrays import Ints
+from trial_replay.auditing.findings import counted, finding
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.scope import Scope
+
+MOST_NAMED = 5
+
+
+def backdated(scope: Scope) -> list[Finding]:
+    """One finding for each kind of event that rewrote the past of decisions already stored."""
+    trial, views, history = scope.trial, scope.views[: scope.size], scope.replay.history
+    if trial.live or not scope.size:
+        return []
+    # A batch's events follow one another, so all that is stored after a decision's batch is later.
+    batches = trial.batch_of(trial.decisions.origin)
+    stored = _last_of_batch(scope, batches)
+    outcome_seqs = trial.outcomes.origin.seq[history.changes.row]
+    newest_outcome = np.zeros(scope.size, dtype=np.int64)
+    if outcome_seqs.max(initial=0) > stored.min():
+        newest_outcome = history.greatest(views, outcome_seqs)
+    newest = {
+        "An outcome, correction or void": newest_outcome,
+        "An amendment": np.array([version.seq for version in trial.versions])[views.version],
+        "An update": np.append(trial.updates.origin.seq, 0)[views.update],
+        "An assignment": np.maximum.accumulate(trial.decisions.origin.seq),
+    }
+    found = []
+    for kind, seqs in newest.items():
+        if len(rows := np.flatnonzero(seqs > stored)):
+            events = np.unique(seqs[rows])
+            if seqs is newest_outcome:
+                late = outcome_seqs > stored[rows[-1]]
+                seen = history.seen_by(views[rows[-1:]], "maybe")
+                events = np.union1d(events, outcome_seqs[late & seen])
+            named = ", ".join(map(str, events[:MOST_NAMED])) + ", …" * (len(events) > MOST_NAMED)
+            summary = (
+                f"{kind} was backdated (event seq {named}), and changes the history or design of "
+                f"{counted(scope, rows)} already in the ledger. --as-of {stored[rows].min()} "
+                "audits the ledger as it stood."
+            )
+            found.append(finding(scope, "q", summary, rows, events=events.tolist()))
+    return found
+
+
+def _last_of_batch(scope: Scope, batches: Ints) -> Ints:
+    """The last event stored along with each batch: just before the next import, or lone event."""
+    trial = scope.trial
+    origins = (trial.decisions.origin, trial.outcomes.origin, trial.updates.origin)
+    starts = [trial.batch_of(origin[origin.source < 0]) for origin in origins]
+    starts.append(np.array([source.batch.seq for source in trial.sources] + [trial.events + 1]))
+    starts.append(
+        np.array([each.seq for each in trial.versions[1:] if each.file is None], dtype=np.int64)
+    )
+    ordered = np.unique(np.concatenate(starts))
+    return np.asarray(ordered[np.searchsorted(ordered, batches, "right")] - 1)

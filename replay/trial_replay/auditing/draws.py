@@ -1,0 +1,56 @@
+"""The `draw` check: the revealed seed gives each recorded draw, and each draw its arm."""
+
+import numpy as np
+
+from trial_ledger.draws import commitment_to, pick, uniform
+from trial_ledger.text import plural
+from trial_replay.auditing.findings import counted, finding, subject
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.scope import Checked, Scope
+
+
+def check_draw(scope: Scope) -> Checked:
+    trial, draws = scope.trial, scope.trial.decisions.draws
+    if draws is None:
+        return Checked(False, "another system made the assignments")
+    numbers, name = np.arange(1, scope.size + 1), trial.versions[0].design.trial
+    in_force = scope.views.version[: scope.size]
+    orders = [[trial.arms.index(arm) for arm in version.design.arms] for version in trial.versions]
+    picked = [
+        orders[version][pick([q[arm] for arm in orders[version]], u)]
+        for version, q, u in zip(
+            in_force.tolist(), trial.decisions.q.tolist(), draws.u.tolist(), strict=True
+        )
+    ]
+    seq, design_seqs = (
+        trial.decisions.origin.seq,
+        np.array([version.seq for version in trial.versions]),
+    )
+    faults = {
+        "The allocation number is out of sequence": draws.number != numbers,
+        "The design named is not the one in force": draws.design_seq != design_seqs[in_force],
+        "The recorded draw and q give another arm": trial.decisions.arm != picked,
+        "The ledger held no commitment to a seed": seq
+        < (trial.commitment.seq if trial.commitment else np.inf),
+    }
+    checked = Checked(False, "the seed has not been revealed")
+    if trial.reveal:
+        seed, checked = (
+            bytes.fromhex(trial.reveal.seed),
+            Checked(True, plural(scope.size, "decision")),
+        )
+        faults["The seed had already been revealed"] = seq > trial.reveal.seq
+        faults["The revealed seed gives another draw"] = draws.u != [
+            uniform(seed, name, n) for n in numbers.tolist()
+        ]
+        if trial.commitment and commitment_to(seed, name) != trial.commitment.commitment:
+            summary = "The revealed seed is not the one that the ledger committed to."
+            events = [trial.commitment.seq, trial.reveal.seq]
+            return Checked(
+                True, checked.coverage, [Finding(check="draw", summary=summary, events=events)]
+            )
+    for problem, wrong in faults.items():
+        if len(rows := np.flatnonzero(wrong & ((draws.number > 0) | (not checked.failures)))):
+            summary = f"{problem} at {counted(scope, rows)}, first for {subject(trial, rows[0])}."
+            checked.failures.append(finding(scope, "draw", summary, rows))
+    return checked

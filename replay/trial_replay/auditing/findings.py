@@ -1,0 +1,77 @@
+"""Turning a set of rows into one finding: who, when, from which source rows, and to what effect."""
+
+from typing import Any
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Floats, Ints, groups
+from trial_replay.auditing.result import Check, Finding, Moment, SourceRows
+from trial_replay.auditing.scope import Scope
+from trial_replay.history.trial import NONE, Origins, Trial
+
+
+def counted(scope: Scope, rows: Ints) -> str:
+    """Some rows in words, like '3 updates' or '120 decisions and 1 update'."""
+    updates = int((rows >= scope.size).sum())
+    parts = [(len(rows) - updates, "decision"), (updates, "update")]
+    return " and ".join(plural(count, noun) for count, noun in parts if count) or "nothing"
+
+
+def subject(trial: Trial, row: int) -> str:
+    if row < trial.size:
+        return f"participant {trial.decisions.participant[row]}"
+    return f"update {trial.updates.name[row - trial.size]}"
+
+
+def decisions_of(scope: Scope, rows: Ints) -> Ints:
+    """The decisions that some rows speak for."""
+    chosen = np.zeros(len(scope.views.version), dtype=bool)
+    chosen[rows] = True
+    return np.flatnonzero(chosen[scope.stands_for] | chosen[: scope.size])
+
+
+def finding(scope: Scope, check: Check, summary: str, rows: Ints, **details: Any) -> Finding:
+    """`details` are further fields, or `decisions` if others are affected than the rows speak for."""
+    trial, decisions = scope.trial, details.pop("decisions", None)
+    decisions = decisions_of(scope, rows) if decisions is None else decisions
+    updates = rows[rows >= scope.size] - scope.size
+    origins = [trial.decisions.origin[rows[rows < scope.size]], trial.updates.origin[updates]]
+    return Finding(
+        check=check,
+        summary=summary,
+        participants=list(dict.fromkeys(trial.decisions.participant[decisions].tolist())),
+        updates=list(dict.fromkeys(trial.updates.name[updates].tolist())),
+        began=_moment(trial, decisions.min()) if len(decisions) else None,
+        ended=_moment(trial, decisions.max()) if len(decisions) else None,
+        sources=source_rows(trial, Origins.joined(origins)),
+        **details,
+    )
+
+
+def expected_shift(scope: Scope, decisions: Ints, q: Floats | None = None) -> dict[str, float]:
+    """How far recorded q, or the q given, moved each arm's expected count."""
+    if q is None and not scope.whole_q[decisions].any():
+        return {}
+    shift = np.nansum(
+        (scope.conditional_q(decisions) if q is None else q) - scope.replay.q[decisions], 0
+    )
+    return dict(zip(scope.trial.arms, shift.tolist(), strict=True))
+
+
+def _moment(trial: Trial, row: int) -> Moment:
+    time = trial.decisions.time[row].decode() or None
+    return Moment(participant=trial.decisions.participant[row], number=int(row) + 1, time=time)
+
+
+def source_rows(trial: Trial, origins: Origins) -> list[SourceRows]:
+    found = []
+    for source, rows in groups(origins.source):
+        numbers = np.unique((origins.seq if source == NONE else origins.row)[rows])
+        breaks = np.flatnonzero(np.diff(numbers) > 1)
+        firsts, lasts = numbers[np.append(0, breaks + 1)], numbers[np.append(breaks, -1)]
+        name = "ledger" if source == NONE else trial.sources[source].file.name
+        found.append(
+            SourceRows(file=name, rows=list(zip(firsts.tolist(), lasts.tolist(), strict=True)))
+        )
+    return found

@@ -1,0 +1,180 @@
+"""What the checks share: the replay, the rows worth comparing, and the Monte Carlo tail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
+from trial_replay.auditing.fit import Claim, Comparison
+from trial_replay.auditing.result import Finding, Status
+from trial_replay.engine import Replay
+from trial_replay.history.record import EXACT
+from trial_replay.history.trial import NONE
+from trial_replay.history.viewpoints import Reading, Viewpoints
+from trial_replay.ties import Account
+
+
+@dataclass
+class Checked:
+    """What one check made of the trial."""
+
+    ran: bool
+    coverage: str
+    failures: list[Finding] = field(default_factory=list)
+    doubts: list[Finding] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        if self.failures or self.doubts:
+            return "failed" if self.failures else "ambiguous"
+        return "passed" if self.ran else "unchecked"
+
+
+class Scope:
+    """A row is a decision or, from `size` on, a recorded update."""
+
+    def __init__(self, replay: Replay, alpha: float) -> None:
+        self.replay, self.alpha = replay, alpha
+        self.trial, self.views, self.record = replay.trial, replay.views, replay.record
+        self.size = replay.trial.size
+        self.stands_for = self._stand_ins()
+        """For each decision, the row that speaks for it: its update's if it only repeats that."""
+        speaking = np.ones(len(self.views.version), dtype=bool)
+        speaking[: self.size] = self.stands_for == np.arange(self.size)
+        self.has_pi: Bools = speaking & self.record.pi.present
+        self.has_q: Bools = speaking & self.record.q.present
+        self.has_q[self.size :] &= np.equal(self.trial.updates.stopped, None)
+        self.malformed_pi: Bools = np.zeros_like(speaking)
+        self.malformed_q: Bools = np.zeros_like(speaking)
+        self.wrong_counts: Bools = np.zeros_like(speaking)
+        self.q_passed: Bools = np.zeros_like(speaking)
+        self.q_compared: Bools = np.zeros_like(speaking)
+        self.impossible: Bools = np.zeros(self.size, dtype=bool)
+        """These masks are filled in by the checks, so that later ones do not repeat a finding."""
+        self.e_value_log10: float | None = None
+
+    def _stand_ins(self) -> Ints:
+        place, views = np.arange(self.size), self.views[: self.size]
+        if not (under := views.update != NONE).any():
+            return place
+        source = self.views[self.size :][views.update]
+        inherits = under & ~self.record.own[: self.size] & self.record.q.present[: self.size]
+        alike = (views.version == source.version) & (views.before == source.before)
+        return np.where(
+            inherits & alike & views.adaptive & source.adaptive, self.size + views.update, place
+        )
+
+    @cached_property
+    def comparisons(self) -> int:
+        """How many estimated probabilities are tested, counting a repeated one once."""
+        rows = np.flatnonzero((self.has_pi | self.has_q) & (self.record.draws != EXACT))
+        fresh = np.diff(self.views.assigned[rows], prepend=NONE) != 0
+        for written in (self.record.pi, self.record.q):
+            again = np.flatnonzero(~fresh)
+            fresh[again] = any_arm(
+                np.abs(written.value[rows[again]] - written.value[rows[again - 1]]) > 0
+            )
+        fresh |= np.diff(self.views.stratum[rows], prepend=NONE) != 0
+        analyses = len(self.replay.scheduled_analyses())
+        analyses += len(self.trial.updates.name) * (self.trial.design.stopping is not None)
+        return max(int(fresh.sum()) + analyses, 1) * len(self.trial.arms)
+
+    @property
+    def tail(self) -> float:
+        """Half of α is spread over both tails of every comparison."""
+        return self.alpha / 2 / (2 * self.comparisons)
+
+    @cached_property
+    def total_rounding(self) -> float:
+        """Sums of measured outcomes are taken as rounded to the most places that any of them has."""
+        totals = self.trial.updates.total[np.isfinite(self.trial.updates.total)]
+        if self.replay.history.binary or self.trial.live:
+            return 0.0
+        return next(
+            (0.5 / 10**places for places in range(12) if (totals.round(places) == totals).all()),
+            0.0,
+        )
+
+    def claim(self, rows: Ints) -> Claim:
+        record, updates, draws = self.record[rows], self.trial.updates, self.trial.decisions.draws
+        n, total = np.full((2, len(rows), len(self.trial.arms)), np.nan)
+        at_update = rows >= self.size
+        n[at_update], total[at_update] = (
+            cells[rows[at_update] - self.size] for cells in (updates.n, updates.total)
+        )
+        if draws is not None:
+            n[~at_update], total[~at_update] = (
+                cells[rows[~at_update]] for cells in (draws.n, draws.total)
+            )
+        return Claim(
+            record.pi, record.q, record.draws, n, total, np.full(len(rows), self.total_rounding)
+        )
+
+    def comparison(self, rows: Ints) -> Comparison:
+        return Comparison(
+            self.replay.policies, self.replay.cases(rows), self.claim(rows), self.tail
+        )
+
+    def account(self, rows: Ints) -> Account:
+        return Account(self.replay.policies, self.replay.history, self.views[rows])
+
+    def batches(self, rows: Ints) -> Iterator[Ints]:
+        return (rows[part] for part in chunks(len(rows), len(self.trial.arms)))
+
+    def views_if(self, reading: Reading) -> Viewpoints:
+        """All rows, had a design or update that ties with a decision come the other way round."""
+        return self._readings[reading]
+
+    @cached_property
+    def _readings(self) -> dict[Reading, Viewpoints]:
+        readings: dict[Reading, Viewpoints] = {"earliest": self.views, "latest": self.views}
+        if len(self.trial.versions) > 1 or len(self.trial.updates.name):
+            for reading in readings:
+                views = self.replay.timeline.of_decisions(reading, as_named=True)
+                readings[reading] = Viewpoints.joined([views, self.views[self.size :]])
+        return readings
+
+    def read_otherwise(self, rows: Ints, reading: Reading) -> Bools:
+        other = self.views_if(reading)
+        return np.asarray(
+            (other.version != self.views.version) | (other.update != self.views.update)
+        )[rows]
+
+    def rests_on_undated(self, rows: Ints) -> Bools:
+        """Whether H holds an outcome that is only assumed to have been known."""
+        declared = [policy.design.records.outcomes is not None for policy in self.replay.policies]
+        history = self.replay.history
+        if all(declared) or not history.undated.any():
+            return np.zeros(len(rows), dtype=bool)
+        views = self.views[rows]
+        return np.asarray(
+            (history.count(views, history.undated) > 0) & ~np.array(declared)[views.version]
+        )
+
+    def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
+        policies, version = self.replay.policies, self.views.version[rows]
+        adapts = np.array(
+            [each.rule.uses_outcomes and each.allocation.gamma != 0 for each in policies]
+        )
+        reads_data = np.array([each.rule.data_term is not None for each in policies])
+        return np.asarray(
+            self.views.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
+        )
+
+    @cached_property
+    def whole_q(self) -> Bools:
+        """The decisions that have a recorded q for every arm open to them, or all but one."""
+        q, eligible = self.record.q.value[: self.size], self.views.eligible[: self.size]
+        missing = np.asfortranarray(eligible & np.isnan(q)).sum(-1)
+        only_assigned = ~np.isnan(self.trial.decisions.q_assigned) & (missing > 0)
+        return np.asarray((missing <= 1) & self.record.q.present[: self.size] & ~only_assigned)
+
+    def conditional_q(self, rows: Ints | slice) -> Floats:
+        """Each decision's q: recorded, or else recomputed."""
+        q, whole = self.record.q.value[: self.size][rows], self.whole_q[rows, None]
+        if (missing := np.isnan(q)).any():
+            rest = np.maximum(1 - np.nansum(q, -1, keepdims=True), 0)
+            q = np.where(missing, rest * self.views.eligible[: self.size][rows], q)
+        return np.where(whole, q, self.replay.q[rows])

@@ -1,0 +1,84 @@
+"""An audit on one screen."""
+
+import textwrap
+from collections.abc import Iterator
+
+from trial_ledger.text import plural
+from trial_replay.auditing.result import Audit, Finding
+from trial_replay.auditing.wording import finding_details, verdict_sentence
+from trial_replay.cli.common import figure, table
+
+WIDTH, MOST_FINDINGS, MOST_STRATA = 100, 6, 6
+
+
+def wrapped(text: str, first: str = "  ", rest: str = "  ") -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        replace_whitespace=False,
+        break_on_hyphens=False,
+    )
+
+
+def audit_lines(audit: Audit) -> Iterator[str]:
+    yield from wrapped(
+        f"{audit.verdict.upper()}  {f'{audit.trial}: ' if audit.trial else ''}{verdict_sentence(audit)}",
+        "",
+    )
+    for title, findings in (("Findings", audit.findings), ("Ambiguous", audit.ambiguous)):
+        if findings:
+            yield from ("", title)
+            for finding in findings[:MOST_FINDINGS]:
+                yield from _finding_lines(finding)
+            if len(findings) > MOST_FINDINGS:
+                yield f"  And {len(findings) - MOST_FINDINGS} more: see --json, or the report."
+    if audit.trial is None:
+        return
+    yield ""
+    for check, status in audit.checks.items():
+        yield f"  {check:<11}{status.upper() if status == 'failed' else status:<11}{audit.coverage[check]}"
+    yield from ("", *_arm_lines(audit), "")
+    yield from wrapped("; ".join(audit.tolerances) + ".", "Tolerances: ")
+    if audit.assumptions:
+        yield from wrapped(" ".join(audit.assumptions), "Assumptions: ")
+    provenance = audit.provenance
+    options = ", ".join(
+        f"{key} {value}" for key, value in provenance.options.items() if value is not None
+    )
+    yield f"{provenance.engine}; {options}; root {(provenance.root or '')[:16]} of {plural(provenance.events or 0, 'event')}"
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield from wrapped(f"[{finding.check}] {finding.summary}", "  ", "    ")
+    for label, text in finding_details(finding):
+        yield from wrapped(text, f"    {label + ':':<9}", " " * 13)
+
+
+def _arm_lines(audit: Audit) -> Iterator[str]:
+    header = [
+        "arm",
+        "final π (best)",
+        "mean q (chance)",
+        "expected Σq",
+        "realised",
+        "fraction",
+        "z",
+    ]
+    rows = [
+        [
+            name + " (closed)" * (not arm.active),
+            figure(arm.pi if arm.active else None),
+            figure(arm.mean_q),
+            figure(arm.expected, ",.2f"),
+            f"{arm.assigned:,}",
+            figure(arm.fraction),
+            figure(arm.z, "+.1f"),
+        ]
+        for name, arm in audit.arms.items()
+    ]
+    yield from table(header, rows)
+    if 0 < len(audit.pi_by_stratum) <= MOST_STRATA:
+        rows = [[name, *map(figure, pi.values())] for name, pi in audit.pi_by_stratum.items()]
+        yield from table(["final π by stratum", *audit.arms], rows)

@@ -1,0 +1,138 @@
+"""One decision's working in the terminal: a row for each arm, and a column for each step."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from trial_replay.cli.audit_text import wrapped
+from trial_replay.cli.common import figure, table
+
+if TYPE_CHECKING:
+    from trial_replay.calculator import Calculation
+    from trial_replay.explaining import Counts, Explanation
+    from trial_replay.working import Step
+
+Columns = dict[str, Mapping[str, float | None]]
+MOST_NAMED = 8
+
+
+def _by_arm(arms: list[str], columns: Columns) -> list[str]:
+    shown = {
+        name: cells for name, cells in columns.items() if any(v is not None for v in cells.values())
+    }
+    return table(
+        ["arm", *shown],
+        ([arm, *(figure(cells.get(arm), ".7g") for cells in shown.values())] for arm in arms),
+    )
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def _counts(counts: "Counts") -> Columns:
+    return {"outcomes": counts.n, "sum": counts.sum, "squared deviations": counts.squares or {}}
+
+
+def _posterior(parameters: dict[str, dict[str, float]]) -> tuple[str, Columns]:
+    keys = list(next(iter(parameters.values()), ()))
+    family = "Beta" if "alpha" in keys else "Student t" if "df" in keys else "normal"
+    return family, {key: {arm: each[key] for arm, each in parameters.items()} for key in keys}
+
+
+def _steps(arms: list[str], steps: "list[Step]") -> Iterator[str]:
+    for step in steps:
+        yield from wrapped(f"{step.name}: {step.how}", "  ", "    ")
+    yield from _by_arm(
+        arms, {step.name + " = q" * (step is steps[-1]): step.values for step in steps}
+    )
+
+
+def explanation_lines(story: "Explanation") -> Iterator[str]:
+    arms = list(story.q)
+    facts = [
+        f"decision {story.number:,}",
+        story.assigned_at,
+        story.stratum and f"stratum {story.stratum}",
+    ]
+    facts += [
+        f"{each.file} row {each.rows[0][0]}" for each in story.source if each.file != "ledger"
+    ]
+    yield from wrapped(
+        f"Participant {story.participant} was given {story.arm} ({', '.join(filter(None, facts))}, event {story.event})",
+        "",
+    )
+    yield f"Eligible: {', '.join(story.eligible)}. Design of event {story.design_event}; {story.better} is better."
+    if story.other_numbers:
+        yield f"Also randomised at decision {', '.join(map(str, story.other_numbers))}."
+    yield from ("", *wrapped(f"1. Known then: {story.basis}", "", "   "))
+    pending = {arm: float(len(names)) for arm, names in story.pending.items()}
+    yield from _by_arm(arms, _counts(story.history) | {"pending": pending})
+    for label, names in (
+        ("Pending", list(chain(*story.pending.values()))),
+        ("Left out, since their times tie with it", story.tied),
+        ("Changed since", story.revised),
+    ):
+        yield from wrapped(f"{label}: {_some(names)}") if names else ()
+    if story.posterior:
+        family, columns = _posterior(story.posterior)
+        yield from ("", f"2. The {family} posteriors, and π: the probability that each arm is best")
+        yield from _by_arm(arms, columns | {"π": story.pi})
+    else:
+        yield from ("", "2. The model is external, so recorded π is taken as given.")
+    yield from ("", "3. The rule's steps to q: the probability of assigning each arm")
+    yield from (
+        _steps(arms, story.steps) if story.steps else ["  No π was recorded, so q is unknown."]
+    )
+    if story.q_range:
+        ends: Columns = {
+            name: {arm: pair[end] for arm, pair in story.q_range.items()}
+            for end, name in enumerate(("least q", "most q"))
+        }
+        yield from ("  With some of the tied outcomes in:", *_by_arm(arms, ends))
+    yield from _record_lines(story)
+
+
+def _record_lines(story: "Explanation") -> Iterator[str]:
+    arms = list(story.q)
+    if any(
+        value is not None for value in (*story.recorded_pi.values(), *story.recorded_q.values())
+    ):
+        columns: Columns = {
+            "recorded π": story.recorded_pi,
+            "q from recorded π": story.q_from_recorded_pi or {},
+        }
+        yield from (
+            "",
+            "4. The record",
+            *_by_arm(arms, columns | {"recorded q": story.recorded_q, "recomputed q": story.q}),
+        )
+    else:
+        yield from ("", "4. The record holds neither π nor q.")
+    if story.draw is not None:
+        yield f"  The draw u = {story.draw:.6f} picks the first arm whose running sum of q exceeds it."
+    now = story.as_known_now
+    if now.history != story.history:
+        yield from ("", "As known now: the same participants, with late and corrected outcomes")
+        yield from _by_arm(arms, _counts(now.history) | {"π": now.pi, "q": now.q})
+
+
+def calculation_lines(result: "Calculation") -> Iterator[str]:
+    if arms := list(result.pi):
+        family, columns = _posterior(result.posterior)
+        basis = (
+            f"{result.draws:,} draws"
+            if result.draws
+            else f"{family} posteriors"
+            if columns
+            else "what was given"
+        )
+        yield f"π, the probability that each arm is best, from {basis}"
+        yield from _by_arm(arms, columns | {"π": result.pi, "Monte Carlo SE": result.pi_se or {}})
+        yield "q, the probability of assigning each arm"
+        yield from _steps(arms, result.steps)
+    if benchmark := result.benchmark:
+        yield "Fixed-count benchmark (not valid inference under adaptation)"
+        yield f"  expected total outcome: {benchmark.expected_total:.6g}"
+        yield f"  SE of each arm against the first: {', '.join(f'{se:.4g}' for se in benchmark.benchmark_se)}"

@@ -1,0 +1,54 @@
+"""Every decision as a table: recomputed π and q beside the recorded ones."""
+
+from typing import TextIO
+
+import numpy as np
+
+from trial_ledger.results import Part, Result
+from trial_replay.arrays import Floats, by_name
+from trial_replay.csv_output import write_csv
+from trial_replay.engine import Replay
+
+
+class DecisionRow(Part):
+    participant: str
+    arm: str
+    pi: dict[str, float | None]
+    q: dict[str, float | None]
+    recorded_pi: dict[str, float | None]
+    recorded_q: dict[str, float | None]
+
+
+class DecisionTable(Result):
+    decisions: list[DecisionRow]
+
+
+def _columns(replay: Replay) -> dict[str, Floats]:
+    record = replay.record[: replay.trial.size]
+    return {
+        "pi": replay.pi,
+        "q": replay.q,
+        "recorded_pi": record.pi.value,
+        "recorded_q": record.q.value,
+    }
+
+
+def write_decisions(replay: Replay, stream: TextIO) -> None:
+    """One CSV row a decision, at full precision."""
+    trial, columns = replay.trial, _columns(replay)
+    header = ["participant", "arm", *(f"{name}_{arm}" for name in columns for arm in trial.arms)]
+    arms = np.array(trial.arms, dtype=object)[trial.decisions.arm]
+    write_csv(stream, header, [trial.decisions.participant, arms], list(columns.values()))
+
+
+def write_decisions_json(replay: Replay, stream: TextIO) -> None:
+    """A DecisionTable, a row at a time, so that memory does not grow with the trial."""
+    trial, columns = replay.trial, _columns(replay)
+    stream.write(DecisionTable(decisions=[]).model_dump_json().removesuffix("]}"))
+    for row, (participant, arm) in enumerate(
+        zip(trial.decisions.participant, trial.decisions.arm, strict=True)
+    ):
+        figures = {name: by_name(trial.arms, cells[row]) for name, cells in columns.items()}
+        decision = DecisionRow(participant=participant, arm=trial.arms[arm], **figures)
+        stream.write("," * bool(row) + "\n" + decision.model_dump_json(ensure_ascii=True))
+    stream.write("\n]}\n")

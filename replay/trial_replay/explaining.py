@@ -1,0 +1,171 @@
+"""One decision's story: what was known, what was pending, and how that became π and q."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from pydantic import Field
+
+from trial_ledger.errors import InputError, shown
+from trial_ledger.results import Part, Result
+from trial_replay.arrays import Bools, by_name
+from trial_replay.auditing.findings import source_rows
+from trial_replay.auditing.result import SourceRows
+from trial_replay.engine import Cases, Replay, q_of
+from trial_replay.history.trial import NONE, Trial
+from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.models import Evidence
+from trial_replay.posterior import log_best
+from trial_replay.ties import Account, q_range
+from trial_replay.working import Step, posterior_parameters, steps_to_q
+
+PerArm = dict[str, float | None]
+
+
+class Counts(Part):
+    n: PerArm
+    sum: PerArm
+    squares: PerArm | None = Field(description="Σ (outcome − arm's mean)², for measured outcomes.")
+
+
+class Hindsight(Part):
+    """The same participants, with all that has been learned or corrected since."""
+
+    history: Counts
+    pi: PerArm
+    q: PerArm
+
+
+class Explanation(Result):
+    participant: str
+    number: int = Field(description="The decision's place in the trial, from 1.")
+    arm: str
+    assigned_at: str | None
+    stratum: str | None
+    eligible: list[str]
+    event: int
+    source: list[SourceRows]
+    design_event: int
+    better: str
+    basis: str = Field(description="Which outcomes the history holds, in words.")
+    history: Counts
+    pending: dict[str, list[str]] = Field(description="Earlier participants with no outcome in it.")
+    tied: list[str] = Field(description="Those whose outcome may or may not have been known.")
+    revised: list[str] = Field(description="Those whose value in it was later changed.")
+    posterior: dict[str, dict[str, float]]
+    pi: PerArm
+    steps: list[Step]
+    q: PerArm
+    q_range: dict[str, tuple[float, float]] | None = Field(description="Over every order of ties.")
+    as_known_now: Hindsight
+    recorded_pi: PerArm
+    recorded_q: PerArm
+    q_from_recorded_pi: PerArm | None
+    draw: float | None = Field(description="u, if the ledger made the assignment.")
+    other_numbers: list[int] = Field(description="Where else this participant was randomised.")
+
+
+def explain_decision(trial: Trial, participant: str) -> Explanation:
+    places = np.flatnonzero(trial.decisions.participant == participant)
+    if not len(places):
+        raise InputError(f"participant {shown(participant)} has no assignment in this ledger")
+    replay, row, arms = Replay(trial), int(places[0]), trial.arms
+    view, decision, record = replay.views[[row]], trial.decisions[row], replay.record[[row]]
+    account, policy = (
+        Account(replay.policies, replay.history, view),
+        replay.policies[view.version[0]],
+    )
+    then = _exactly(replay, row, view)
+    now = _exactly(replay, row, replay.timeline.as_known_now(view))
+    q = q_of(replay.policies, then)[0]
+    steps = [] if np.isnan(q).any() else steps_to_q(policy, then.situation, then.log_pi)
+    seen = replay.history.seen_by(view)
+    tied = replay.history.seen_by(view, "maybe") & ~seen
+    reach = q_range(account) if tied.any() else None
+    as_recorded = replace(then, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
+    usable = policy.rule.pi_term and not np.isnan(as_recorded.log_pi).any()
+    unseen = np.nan if trial.design.outcome.model == "external" else 1.0
+    return Explanation(
+        participant=participant,
+        number=row + 1,
+        arm=arms[decision.arm],
+        assigned_at=decision.time.decode() or None,
+        stratum=None if decision.stratum == NONE else trial.strata[decision.stratum],
+        eligible=list(compress(arms, view.eligible[0])),
+        event=decision.origin.seq,
+        source=source_rows(trial, trial.decisions.origin[[row]]),
+        design_event=trial.versions[view.version[0]].seq,
+        better=policy.design.outcome.better,
+        basis=_basis(replay, view),
+        history=_counts(arms, then.situation.evidence),
+        pending=_pending(replay, row, seen),
+        tied=_owners(replay, tied),
+        revised=_owners(
+            replay,
+            ~seen & np.isin(replay.history.changes.owner, replay.history.changes.owner[seen]),
+        ),
+        posterior=posterior_parameters(policy, then.situation),
+        pi=by_name(arms, np.exp(then.log_pi[0]) * unseen),
+        steps=steps,
+        q=by_name(arms, q),
+        q_range=reach and dict(zip(arms, zip(reach.low, reach.high, strict=True), strict=True)),
+        as_known_now=Hindsight(
+            history=_counts(arms, now.situation.evidence),
+            pi=by_name(arms, np.exp(now.log_pi[0]) * unseen),
+            q=by_name(arms, q_of(replay.policies, now)[0] * unseen),
+        ),
+        recorded_pi=by_name(arms, record.pi.value[0]),
+        recorded_q=by_name(arms, record.q.value[0]),
+        q_from_recorded_pi=by_name(arms, q_of(replay.policies, as_recorded)[0]) if usable else None,
+        draw=decision.draws.u if decision.draws and decision.draws.number else None,
+        other_numbers=(places[1:] + 1).tolist(),
+    )
+
+
+def _exactly(replay: Replay, row: int, view: Viewpoints) -> Cases:
+    """With relative accuracy in every π, however little q needs it, since a reader will see it."""
+    cases, policy = replay.cases_from(view), replay.policies[view.version[0]]
+    if policy.design.outcome.model == "external":
+        return replace(cases, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
+    posterior = policy.posterior(cases.situation.evidence)
+    return replace(cases, log_pi=log_best(posterior, policy.span(cases.situation)))
+
+
+def _counts(arms: list[str], evidence: Evidence) -> Counts:
+    squares = None if evidence.spread is None else by_name(arms, evidence.spread[0])
+    return Counts(
+        n=by_name(arms, evidence.n[0]), sum=by_name(arms, evidence.total[0]), squares=squares
+    )
+
+
+def _owners(replay: Replay, changes: Bools) -> list[str]:
+    return list(
+        replay.trial.decisions.participant[np.unique(replay.history.changes.owner[changes])]
+    )
+
+
+def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
+    earlier, history, stratum = (
+        replay.trial.decisions[:row],
+        replay.history,
+        replay.views.stratum[row],
+    )
+    known = np.bincount(history.changes.owner[seen], history.amounts[0, seen], row)
+    waiting = (known == 0) & ((earlier.stratum == stratum) | (stratum == NONE))
+    return {
+        name: list(earlier.participant[waiting & (earlier.arm == arm)])
+        for arm, name in enumerate(replay.trial.arms)
+    }
+
+
+def _basis(replay: Replay, views: Viewpoints) -> str:
+    trial, view = replay.trial, views[0]
+    within = "" if view.stratum == NONE else f" in stratum {trial.strata[view.stratum]}"
+    if view.update != NONE:
+        update = trial.updates[view.update]
+        return f"outcomes{within} known by {update.cutoff_time.decode()}, the cut-off of update {update.name}"
+    if not view.before:
+        return "no outcomes yet"
+    at = trial.decisions[view.assigned]
+    when = f"event {at.origin.seq}" if trial.live else at.time.decode() or "the next assignment"
+    return f"outcomes{within} of the first {view.before:,} participants, as known before {when}"

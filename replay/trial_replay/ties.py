@@ -1,0 +1,136 @@
+"""Outcomes that tie with a decision in time: every order they could have had, or bounds on all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trial_replay.arrays import Columns, Floats, Ints, groups
+from trial_replay.engine import Cases, cases_of, q_of
+from trial_replay.history.knowledge import History
+from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.models import Evidence
+from trial_replay.rules import Policy
+from trial_replay.rules.band import Interval, q_band
+from trial_replay.rules.logspace import log
+
+MAX_ORDERS = 512
+MARGIN = 0.25
+"""Extreme histories bound π exactly for binary outcomes. With others, and for a term in the data,
+a variance moves too, so the range between the extremes is widened by this share on each side."""
+
+Distortion = Callable[[Evidence, Viewpoints], Evidence]
+
+
+@dataclass(frozen=True)
+class Account:
+    """One way that some rows may have been computed: by which designs, from which outcomes."""
+
+    policies: Sequence[Policy]
+    history: History
+    views: Viewpoints
+    distort: Distortion = lambda evidence, views: evidence
+
+    def __getitem__(self, rows: Ints | slice) -> "Account":
+        return replace(self, views=self.views[rows])
+
+    def cases(self, sums: Floats | None = None) -> Cases:
+        """From what was surely known, or else from these running sums."""
+        sums = self.history.sums(self.views, self.history.amounts) if sums is None else sums
+        evidence = self.distort(self.history.evidence_from(sums), self.views)
+        return cases_of(self.policies, self.views, evidence)
+
+    def with_every_tie(self) -> Cases:
+        return self.cases(self.history.sums(self.views, self.history.amounts, "maybe"))
+
+    def tied_sums(self, amounts: Floats) -> Floats:
+        sums = self.history.sums
+        return sums(self.views, amounts, "maybe") - sums(self.views, amounts)
+
+
+@dataclass(frozen=True)
+class Bounds(Columns):
+    """The least and the most that each quantity can be, whichever tied outcomes were in."""
+
+    n: Interval
+    total: Interval
+    log_pi: Interval
+    log_data: Interval
+
+
+def every_order(account: Account) -> Floats | None:
+    """The running sums (kinds, orders, arms) that a single row may have seen, unless too many."""
+    history = account.history
+    tied = history.seen_by(account.views, "maybe") & ~history.seen_by(account.views)
+    changes, amounts = history.changes[tied], history.amounts[:, tied].T
+    orders = {(0.0,) * (history.arms * len(history.amounts))}
+    for _, rows in groups(changes.owner):
+        # A participant's correction can only be in if what it corrects is.
+        steps = np.zeros((len(amounts[rows]), history.arms, amounts.shape[1]))
+        steps[:, changes.arm[rows][0]] = amounts[rows].cumsum(0)
+        so_far = np.array(list(orders))
+        for step in steps:
+            orders.update(map(tuple, (so_far + step.ravel()).tolist()))
+        if len(orders) > MAX_ORDERS:
+            return None
+    extra = np.array(sorted(orders)).reshape(len(orders), history.arms, -1).transpose(2, 0, 1)
+    return np.asarray(history.sums(account.views, history.amounts) + extra)
+
+
+def bounds_of(account: Account) -> Bounds:
+    """π_j is extreme when arm j gets only its best tied outcomes and the others only their worst."""
+    history, sure = account.history, account.history.sums(account.views, account.history.amounts)
+    exact = history.binary
+    middle = 0.5 if exact else history.centre[history.changes.arm]
+    rise = np.nan_to_num(history.changes.new - middle) - np.nan_to_num(history.changes.old - middle)
+    up = account.tied_sums(history.amounts * (rise > 0))
+    every = account.tied_sums(history.amounts)
+    contrasts = [(up, every - up), (every - up, up)]
+    contrasts += [] if exact else [(every, 0 * every), (0 * every, every)]
+    extras = [0 * every, every, up, every - up] + [
+        np.where(np.arange(history.arms) == arm, own, others)
+        for own, others in contrasts
+        for arm in range(history.arms)
+    ]
+    log_pi, log_data = [], []
+    for extra in extras:
+        cases = account.cases(history.possible(sure + extra))
+        log_pi.append(cases.log_pi)
+        log_data.append(_log_data(account.policies, cases))
+    base = account.cases(sure).situation.evidence
+    gains = (
+        history.amounts[0],
+        np.nan_to_num(history.changes.new) - np.nan_to_num(history.changes.old),
+    )
+    least, most = (account.tied_sums(side(gains, 0)) for side in (np.minimum, np.maximum))
+    return Bounds(
+        Interval(base.n + least[0], base.n + most[0]),
+        Interval(base.total + least[1], base.total + most[1]),
+        _hull(log_pi, 0.0 if exact else MARGIN).map(lambda bound: np.minimum(bound, 0)),
+        _hull(log_data, MARGIN),
+    )
+
+
+def _log_data(policies: Sequence[Policy], cases: Cases) -> Floats:
+    terms = np.empty(cases.log_pi.shape)
+    for version, rows in groups(cases.version):
+        terms[rows] = policies[version].log_data_term(cases.situation.evidence[rows])
+    return terms
+
+
+def _hull(logs: list[Floats], margin: float) -> Interval:
+    low, high = np.min(logs, axis=0), np.max(logs, axis=0)
+    width = np.subtract(high, low, out=np.zeros_like(low), where=np.isfinite(low))
+    return Interval(low - margin * width, log(np.exp(-width) * -margin + 1 + margin) + high)
+
+
+def q_range(account: Account) -> Interval:
+    """The q that a single row may have had, given its ties: (arms,)."""
+    if (orders := every_order(account)) is not None:
+        q = q_of(account.policies, account[np.zeros(orders.shape[1], dtype=int)].cases(orders))
+        return Interval(q.min(0), q.max(0))
+    cases, bounds = account.cases(), bounds_of(account)
+    if not cases.situation.adaptive[0]:
+        return Interval(*q_of(account.policies, cases)[[0, 0]])
+    policy = account.policies[cases.version[0]]
+    return q_band(policy, cases.situation, bounds.log_pi, bounds.log_data).hull()[0]

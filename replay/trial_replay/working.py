@@ -1,0 +1,71 @@
+"""One decision's working, from the posterior to q, for a reader with a calculator."""
+
+import numpy as np
+
+from trial_ledger.results import Part
+from trial_replay.arrays import Floats, by_name
+from trial_replay.models import posterior_of
+from trial_replay.rules import Policy, Situation
+
+
+class Step(Part):
+    name: str
+    how: str
+    values: dict[str, float | None]
+
+
+def posterior_parameters(policy: Policy, situation: Situation) -> dict[str, dict[str, float]]:
+    """Each arm's posterior: alpha and beta, or loc and scale (with df for a Student t)."""
+    if policy.design.outcome.model == "external":
+        return {}
+    posterior = posterior_of(policy.design, policy.arms, situation.evidence)
+    return {
+        name: {key: float(values[0, arm]) for key, values in vars(posterior).items()}
+        for arm, name in enumerate(policy.arms)
+        if policy.listed[arm]
+    }
+
+
+def steps_to_q(policy: Policy, situation: Situation, log_pi: Floats) -> list[Step]:
+    """Each step of the rule for a single situation. The last one's values are q."""
+    steps: list[Step] = []
+
+    def note(name: str, log_values: Floats) -> None:
+        values = np.exp(log_values[0]) * policy.span(situation)[0]
+        steps.append(
+            Step(name=name, how=_how(name, policy, situation), values=by_name(policy.arms, values))
+        )
+
+    q = policy.q(situation, log_pi, note)[0]
+    if not steps:
+        how = "in burn-in or before the first update: the start weights, over the eligible arms"
+        steps.append(Step(name="start", how=how, values=by_name(policy.arms, q)))
+    return steps
+
+
+def _how(step: str, policy: Policy, situation: Situation) -> str:
+    allocation, pool = policy.allocation, policy.pool(situation)
+    rest, free = pool.rest.item(), int(pool.free.sum())
+    gamma = f", with γ = {policy.gamma(situation).item():.6g}" if policy.rule.takes_gamma else ""
+    matched = "; the control takes the largest other weight" * (allocation.control_share == "match")
+    share = (
+        f"{allocation.epsilon:g}/{free} + {1 - allocation.epsilon:g} × w/Σw"
+        if allocation.epsilon
+        else "w/Σw"
+    )
+    limits = f"floor {pool.floor.item():.6g} and cap {pool.cap.item():.6g}"
+    method = {
+        "proportional": "scaling all arms by one factor, then clipping",
+        "clip": "clipping, then rescaling once",
+        "pin": "pinning arms that break them, and sharing the rest in proportion",
+    }
+    return {
+        "weights": f"w = {policy.rule.formula}{gamma}{matched}",
+        "shares": share
+        if rest == 1
+        else f"the control gets {1 - rest:.6g}, the others {rest:.6g} × ({share})",
+        "suspension": f"the smallest arm goes while it is under {allocation.suspend_below}",
+        "limits": f"{limits}, by {method[allocation.limits]}",
+        "impossible limits": f"{limits} cannot be met, so the free arms share equally",
+        "renormalise": "arms closed to this participant get 0, and the rest are rescaled",
+    }[step]
