@@ -16,6 +16,8 @@ _WIDTH = len("2024-01-08T14:00:00.000000+01:00")
 _GRAIN_BY_LENGTH = np.array(
     [DAY] * 16 + [MINUTE] * 3 + [SECOND] * 2 + [10**k for k in range(6)][::-1]
 )
+_OFFSET_DIGITS = np.array([5, 4, 2, 1])
+"""Where the digits of +01:00 stand, counting from the end."""
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -41,7 +43,9 @@ def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
     has_offset = (length > DATE_LENGTH) & ((sign == ord("+")) | (sign == ord("-")))
     offset = np.zeros(len(local), dtype=np.int64)
     if (zoned := in_utc | has_offset).any():
-        digits = letters[rows[has_offset, None], length[has_offset, None] - [5, 4, 2, 1]] - ord("0")
+        digits = letters[rows[has_offset, None], length[has_offset, None] - _OFFSET_DIGITS] - ord(
+            "0"
+        )
         east = np.where(sign[has_offset] == ord("+"), 1, -1)
         offset[has_offset] = east * (digits @ np.array([10 * HOUR, HOUR, 10 * MINUTE, MINUTE]))
         length = length - in_utc - 6 * has_offset

@@ -130,12 +130,11 @@ class Replay:
         for part in chunks(len(q) - start, len(self.trial.arms)):
             rows = slice(start + part.start, start + part.stop)
             views = self.views[rows]
-            if self.trial.design.outcome.model == "external":
-                first = place = slice(None)
-                cases = replace(self.cases_from(views), log_pi=self.log_pi_as_recorded(rows))
-            else:
-                first, place = distinct_views(views)
-                cases = cases_of(self.policies, views[first], self.history.evidence(views[first]))
+            external = self.trial.design.outcome.model == "external"
+            first, place = (slice(None), slice(None)) if external else distinct_views(views)
+            cases = cases_of(self.policies, views[first], self.history.evidence(views[first]))
+            if external:
+                cases = replace(cases, log_pi=self.log_pi_as_recorded(rows))
             log_pi[rows], q[rows] = cases.log_pi[place], q_of(self.policies, cases)[place]
             report_progress("Replaying decisions", rows.stop, len(q))
         return log_pi, q

@@ -89,7 +89,7 @@ def explain_decision(trial: Trial, participant: str) -> Explanation:
         participant=participant,
         number=row + 1,
         arm=arms[decision.arm],
-        assigned_at=decision.time.decode() or None,
+        assigned_at=trial.decisions.time[row].decode() or None,
         stratum=None if decision.stratum == NONE else trial.strata[decision.stratum],
         eligible=list(compress(arms, view.eligible[0])),
         event=decision.origin.seq,
@@ -162,10 +162,13 @@ def _basis(replay: Replay, views: Viewpoints) -> str:
     trial, view = replay.trial, views[0]
     within = "" if view.stratum == NONE else f" in stratum {trial.strata[view.stratum]}"
     if view.update != NONE:
-        update = trial.updates[view.update]
-        return f"outcomes{within} known by {update.cutoff_time.decode()}, the cut-off of update {update.name}"
+        cutoff, name = (
+            trial.updates.cutoff_time[view.update].decode(),
+            trial.updates.name[view.update],
+        )
+        return f"outcomes{within} known by {cutoff}, the cut-off of update {name}"
     if not view.before:
         return "no outcomes yet"
-    at = trial.decisions[view.assigned]
-    when = f"event {at.origin.seq}" if trial.live else at.time.decode() or "the next assignment"
+    seq, time = trial.decisions.origin.seq[view.assigned], trial.decisions.time[view.assigned]
+    when = f"event {seq}" if trial.live else time.decode() or "the next assignment"
     return f"outcomes{within} of the first {view.before:,} participants, as known before {when}"

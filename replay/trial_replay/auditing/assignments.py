@@ -60,7 +60,7 @@ def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
     maybe = at.end > trial.stop_at.start.min(initial=LATEST)
     surely = at.start >= trial.stop_at.end.min(initial=LATEST)
     named = trial.decisions.update
-    for update in np.flatnonzero(np.not_equal(trial.updates.stopped, None)):
+    for update in np.flatnonzero(trial.updates.stops):
         stratum, effective = trial.updates.stratum[update], trial.updates.effective[update]
         bound = (trial.decisions.stratum == stratum) | (stratum == NONE)
         surely |= bound & ((at.start >= effective.end) | (named >= update))

@@ -120,7 +120,7 @@ def fits_another_design(scope: Scope, link: Link, rows: Ints) -> Bools:
             )
     # With no time at all, a decision may fall under any design in between, too.
     untimed = np.append(~scope.trial.decisions.at.stated, False)[rows.clip(max=scope.size)]
-    return fits | (untimed & scope.read_otherwise(rows, "latest"))
+    return np.asarray(fits | (untimed & scope.read_otherwise(rows, "latest")))
 
 
 def too_branched(scope: Scope, link: Link, rows: Ints) -> Bools:

@@ -152,7 +152,7 @@ def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     policy, bounds = comparison.policies[comparison.cases.version[0]], comparison.bounds
     log_pi = _pi_range(comparison, ordinary=ordinary)
     situation, recorded = comparison.cases.situation, comparison.claim.q.value
-    return q_band(policy, situation, log_pi, bounds and bounds.log_data, recorded)
+    return q_band(policy, situation, log_pi, bounds.log_data if bounds else None, recorded)
 
 
 def q_limits(comparison: Comparison) -> Interval:

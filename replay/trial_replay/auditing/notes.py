@@ -18,7 +18,8 @@ def assumptions(scope: Scope) -> list[str]:
             else "which the design does not declare"
         )
         notes.append(
-            f"With no known_at, {plural(undated, 'outcome')} count as known before the next assignment, {declared}."
+            f"With no known_at, {plural(undated, 'outcome')} count as known before the next "
+            f"assignment, {declared}."
         )
     if untimed := int((~decisions.at.stated).sum()):
         notes.append(
@@ -41,7 +42,7 @@ def assumptions(scope: Scope) -> list[str]:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:
         notes.append(
-            f"{plural(len(trial.voids), 'assignment')} voided: still counted, but without outcomes from then on."
+            f"{plural(len(trial.voids), 'assignment')} voided: still counted, but with no outcome."
         )
     if trial.design.outcome.model == "external":
         notes.append("The outcome model is external: recorded π is taken as given, unchecked.")
@@ -52,9 +53,9 @@ def assumptions(scope: Scope) -> list[str]:
 
 def tolerances(scope: Scope) -> list[str]:
     record, lines = scope.record, []
-    for quantity, noun, written, has, accuracy in (
-        ("pi", "π", record.pi, scope.has_pi, PI_ACCURACY),
-        ("q", "q", record.q, scope.has_q, Q_ACCURACY),
+    for noun, written, has, accuracy in (
+        ("π", record.pi, scope.has_pi, PI_ACCURACY),
+        ("q", record.q, scope.has_q, Q_ACCURACY),
     ):
         if has.any():
             rounding = np.maximum(written.by_decimals, written.by_digits)[has].max()
@@ -63,9 +64,8 @@ def tolerances(scope: Scope) -> list[str]:
                 if declared_decimals(scope.trial.design.records, quantity)
                 else "as written"
             )
-            lines.append(
-                f"{noun} ±{rounding:.2g} for rounding ({source}) and ±{accuracy:g} for the engine"
-            )
+            rounded = f"±{rounding:.2g} for rounding ({source}) and " * bool(rounding > 1e-12)
+            lines.append(f"{noun} {rounded}±{accuracy:g} for the engine")
     draws = record.draws[scope.has_pi | scope.has_q]
     if (draws > 0).any():
         lines.append(

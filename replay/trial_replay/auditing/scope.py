@@ -45,7 +45,7 @@ class Scope:
         speaking[: self.size] = self.stands_for == np.arange(self.size)
         self.has_pi: Bools = speaking & self.record.pi.present
         self.has_q: Bools = speaking & self.record.q.present
-        self.has_q[self.size :] &= np.equal(self.trial.updates.stopped, None)
+        self.has_q[self.size :] &= ~self.trial.updates.stops
         self.malformed_pi: Bools = np.zeros_like(speaking)
         self.malformed_q: Bools = np.zeros_like(speaking)
         self.wrong_counts: Bools = np.zeros_like(speaking)

@@ -117,7 +117,7 @@ def _analyses(scope: Scope) -> Analyses:
         any_arm(entering != views.active) & has_rules & ((place >= size) | (views.update == NONE))
     )
     reasons = np.append(np.full(size, None), scope.trial.updates.stopped)
-    stopped = np.not_equal(reasons, None) & has_rules
+    stopped = reasons.astype(bool) & has_rules
     rows = np.flatnonzero(due | changed | stopped)
     recorded = scope.record.pi[rows]
     usable = ~any_arm(replay.span[rows] != views.active[rows]) & ~scope.malformed_pi[rows]
@@ -258,8 +258,8 @@ def _finding(scope: Scope, analyses: Analyses, arms: Bools, words: str) -> Findi
         first.recorded.value,
     )[arm]
     summary = (
-        f"{words}, at {plural(len(places), 'update')}. At {subject(scope.trial, first.row)}, "
+        f"{words}, at {plural(len(places), 'update')}. At {subject(scope.trial, int(first.row))}, "
         f"arm {scope.trial.arms[arm]} had π = {pi:.4g}."
     )
-    decisions = np.arange(scope.size if first.stopped else first.views.assigned, scope.size)
+    decisions = np.arange(scope.size if first.stopped else int(first.views.assigned), scope.size)
     return finding(scope, "stopping", summary, np.unique(analyses.row[places]), decisions=decisions)

@@ -8,7 +8,7 @@ from trial_replay.auditing.findings import counted, expected_shift, finding, sub
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import is_scheduled_update
+from trial_replay.history.viewpoints import READINGS, is_scheduled_update
 
 
 def check_update(scope: Scope) -> Checked:
@@ -20,7 +20,7 @@ def check_update(scope: Scope) -> Checked:
         timeline.follows_record[scope.views.version[: scope.size]],
     )
     timed = trial.decisions.at.stated & governed & (named != NONE)
-    earliest, stated, latest = map(timeline.update_in_force, ("earliest", "stated", "latest"))
+    earliest, stated, latest = map(timeline.update_in_force, READINGS)
     scheduled = any(not isinstance(design.updates.when, str) for design in timeline.designs)
     covered = [counted(scope, np.flatnonzero(timed))] * bool(timed.any()) + [
         "the schedule"
@@ -42,7 +42,7 @@ def check_update(scope: Scope) -> Checked:
         )
         checked.doubts.append(finding(scope, "update", summary, rows))
     if len(early := np.flatnonzero(trial.updates.cutoff.start >= trial.updates.effective.end)):
-        summary = f"The data cut-off is later than the time of taking effect at {plural(len(early), 'update')}."
+        summary = f"{plural(len(early), 'update')} took effect before the data cut-off."
         checked.failures.append(
             finding(scope, "update", summary, scope.size + early, causes=["look-ahead"])
         )
@@ -84,7 +84,7 @@ def _off_schedule(scope: Scope) -> list[Finding]:
     fewest = np.minimum(fewest, at_updates.assigned)
     most = np.maximum(timeline.assigned_before(trial.updates.effective.end), at_updates.assigned)
     first, after = np.searchsorted(due_at, fewest), np.searchsorted(due_at, most, "right")
-    inside = (at_updates.assigned > 0) & (most < scope.size) & np.equal(trial.updates.stopped, None)
+    inside = (at_updates.assigned > 0) & (most < scope.size) & ~trial.updates.stops
     extra = np.flatnonzero((first == after) & inside & counted_in[at_updates.version])
     unserved = np.zeros(scope.size, dtype=bool)
     missed = set[int]()

@@ -47,7 +47,8 @@ def audit_lines(audit: Audit) -> Iterator[str]:
     options = ", ".join(
         f"{key} {value}" for key, value in provenance.options.items() if value is not None
     )
-    yield f"{provenance.engine}; {options}; root {(provenance.root or '')[:16]} of {plural(provenance.events or 0, 'event')}"
+    root = f"root {(provenance.root or '')[:16]} of {plural(provenance.events or 0, 'event')}"
+    yield f"{provenance.engine}; {options}; {root}"
 
 
 def _finding_lines(finding: Finding) -> Iterator[str]:

@@ -59,13 +59,12 @@ def explanation_lines(story: "Explanation") -> Iterator[str]:
     facts += [
         f"{each.file} row {each.rows[0][0]}" for each in story.source if each.file != "ledger"
     ]
-    yield from wrapped(
-        f"Participant {story.participant} was given {story.arm} ({', '.join(filter(None, facts))}, event {story.event})",
-        "",
-    )
-    yield f"Eligible: {', '.join(story.eligible)}. Design of event {story.design_event}; {story.better} is better."
+    yield f"Participant {story.participant} was given {story.arm}."
+    yield from wrapped(", ".join(filter(None, [*facts, f"event {story.event}"])))
+    yield f"  design of event {story.design_event}, in which {story.better} outcomes are better"
+    yield from wrapped(f"eligible for {', '.join(story.eligible)}")
     if story.other_numbers:
-        yield f"Also randomised at decision {', '.join(map(str, story.other_numbers))}."
+        yield f"  also randomised at decision {', '.join(map(str, story.other_numbers))}"
     yield from ("", *wrapped(f"1. Known then: {story.basis}", "", "   "))
     pending = {arm: float(len(names)) for arm, names in story.pending.items()}
     yield from _by_arm(arms, _counts(story.history) | {"pending": pending})

@@ -124,8 +124,8 @@ class _Assembly:
         table = self.assignments
         draws = None
         if self.live:
-            made = (table[name] for name in ("number", "u", "design_seq", "active"))
-            draws = Draws(*made, self.cells(table, "n"), self.cells(table, "total"))
+            made = {name: table[name] for name in ("number", "u", "design_seq", "active")}
+            draws = Draws(**made, n=self.cells(table, "n"), total=self.cells(table, "total"))
         decisions = Decisions(
             origin=_origins(table),
             participant=table["participant"],

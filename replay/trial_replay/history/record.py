@@ -37,7 +37,7 @@ class Written(Columns):
             return np.broadcast_to(self.by_decimals[:, None], self.value.shape)
         size = np.clip(np.nan_to_num(np.abs(self.value)), 1e-300, 1)
         by_digits = self.by_digits[:, None] * 10 ** (np.floor(np.log10(size)) + 1)
-        return np.maximum(self.by_decimals[:, None], by_digits)
+        return np.asarray(np.maximum(self.by_decimals[:, None], by_digits))
 
 
 @dataclass(frozen=True)
@@ -135,4 +135,4 @@ def _draws(trial: Trial, origin: Origins, version: Ints) -> Ints:
 
 def _foreign(trial: Trial, origin: Origins) -> Bools:
     """Rows that another system computed."""
-    return (origin.source != NONE) | (trial.commitment is None)
+    return np.asarray((origin.source != NONE) | (trial.commitment is None))

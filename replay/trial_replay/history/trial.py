@@ -108,6 +108,10 @@ class Updates(Columns):
     pi: Floats
     q: Floats
 
+    @property
+    def stops(self) -> Bools:
+        return self.stopped.astype(bool)
+
 
 @dataclass(frozen=True)
 class Trial:

@@ -12,6 +12,7 @@ from trial_replay.history.trial import NONE, Trial
 
 Reading = Literal["stated", "earliest", "latest"]
 """Which design or update to take when one came into force in the same day, minute or second."""
+READINGS: tuple[Reading, ...] = ("earliest", "stated", "latest")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Columns, Floats, Ints
+from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm
 from trial_replay.rules import steps
 from trial_replay.rules.logspace import count, log, log_sum_of_others
 from trial_replay.rules.policy import Policy, Situation
@@ -40,7 +40,7 @@ class Band:
 
     @property
     def unbounded(self) -> Bools:
-        return np.bincount(self.case, minlength=self.cases) == 0
+        return np.asarray(np.bincount(self.case, minlength=self.cases) == 0)
 
     def admits(self, recorded: Floats, tolerance: Floats) -> Bools:
         """Whether some branch holds every recorded cell. NaN, for not recorded, fits anything."""
@@ -81,7 +81,7 @@ def q_band(
     case, pool = case[branch], pool[branch]
     log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
     if policy.renormalises:
-        closed = (situation.active & ~situation.eligible).any(-1, keepdims=True)[case]
+        closed = any_arm(situation.active & ~situation.eligible)[case, None]
         log_q = _either(closed, _shares(log_q, situation.eligible[case]), log_q)
     return Band(cases, case, log_q.map(np.exp))
 
@@ -139,7 +139,8 @@ def _suspensions(
     def q_beside(own: Floats, rivals: Bools, theirs: Floats) -> Floats:
         arms = rivals.sum(-1) + 1.0
         rest = np.logaddexp.reduce(np.where(rivals, theirs[:, None, :], -np.inf), axis=-1)
-        return pool.rest * (epsilon / arms + (1 - epsilon) * np.exp(_share(own, rest, arms)))
+        share = np.exp(_share(own, rest, arms))
+        return np.asarray(pool.rest * (epsilon / arms + (1 - epsilon) * share))
 
     maybe_tied = others & (high[:, None, :] >= low[:, :, None] - steps.TIE)
     maybe_heavier = others & (high[:, None, :] > low[:, :, None])

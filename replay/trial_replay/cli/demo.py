@@ -1,0 +1,64 @@
+"""The demo: the real commands, one after another, on the bundled simulated trial."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trial_ledger.errors import InputError
+from trial_replay.cli.common import AsJson, say
+
+commands = typer.Typer()
+
+DEFAULT_FOLDER = Path("trial-ledger-demo")
+
+
+@commands.command()
+def demo(
+    context: typer.Context,
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Where its files go.")
+    ] = DEFAULT_FOLDER,
+    as_json: AsJson = False,
+) -> None:
+    """Import, audit and report on a simulated trial with one planted fault."""
+    exports, ledger, page = folder / "exports", folder / "demo.db", folder / "report.html"
+    _copy_example(exports)
+
+    def run(*words: object) -> None:
+        context.find_root().command.main([str(word) for word in words], standalone_mode=False)
+
+    with redirect_stdout(StringIO() if as_json else sys.stdout):
+        say("A simulated trial of 800 participants. One fault was planted for the audit to find.")
+        for words in (
+            ("import", ledger, exports),
+            ("audit", ledger),
+            ("report", ledger, "-o", page),
+        ):
+            say("", f"$ trial-ledger {shlex.join(map(str, words))}")
+            run(*words)
+        say(
+            "", "The planted fault: participants S0351 to S0500 were randomised on data 8 days old."
+        )
+        say(f"Open {page}, or try: trial-ledger explain {shlex.quote(str(ledger))} S0400")
+    if as_json:
+        run("audit", ledger, "--json")
+
+
+def _copy_example(exports: Path) -> None:
+    """From the installed package, or from the checkout that it is linked to. Never overwrites."""
+    package = Path(__file__).parents[1]
+    examples = (
+        package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
+    )
+    files = {exports / file.name: file.read_bytes() for file in (examples / "simulated").iterdir()}
+    for copy, content in files.items():
+        if copy.exists() and copy.read_bytes() != content:
+            raise InputError(f"{copy} is not the demo's own file: give the demo another folder")
+    exports.mkdir(parents=True, exist_ok=True)
+    for copy, content in files.items():
+        copy.write_bytes(content)
