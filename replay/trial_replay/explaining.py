@@ -159,16 +159,19 @@ def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
 
 
 def _basis(replay: Replay, views: Viewpoints) -> str:
-    trial, view = replay.trial, views[0]
-    within = "" if view.stratum == NONE else f" in stratum {trial.strata[view.stratum]}"
-    if view.update != NONE:
+    trial = replay.trial
+    stratum, update, before, assigned = (
+        int(each[0]) for each in (views.stratum, views.update, views.before, views.assigned)
+    )
+    within = "" if stratum == NONE else f" in stratum {trial.strata[stratum]}"
+    if update != NONE:
         cutoff, name = (
-            trial.updates.cutoff_time[view.update].decode(),
-            trial.updates.name[view.update],
+            trial.updates.cutoff_time[update].decode(),
+            trial.updates.name[update],
         )
         return f"outcomes{within} known by {cutoff}, the cut-off of update {name}"
-    if not view.before:
+    if not before:
         return "no outcomes yet"
-    seq, time = trial.decisions.origin.seq[view.assigned], trial.decisions.time[view.assigned]
+    seq, time = trial.decisions.origin.seq[assigned], trial.decisions.time[assigned]
     when = f"event {seq}" if trial.live else time.decode() or "the next assignment"
-    return f"outcomes{within} of the first {view.before:,} participants, as known before {when}"
+    return f"outcomes{within} of the first {before:,} participants, as known before {when}"

@@ -132,6 +132,8 @@ def _pi_range(comparison: Comparison, *, ordinary: bool) -> Interval:
     low, high = np.array(reach.low, order="F"), np.array(reach.high, order="F")
     if (rows := ~recorded & (comparison.claim.draws > 0) & ~any_arm(np.isnan(exact))).any():
         pi, draws = reach[rows].map(np.exp), 1.0 * comparison.claim.draws[rows, None]
+        least: Floats
+        most: Floats
         if ordinary:
             least = pi.low - _ordinary_error(pi.low, draws)
             most = pi.high + _ordinary_error(pi.high, draws)

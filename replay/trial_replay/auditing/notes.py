@@ -61,7 +61,7 @@ def tolerances(scope: Scope) -> list[str]:
             rounding = np.maximum(written.by_decimals, written.by_digits)[has].max()
             source = (
                 "as declared"
-                if declared_decimals(scope.trial.design.records, quantity)
+                if declared_decimals(scope.trial.design.records, "q" if noun == "q" else "pi")
                 else "as written"
             )
             rounded = f"±{rounding:.2g} for rounding ({source}) and " * bool(rounding > 1e-12)
