@@ -27,10 +27,9 @@ def drafting(path: Path) -> Iterator[Path]:
             yield draft
             for part in (*draft.rglob("*"), draft):
                 _sync(part)
-            # Claiming the name first fails if another program took it meanwhile.
-            if draft.is_dir():
-                path.mkdir()
-            else:
+            # Claiming the name fails if another program took it meanwhile. A folder in use is
+            # never replaced anyway.
+            if draft.is_file():
                 path.touch(PRIVATE, exist_ok=False)
             draft.replace(path)
         _sync(path.parent)
@@ -39,7 +38,9 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    if path.is_dir() and os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

@@ -23,6 +23,6 @@ def seed_for_new_trial(path: Path) -> bytes:
     if not path.exists():
         write_new(path, f"{os.urandom(SEED_BYTES).hex()}\n", secret=True)
     seed = read_seed(path)
-    if path.stat().st_mode & _OPEN_TO_OTHERS:
+    if os.name == "posix" and path.stat().st_mode & _OPEN_TO_OTHERS:
         raise InputError(f"{path}: other users have access to this seed; `chmod 600` it first")
     return seed

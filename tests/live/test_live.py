@@ -122,6 +122,19 @@ def test_a_dropped_arm_stays_dropped(tmp_path):
             trial.amend(three, "reopen B")
 
 
+@pytest.mark.parametrize("schedules", [("recorded", "continuous"), (4, "recorded")])
+def test_the_audit_follows_a_drop_across_a_change_of_schedule(tmp_path, schedules):
+    rules = {"arms": ["A", "B", "C"], "stopping": {"inferiority": 0.1}}
+    with start(tmp_path, design(**rules, updates={"when": schedules[0]})) as trial:
+        treat(trial, "1 A 1", "2 A 1", "3 B 0", "4 B 0")
+        trial.update() if schedules[0] == "recorded" else trial.assign("5")
+        trial.void("3", "B would no longer be dropped"), trial.void("4", "likewise")
+        trial.amend(design(**rules, updates={"when": schedules[1]}), "new schedule")
+        trial.update() if schedules[1] == "recorded" else trial.assign("5")
+        assert trial.assign("6", unblind=True).q["B"] == 0
+    assert audit(tmp_path / "trial.db").verdict == "pass"
+
+
 def test_every_retry_adds_nothing(trial, tmp_path):
     amended = design({"gamma": 0.5})
     for operation in [

@@ -11,7 +11,8 @@ import typer
 
 from trial_ledger.errors import InputError, IntegrityError
 from trial_ledger.keys import DEFAULT_KEY_NAME
-from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, Timezone, emit, printable, say
+from trial_ledger.text import printable
+from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, Timezone, emit, say
 
 if TYPE_CHECKING:
     from trial_ledger.verification import Verification
@@ -187,7 +188,7 @@ def export(
 
 def _pack_lines(pack: "Pack", folder: Path) -> Iterator[str]:
     anchored = pack.anchored_through
-    standing = f"anchored through event {anchored}" if anchored else "not anchored (no --key)"
+    standing = f"signed through event {anchored}" if anchored else "with no checkpoint (see --key)"
     yield f"Wrote {folder}: {', '.join(pack.files)} and manifest.json."
     yield f"It holds {pack.events} events, {standing}. The audit's verdict is: {pack.verdict}."
     yield f"To repeat the audit, in that folder: {pack.command}"

@@ -32,6 +32,7 @@ def init(
             "outcome.model = 'external': the ledger cannot compute this model's π, so it cannot "
             "draw. Leave out the seed file, and `append` the other system's assignments"
         )
+    reused = seed_file and Path(seed_file).exists()
     with Ledger(ledger, create=True) as store, store.transaction():
         if store.size:
             raise InputError(f"{ledger}: already holds a trial")
@@ -45,6 +46,8 @@ def init(
         if seed_file
         else "It has no seed, so its assignments come from `append` or `import`."
     )
+    if reused:
+        how += " That file already existed: if another trial used it, these draws are no secret."
     return Recorded(added=True, event=1, summary=f"Started {design.trial} in {ledger}. {how}")
 
 
