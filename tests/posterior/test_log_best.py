@@ -136,6 +136,8 @@ def test_first_arm_against_mpmath(family, fields, pieces):
     [
         ([1e6, 1e6 + 0.03], [1e-2, 1e-2]),
         ([0, 1], [1e-4, 2e-4]),
+        ([14.473, 184.943], [1.05e-5, 4.05e-5]),
+        ([0, 1e6], [1e-6, 1e-5]),
         ([0, 3e5], [1e-6, 1e5]),
         ([1e-9, 0], [1e-10, 1e-18]),
         ([998611.7, 1000000.16], [395.98, 0.0205]),
@@ -145,6 +147,7 @@ def test_two_normal_arms_against_their_difference(loc, scale):
     z = (mp.mpf(loc[0]) - loc[1]) / mp.hypot(*scale)
     right = np.array([float(mp.log(mp.ncdf(side))) for side in (z, -z)])
     assert_accurate(log_best(build(Normal, loc, scale)), right)
+    assert_accurate(carefully(build(Normal, loc, scale)), right)
 
 
 def test_two_cauchy_arms_against_their_difference():

@@ -15,7 +15,7 @@ CLEAR = -27.0  # a log π that, summed over the arms, leaves the leader's π as 
 RETRY_SLACKS = (0.25, 2.5)  # wider, finer grids for the rows that fail
 MAX_ARMS = 4096  # arms × rows in a block, and arms × blocks in a survey
 BLOCK_COST = 4  # rows that take as much room as the tables of a block's first row
-TABLE_CELLS = 500_000  # arms × rows × nodes at once
+TABLE_CELLS = (120_000, 500_000)  # arms × rows × nodes at once, for small and for large jobs
 
 
 @dataclass
@@ -124,9 +124,11 @@ def tables(
 def stacks(sizes: Ints, loads: Ints) -> Iterator[tuple[Ints, int]]:
     """Grids of like size, as many as fit in one table, and the size that serves them all."""
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    # Fresh memory is slow, so large tables pay only if they are used again and again.
+    room = np.clip(loads @ sizes * panels.ORDER // 8, *TABLE_CELLS)
     while len(order):
         size = int(sizes[order[0]])
         cells = np.cumsum(loads[order]) * size * panels.ORDER
-        count = max(np.count_nonzero(cells < TABLE_CELLS), 1)
+        count = max(np.count_nonzero(cells < room), 1)
         yield order[:count], size
         order = order[count:]

@@ -27,6 +27,7 @@ def log_best(arms: Curves) -> Floats:
         total = np.full(len(arms.mode), -np.inf)
         np.logaddexp.at(total, arm, measures[0])
         rough = measures[1] - total[arm] > np.log(PRECISION)
+        rough &= high - low > 4 * np.spacing(np.abs(low))
         if not rough.any():
             break
         middle = (low[rough] + high[rough]) / 2
@@ -56,8 +57,9 @@ def measure(arms: Curves, arm: Ints, low: Floats, high: Floats) -> Floats:
     top = logs.max(axis=1)
     values = np.exp(logs - top[:, None])
     error = np.abs(values @ TO_SERIES[-3:].T).max(axis=1) + TINY
-    error[error < 1e-14 * np.abs(top)] = TINY  # no halving removes the rounding of a huge log
     measures: Floats = np.log([values @ WEIGHTS, error]) + top + np.log(half)
+    noise = 1e-14 * np.abs(top)  # no halving removes the rounding of a huge log
+    measures[1, (error < np.minimum(noise, 0.01)) | (np.ptp(logs, axis=1) < noise)] = -np.inf
     return measures
 
 

@@ -37,6 +37,8 @@ class Rule:
         moved = centre[:, None] - self.centre
         self.nodes, self.ends = moved + unit * np.sinh(near), moved + ends
         self.stretch = unit * np.cosh(near) * np.repeat(half[..., 0], ORDER, axis=1)
+        # Rounding shakes the nodes of a panel that is tiny beside its distance from the origin.
+        self.steady = np.abs(moved[:, 0]) < 1e6 * self.stretch.min(axis=1)
         # Places past FAR are held there, and the tails are carried on by their rate of decay.
         self.excess, self.first_excess = np.abs(u - near), np.maximum(-FAR - edges[:, :1], 0)
         self.far = np.abs(edges).max(axis=1) > FAR
@@ -144,7 +146,7 @@ def lone(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
     if tail.any():
         part, terms = table.select(tail), int(2 + 50 / -highest[tail].max())
         logs[tail] = part.curves.log_tail(part.offsets(table.rule.nodes), terms)
-    sound = ~table.rule.far[table.grid]
+    sound = (table.rule.steady & ~table.rule.far)[table.grid]
     if middle.any():
         logs[middle], ended_well = integrated_log_cdf(table.select(middle))
         sound[middle] &= ended_well
