@@ -211,6 +211,12 @@ def test_nothing_unblinds_until_asked(cli, tmp_path):
     assert (events(tmp_path)[0].actor, events(tmp_path)[-1].seed) == ("statistician", secret)
 
 
+def test_a_design_made_in_python_is_validated(trial, tmp_path):
+    with pytest.raises(InputError, match="arms"):
+        trial.amend(design().model_copy(update={"arms": ["A"]}), "close B")
+    assert len(events(tmp_path)) == 2
+
+
 def test_reveal_closes_enrolment_but_not_follow_up(trial, tmp_path):
     trial.assign("1")
     trial.reveal()

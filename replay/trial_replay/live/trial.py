@@ -6,6 +6,7 @@ from typing import Self
 
 from trial_ledger import draws
 from trial_ledger.design import Design
+from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Assignment, Commitment, Event, Opening, Reveal, Stop
 from trial_ledger.seeds import read_seed, seed_for_new_trial
@@ -174,6 +175,8 @@ class LiveTrial:
 def _checked(design: Design | Path | str) -> Design:
     if not isinstance(design, Design):
         return read_design(design)
+    # `model_copy` skips validation, and an invalid event could never be taken back.
+    design = validated(Design, design.model_dump(exclude_unset=True), "design")
     check_design(design, "design")
     return design
 
