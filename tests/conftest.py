@@ -1,8 +1,12 @@
+from itertools import count
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
+
+from folders import write_folder
+from trial_replay.intake import import_folder
 
 settings.register_profile(
     "quick",
@@ -30,3 +34,17 @@ def cli():
     from trial_replay.cli import app
 
     return lambda *words: CliRunner().invoke(app, [str(word) for word in words])
+
+
+@pytest.fixture
+def ledger_of(tmp_path):
+    """Import a design and tables into a new ledger, or `into` an old one, and give its path."""
+    numbers = count()
+
+    def build(design, into=None, timezone=None, **tables):
+        folder = write_folder(tmp_path / f"trial{next(numbers)}", design, **tables)
+        ledger = into or folder.with_suffix(".db")
+        import_folder(ledger, folder, timezone=timezone)
+        return ledger
+
+    return build

@@ -1,1 +1,39 @@
+"""Replay and audit response-adaptive trials. Names load on first use, so commands start quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trial_ledger.errors import InputError as InputError
+    from trial_ledger.verification import verify as verify
+    from trial_replay.api import explain as explain
+    from trial_replay.api import replay as replay
+    from trial_replay.auditing import audit as audit
+    from trial_replay.calculator import calculate as calculate
+    from trial_replay.designs import read_design as read_design
+    from trial_replay.intake import append_events as append_events
+    from trial_replay.intake import import_folder as import_folder
+
 __version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "trial_ledger.errors",
+    "append_events": "trial_replay.intake",
+    "audit": "trial_replay.auditing",
+    "calculate": "trial_replay.calculator",
+    "explain": "trial_replay.api",
+    "import_folder": "trial_replay.intake",
+    "read_design": "trial_replay.designs",
+    "replay": "trial_replay.api",
+    "verify": "trial_ledger.verification",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -48,7 +48,7 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
             )
         )
     if any(abs(shift) >= 0.005 for shift in finding.expected_shift.values()):
-        shifts = ", ".join(f"{arm} {shift:+,.2f}" for arm, shift in finding.expected_shift.items())
+        shifts = ", ".join(f"{arm} {shift:+z,.2f}" for arm, shift in finding.expected_shift.items())
         details.append(("Effect", f"expected counts moved by {shifts}"))
     if finding.sources:
         details.append(("Source", "; ".join(map(_source, finding.sources))))

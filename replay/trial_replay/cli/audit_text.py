@@ -75,7 +75,7 @@ def _arm_lines(audit: Audit) -> Iterator[str]:
             figure(arm.expected, ",.2f"),
             f"{arm.assigned:,}",
             figure(arm.fraction),
-            figure(arm.z, "+.1f"),
+            figure(arm.z, "+z.1f"),
         ]
         for name, arm in audit.arms.items()
     ]

@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from folders import parsed
+from trial_replay.models import Evidence
+from trial_replay.rules import RULES, Policy, Situation
+from trial_replay.rules.band import Interval, q_band
+from trial_replay.rules.logspace import log, log_shares
+
+ROWS = 40
+
+
+@st.composite
+def policies(draw):
+    arms = "ABCDEF"[: draw(st.integers(2, 6))]
+    options = {
+        "epsilon": [0.05, 0.5, 1],
+        "control_share": [0.3, "sqrt", "match"],
+        "suspend_below": [0.05, 0.2],
+        "floor": [0.02, 0.1, 0.13],
+        "cap": [0.4, 0.6, 0.9],
+        "limits": ["clip", "pin"],
+        "rescale_limits": [True],
+        "ineligible": ["renormalise"],
+    }
+    chosen = draw(
+        st.fixed_dictionaries({}, optional={k: st.sampled_from(v) for k, v in options.items()})
+    )
+    chosen["rule"] = draw(st.sampled_from(["power", "power", *RULES]))
+    if RULES[chosen["rule"]].takes_gamma:
+        chosen["gamma"] = draw(st.sampled_from([0, 0.1, 0.5, 1, 3]))
+    try:
+        return Policy(parsed(arms, top={"control": "A"}, **chosen))
+    except ValidationError:
+        assume(False)
+
+
+def situations(policy, random):
+    shape = (ROWS, len(policy.arms))
+    n = random.integers(0, 40, shape)
+    active = random.random(shape) < 0.9
+    eligible = active & (random.random(shape) < 0.85)
+    for mask in (active, eligible):
+        mask[np.arange(ROWS), np.arange(ROWS) % shape[1]] = True
+    evidence = Evidence(1.0 * n, 1.0 * random.binomial(n, random.random(shape)))
+    return Situation(evidence, active, eligible, np.zeros(ROWS, int), np.ones(ROWS, bool))
+
+
+def decide(policy, situation):
+    log_pi = policy.log_pi(situation.evidence, policy.span(situation))
+    return np.exp(log_pi), policy.q(situation, log_pi)
+
+
+seeds = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@given(policies(), seeds)
+def test_pi_and_q_sum_to_one_over_the_eligible_arms(policy, random):
+    situation = situations(policy, random)
+    pi, q = decide(policy, situation)
+    assert pi.sum(-1) == pytest.approx(1, abs=1e-9)
+    assert q.sum(-1) == pytest.approx(1, abs=1e-9)
+    assert (q >= 0).all()
+    assert not q[~situation.eligible].any()
+
+
+@given(policies(), seeds)
+def test_relabelling_arms_permutes_the_result(policy, random):
+    situation, order = situations(policy, random), random.permutation(len(policy.arms))
+    relabelled = Policy(policy.design, [policy.arms[arm] for arm in order])
+    moved = Situation(
+        situation.evidence[:, order],
+        situation.active[:, order],
+        situation.eligible[:, order],
+        situation.assigned,
+        situation.adaptive,
+    )
+    for before, after in zip(decide(policy, situation), decide(relabelled, moved), strict=True):
+        assert after == pytest.approx(before[:, order], abs=1e-7)
+
+
+@given(st.lists(st.floats(1e-6, 1), min_size=4, max_size=4), st.floats(0, 0.25), st.floats(0.25, 1))
+def test_proportional_limits_are_one_factor_and_a_clip(weights, floor, cap):
+    pi, everyone, none = np.array([weights]) / sum(weights), np.ones((1, 4), bool), np.zeros((1, 4))
+    situation = Situation(
+        Evidence(none, none), everyone, everyone, np.zeros(1, int), np.ones(1, bool)
+    )
+    low, high = 0, 1e7
+    for _ in range(100):
+        factor = (low + high) / 2
+        low, high = (factor, high) if np.clip(factor * pi, floor, cap).sum() < 1 else (low, factor)
+    q = Policy(parsed("ABCD", floor=floor, cap=cap)).q(situation, np.log(pi))
+    assert q == pytest.approx(np.clip(factor * pi, floor, cap), abs=1e-7)
+
+
+@settings(max_examples=300)
+@given(policies(), seeds, st.sampled_from([5e-5, 5e-3, 0.05]))
+def test_the_band_encloses_the_rule_for_every_pi_within_tolerance(policy, random, room):
+    situation = situations(policy, random)
+    span = policy.span(situation)
+    log_pi = log_shares(random.normal(0, random.choice([0.5, 2, 6]), span.shape), span)
+    edge = random.choice([0, 1, 0.5, 0.3], span.shape)
+    pi = Interval(np.exp(log_pi) - 2 * room * edge, np.exp(log_pi) + 2 * room * (1 - edge))
+    band = q_band(policy, situation, pi.map(lambda end: log(end.clip(0, 1) * span)))
+    inside = band.admits(policy.q(situation, log_pi), np.full(span.shape, 1e-8))
+    assert (inside | band.unbounded).all()
+    assert band.unbounded.mean() < 0.5
+
+
+@given(policies(), seeds)
+def test_the_band_of_an_exact_pi_is_a_point(policy, random):
+    situation = situations(policy, random)
+    log_pi = log_shares(random.normal(0, 1, situation.active.shape), policy.span(situation))
+    hull = q_band(policy, situation, Interval(log_pi, log_pi)).hull()
+    # Arms that tie exactly, as a matched control or an urn can, may still go either way.
+    assume(not policy.allocation.suspend_below)
+    assert hull.high - hull.low == pytest.approx(0, abs=1e-7)
+
+
+def test_pi_printed_as_zero_allows_a_small_q():
+    policy, none, both = Policy(parsed(gamma=0.5)), np.zeros((1, 2)), np.ones((1, 2), bool)
+    situation = Situation(Evidence(none, none), both, both, np.zeros(1, int), np.ones(1, bool))
+    pi = Interval(np.array([[0, 0.9995]]), np.array([[0.0005, 1]]))
+    assert q_band(policy, situation, pi.map(log)).hull().high[0, 0] == pytest.approx(
+        0.022, abs=2e-4
+    )
