@@ -1,1 +1,5 @@
 """What another design would have done in a recorded trial."""
+
+from trial_replay.whatif.comparison import shadows, whatif
+
+__all__ = ["shadows", "whatif"]

@@ -1,0 +1,87 @@
+"""The participants of many runs: the truth they live under, their arms and their outcomes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.simulation.course import Course
+from trial_replay.simulation.tally import Codes
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The arms' real parameters in each run. `means` and `sds` are (strata, arms, runs)."""
+
+    means: Floats
+    sds: Floats | None
+    """None for binary outcomes."""
+    drift: Floats
+    """By run: how much every mean rises from the first participant to the last."""
+    latent: Ints
+    """By run: the state of the shared latent factor."""
+
+    def outcomes(
+        self, rng: np.random.Generator, arm: Codes, stratum: Ints, phase: Floats
+    ) -> Floats:
+        """Draw an outcome for each cell of `arm` (participants, runs)."""
+        strata, arms, runs = self.means.shape
+        cell = np.multiply(arm, runs, dtype=np.intp)
+        cell += np.arange(runs)
+        if strata > 1:
+            cell += (stratum * (arms * runs))[:, None]
+        mean = self.means.take(cell)
+        if self.drift.any():
+            mean += phase[:, None] * self.drift
+        if self.sds is None:
+            return np.less(rng.random(arm.shape), mean, out=mean)
+        return mean + self.sds.take(cell) * rng.standard_normal(arm.shape)
+
+
+def pick_arms(weights: Floats, u: Floats) -> Codes:
+    """The arm that each u falls on. `weights` is (arms, ...), and need not sum to one."""
+    edges = weights.cumsum(0)
+    point, arm = u * edges[-1], np.zeros(u.shape, dtype=np.int8)
+    for edge in edges[:-1]:
+        arm += point >= edge
+    return arm
+
+
+class Cohort:
+    """Participants who are randomised afresh. Subclasses say what becomes of them."""
+
+    def __init__(self, course: Course, rng: np.random.Generator, unobserved: Bools) -> None:
+        """`unobserved` is (participants, runs), like `arm` and `outcome`."""
+        self.course, self.rng, self.unobserved = course, rng, unobserved
+        self.runs = unobserved.shape[1]
+        self.arm: Codes = np.zeros(unobserved.shape, dtype=np.int8)
+        self.outcome: Floats = np.zeros(unobserved.shape)
+
+    def treat(self, rows: Ints, q: Floats) -> None:
+        """Give arms to some participants. `q` is (arms, runs)."""
+        self.arm[rows] = pick_arms(q, self.rng.random((len(rows), self.runs)))
+
+    def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
+        """The arm and outcome that reports carry in each run, given their recorded `value`."""
+        return self.arm[owner], np.broadcast_to(value[:, None], (len(owner), self.runs))
+
+
+class FreshCohort(Cohort):
+    """Keeps no recorded arm or outcome."""
+
+    def __init__(
+        self, course: Course, rng: np.random.Generator, unobserved: Bools, truth: Truth
+    ) -> None:
+        super().__init__(course, rng, unobserved)
+        self.truth = truth
+
+    def treat(self, rows: Ints, q: Floats) -> None:
+        super().treat(rows, q)
+        self.outcome[rows] = self.drawn(rows, self.arm[rows])
+
+    def drawn(self, rows: Ints, arm: Codes) -> Floats:
+        course = self.course
+        return self.truth.outcomes(self.rng, arm, course.stratum[rows], course.phase[rows])
+
+    def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
+        return self.arm[owner], self.outcome[owner]

@@ -1,0 +1,170 @@
+"""Estimates of each arm against a reference: for the recorded trial, or many simulated ones.
+
+References
+----------
+Hadad, Hirshberg, Zhan, Wager and Athey, PNAS 2021: adaptively weighted AIPW.
+Zhang, Janson and Murphy, NeurIPS 2020: batched OLS.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from trial_replay.arrays import Floats, Ints, groups
+from trial_replay.models import Evidence
+from trial_replay.simulation.result import Method
+from trial_replay.simulation.tally import Codes, Tally
+
+TWO_POINT_DECAY = 0.7
+AIPW_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Who got what, and how they did. `arm` and `outcome` are (participants, runs)."""
+
+    arm: Codes
+    """One past the last arm where there is no outcome."""
+    outcome: Floats
+    q: Floats
+    """Shaped (any, arms, runs); `q_row` picks each participant's."""
+    q_row: Ints
+    batch: Ints
+    stratum: Ints
+    reference: int
+    binary: bool
+    first_guess: Floats
+    """What AIPW predicts for an arm with no outcome yet."""
+
+    def evidence_by(self, group: Ints | None) -> Evidence:
+        """Shaped (groups, runs, arms)."""
+        count = 1 if group is None else int(group.max()) + 1
+        tally = Tally(count, self.q.shape[1], self.arm.shape[1], binary=self.binary)
+        tally.add(self.arm, self.outcome, group)
+        return tally.evidence()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.evidence_by(None)[0]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Shaped (runs, arms), and NaN where the data are too few."""
+
+    value: Floats
+    se: Floats
+
+
+@dataclass(frozen=True)
+class Fit:
+    contrasts: Estimate
+    means: Estimate | None = None
+
+
+def fit(sample: Sample, method: Method) -> Fit:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _METHODS[method](sample)
+
+
+def squared_deviations(evidence: Evidence) -> Floats:
+    if evidence.spread is not None:
+        return evidence.spread
+    return evidence.total * (1 - evidence.total / np.maximum(evidence.n, 1))
+
+
+def _naive(sample: Sample) -> Fit:
+    """Plain means, with the standard errors that fixed counts would have."""
+    n, first = sample.evidence.n, [sample.reference]
+    mean = sample.evidence.total / n
+    variance = squared_deviations(sample.evidence) / (n * (n if sample.binary else n - 1))
+    contrasts = Estimate(mean - mean[:, first], np.sqrt(variance + variance[:, first]))
+    return Fit(contrasts, Estimate(mean, np.sqrt(variance)))
+
+
+def _batched_ols(sample: Sample, *, pooled: bool) -> Fit:
+    """A batch without both arms, or with no variance to standardise by, is left out."""
+    evidence, first = sample.evidence_by(sample.batch), [sample.reference]
+    n, mean, squares = evidence.n, evidence.total / evidence.n, squared_deviations(evidence)
+    both = (n > 0) & (n[..., first] > 0)
+    squares, freedom = both * (squares + squares[..., first]), both * (n + n[..., first] - 2)
+    variance = squares.sum(0) / freedom.sum(0) if pooled else squares / freedom
+    used = both & (variance > 0)
+    weight = np.where(used, np.sqrt(n * n[..., first] / (n + n[..., first]) / variance), 0)
+    weighted = np.where(used, weight * (mean - mean[..., first]), 0)
+    return Fit(Estimate(weighted.sum(0) / weight.sum(0), np.sqrt(used.sum(0)) / weight.sum(0)))
+
+
+Weighting = Callable[[Floats, Floats], Floats]
+"""From q (0 where a row has no outcome) and each row's number among those that do, to h."""
+
+
+def _root_q(q: Floats, _: Floats) -> Floats:
+    return np.sqrt(q)
+
+
+def _two_point(q: Floats, t: Floats) -> Floats:
+    size, decay = t[-1], TWO_POINT_DECAY
+    if_rare = (1 - decay) / ((1 - decay) + size * (t / size) ** decay - t)
+    share = np.where(q > 0, np.clip(q / (size - t + 1) + (1 - q) * if_rare, 0, 1), 0)
+    left = np.ones_like(share)
+    np.cumprod(1 - share[:-1], axis=0, out=left[1:])
+    return np.asarray(np.sqrt(q * share * left))
+
+
+def _aipw(sample: Sample, weighting: Weighting) -> Fit:
+    """Strata are fitted apart and averaged by size, since h would weigh them unlike in each arm."""
+    _, arms, runs = sample.q.shape
+    sizes = np.bincount(sample.stratum)
+    found = np.full((4, len(sizes), runs, arms), np.nan)
+    for stratum, rows in groups(sample.stratum):
+        step = max(AIPW_CELLS // sizes[stratum], 16)
+        for start in range(0, runs, step):
+            some = slice(start, start + step)
+            found[:, stratum, some] = _aipw_within(sample, rows, some, weighting)
+    return Fit(_averaged(found[0], found[1], sizes), _averaged(found[2], found[3], sizes))
+
+
+def _aipw_within(sample: Sample, rows: Ints | slice, runs: slice, weighting: Weighting) -> Floats:
+    """Contrasts, their variances, means, and their variances: (4, runs, arms)."""
+    arms = sample.q.shape[1]
+    arm, outcome = sample.arm[rows, runs], sample.outcome[rows, runs]
+    counted = arm < arms
+    number = np.cumsum(counted, axis=0, dtype=float)
+
+    def mean_and_residuals(k: int) -> tuple[Floats, Floats]:
+        q = sample.q[sample.q_row[rows], k, runs] * counted
+        given = (arm == k) & (q > 0)
+        gain = given * (outcome - sample.first_guess[k])
+        earlier = (gain.cumsum(0) - gain) / np.maximum(given.cumsum(0) - given, 1)
+        score = earlier + np.where(given, (gain - earlier) / q, 0)
+        h = weighting(q, number)
+        h /= np.where(given.any(0), h.sum(0), np.nan)
+        mean = (h * score).sum(0)
+        return mean + sample.first_guess[k], h * (score - mean)
+
+    base = mean_and_residuals(sample.reference)
+    found = []
+    for k in range(arms):
+        mean, residuals = base if k == sample.reference else mean_and_residuals(k)
+        apart = ((residuals - base[1]) ** 2).sum(0)
+        found.append([mean - base[0], apart, mean, (residuals**2).sum(0)])
+    return np.array(found).transpose(1, 2, 0)
+
+
+def _averaged(values: Floats, variances: Floats, sizes: Ints) -> Estimate:
+    weight = np.isfinite(values) * sizes[:, None, None]
+    share = weight / weight.sum(0)
+    variance = (share**2 * np.nan_to_num(variances)).sum(0)
+    return Estimate((share * np.nan_to_num(values)).sum(0), np.sqrt(variance))
+
+
+_METHODS: dict[Method, Callable[[Sample], Fit]] = {
+    "naive": _naive,
+    "aipw": partial(_aipw, weighting=_root_q),
+    "aipw_two_point": partial(_aipw, weighting=_two_point),
+    "batched_ols": partial(_batched_ols, pooled=False),
+    "batched_ols_pooled": partial(_batched_ols, pooled=True),
+}

@@ -1,0 +1,189 @@
+"""Running many trials in step, a batch of participants at a time, by the audit's own rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trial_ledger.design import THRESHOLD_SLACK
+from trial_replay.arrays import Bools, Floats, Ints, groups, packed
+from trial_replay.models import Evidence
+from trial_replay.posterior import RunningBest, log_best
+from trial_replay.rules import Situation
+from trial_replay.rules.policy import PI_TOLERANCE, Standing
+from trial_replay.simulation.cohort import Cohort
+from trial_replay.simulation.estimators import Sample
+from trial_replay.simulation.knowledge import Knowledge
+
+CACHED_CELLS = 2**15
+"""A large batch is treated in pieces of about this many participants × runs."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Finished trials. The cohort's rows past a run's `size` mean nothing."""
+
+    cohort: Cohort
+    q: Floats
+    """Shaped (batches, arms, runs)."""
+    size: Ints
+    active: Bools
+    """The arms left when enrolment ended: (runs, arms)."""
+    met_rule: Bools
+    """Whether an interim analysis stopped the run."""
+
+    @cached_property
+    def enrolled(self) -> Bools:
+        return np.arange(self.cohort.course.size)[:, None] < self.size
+
+    @cached_property
+    def sample(self) -> Sample:
+        cohort, course = self.cohort, self.cohort.course
+        arm = np.where(self.enrolled & ~cohort.unobserved, cohort.arm, len(course.arms))
+        return Sample(
+            arm=arm,
+            outcome=cohort.outcome,
+            q=self.q,
+            q_row=course.batch,
+            batch=course.batch,
+            stratum=course.stratum,
+            reference=course.reference,
+            binary=course.binary,
+            first_guess=course.first_guess,
+        )
+
+    @cached_property
+    def assigned(self) -> Floats:
+        """How many were enrolled on each arm: (runs, arms)."""
+        arms = len(self.cohort.course.arms)
+        arm = np.where(self.enrolled, self.cohort.arm, arms)
+        return np.array([(arm == each).sum(0, dtype=np.int32) for each in range(arms)], float).T
+
+    @cached_property
+    def final(self) -> list[Standing]:
+        """Each stratum's standing after the last outcome."""
+        course, policy = self.cohort.course, self.cohort.course.last
+
+        def standing(evidence: Evidence) -> Standing:
+            log_pi = log_best(policy.posterior(evidence), self.active, tolerance=PI_TOLERANCE)
+            if policy.design.stopping:
+                return policy.stopping(evidence, self.active, log_pi)
+            return Standing(self.active, log_pi, np.zeros(len(log_pi), dtype=bool))
+
+        strata = int(course.stratum.max()) + 1
+        if not policy.design.strata:
+            return [standing(self.sample.evidence)] * strata
+        evidence = self.sample.evidence_by(course.stratum)
+        return [standing(evidence[stratum]) for stratum in range(strata)]
+
+    def selected(self, stratum: int, among: Bools | bool = True) -> Floats:
+        """1 for the arm with the highest final π, ties split: (runs, arms)."""
+        pi = np.where(among, np.exp(self.final[stratum].log_pi), -1.0)
+        top = pi >= pi.max(-1, keepdims=True) - THRESHOLD_SLACK
+        return np.asarray(top / top.sum(-1, keepdims=True))
+
+    def q_over_horizon(self) -> Floats:
+        """`q`, with everyone after a run's end given the selected arm of those open to them."""
+        course = self.cohort.course
+        after = course.leaders[:, None, None] >= self.size
+        if not after.any():
+            return self.q
+        q, open_arms = self.q.copy(), course.open[course.leaders]
+        stratum = course.stratum[course.leaders]
+        for _, rows in groups(packed(open_arms) * len(self.final) + stratum):
+            chosen = self.selected(int(stratum[rows][0]), open_arms[rows][0])
+            q[rows] = np.where(after[rows], chosen.T, q[rows])
+        return q
+
+
+class Runner:
+    """Takes a cohort through its course. A run that has stopped goes on unheeded, to keep step."""
+
+    def __init__(self, cohort: Cohort, dropped: Bools | bool = False) -> None:
+        self._cohort, self._course = cohort, cohort.course
+        shape = (cohort.runs, len(self._course.arms))
+        self._dropped = np.zeros(shape, dtype=bool, order="F") | dropped
+        self._dropped_at_stop = self._dropped.copy()
+        self._size = np.full(cohort.runs, self._course.enrolment)
+        self._stopped = np.zeros(cohort.runs, dtype=bool)
+        self._q = np.zeros((len(self._course.leaders), *shape[::-1]))
+        self._nothing = Evidence(np.zeros(shape), np.zeros(shape), np.zeros(shape))
+        self._knowledge: dict[int, Knowledge] = {}
+        self._best: dict[tuple[int, int], RunningBest] = {}
+
+    def run(self) -> Runs:
+        for _ in self.steps():
+            pass
+        return self.runs()
+
+    def steps(self) -> Iterator[tuple[Ints, Floats | None]]:
+        """Treat batch after batch, giving its participants and the log π that its q came from."""
+        course, piece = self._course, max(CACHED_CELLS // self._cohort.runs, 1)
+        for batch, rows in enumerate(course.members):
+            leader = int(rows[0])
+            if not course.start <= leader < course.enrolment:
+                continue
+            self._q[batch], log_pi = self._decide(leader)
+            if self._stopped.all():
+                return
+            for start in range(0, len(rows), piece):
+                self._cohort.treat(rows[start : start + piece], self._q[batch])
+            yield rows, log_pi
+
+    def runs(self) -> Runs:
+        dropped = np.where(self._stopped[:, None], self._dropped_at_stop, self._dropped)
+        active = _or_else(self._course.views.active[self._size - 1], ~dropped)
+        return Runs(self._cohort, self._q, self._size, active, self._stopped)
+
+    def _decide(self, row: int) -> tuple[Floats, Floats | None]:
+        """q as (arms, runs), and log π if the rule wanted it."""
+        course, views = self._course, self._course.views
+        policy, adaptive = course.policies[views.version[row]], views.adaptive[row]
+        informed = course.analysis[row] or (adaptive and policy.rule.uses_outcomes)
+        evidence = self._evidence(row) if informed else self._nothing
+        log_pi = self._analyse(row, evidence) if course.analysis[row] else None
+        active = eligible = self._active(row)
+        if not course.open[row].all():
+            eligible = _or_else(course.open[row], active)
+            log_pi = log_pi if policy.renormalises else None
+        runs = self._cohort.runs
+        situation = Situation(
+            evidence, active, eligible, np.full(runs, views.assigned[row]), np.full(runs, adaptive)
+        )
+        if log_pi is None and adaptive and policy.rule.pi_term:
+            log_pi = self._log_pi(row, evidence, policy.span(situation))
+        return policy.q(situation, log_pi).T, log_pi
+
+    def _active(self, row: int) -> Bools:
+        return _or_else(self._course.views.active[row], ~self._dropped)
+
+    def _evidence(self, row: int) -> Evidence:
+        views = self._course.views
+        if (stratum := int(views.stratum[row])) not in self._knowledge:
+            self._knowledge[stratum] = Knowledge(self._cohort, stratum)
+        return self._knowledge[stratum].evidence(int(views.before[row]), int(views.known_by[row]))
+
+    def _log_pi(self, row: int, evidence: Evidence, among: Bools) -> Floats:
+        version, stratum = int(self._course.views.version[row]), self._course.views.stratum[row]
+        policy = self._course.policies[version]
+        if (key := (version, int(stratum))) not in self._best:
+            self._best[key] = RunningBest(policy.pi_tolerance)
+        return self._best[key].log_best(policy.posterior(evidence), among)
+
+    def _analyse(self, row: int, evidence: Evidence) -> Floats:
+        """Drop arms and stop runs. Returns log π over the arms that are left."""
+        policy, active = self._course.policies[self._course.views.version[row]], self._active(row)
+        standing = policy.stopping(evidence, active, self._log_pi(row, evidence, active))
+        self._dropped |= active & ~standing.active
+        if (ending := standing.stopped & ~self._stopped).any():
+            self._size[ending], self._dropped_at_stop[ending] = row, self._dropped[ending]
+            self._stopped |= ending
+        return standing.log_pi
+
+
+def _or_else(arms: Bools, preferred: Bools) -> Bools:
+    """The `arms` that are also `preferred` (runs, arms); all of them in a run that leaves none."""
+    both = np.asfortranarray(arms & preferred)
+    some = both.any(-1, keepdims=True)
+    return both if some.all() else np.where(some, both, arms)

@@ -1,0 +1,67 @@
+"""One simulated trial, written as a ledger that says so."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from trial_ledger.design import Records
+from trial_ledger.errors import InputError
+from trial_ledger.events import Assignment, Event, Opening, Outcome, Stop
+from trial_ledger.store import Ledger
+from trial_replay.arrays import Floats
+from trial_replay.simulation.runs import Runner, Runs
+from trial_replay.simulation.scenario import Planned
+
+FIRST_ARRIVAL = datetime(2000, 1, 1)
+LABEL = " (simulated)"
+
+
+def check_unused(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path}: already exists; a simulated trial needs a new ledger")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: no such folder")
+
+
+def save_trial(path: Path, planned: Planned, seed: int) -> None:
+    check_unused(path)
+    runner = Runner(cohort := planned.cohort(np.random.default_rng(seed), 1))
+    pi = np.full((cohort.course.size, len(planned.design.arms)), np.nan)
+    for rows, log_pi in runner.steps():
+        if log_pi is not None:
+            pi[rows] = np.exp(log_pi)
+    with Ledger(path, create=True) as ledger, ledger.transaction():
+        if ledger.size:
+            check_unused(path)
+        ledger.append(_events(runner.runs(), pi), actor="simulation")
+
+
+def _time(participant: int, minutes: int = 0) -> str:
+    """Participants come hourly."""
+    return (FIRST_ARRIVAL + timedelta(hours=participant, minutes=minutes)).isoformat()
+
+
+def _events(done: Runs, pi: Floats) -> Iterator[Event]:
+    cohort, course, size = done.cohort, done.cohort.course, int(done.size[0])
+    design, arms = course.last.design, course.arms
+    name = design.trial.removesuffix(LABEL)[: 200 - len(LABEL)] + LABEL
+    yield Opening(
+        design=design.model_copy(update={"trial": name, "records": Records(draws="exact")})
+    )
+    for row in range(size):
+        participant, q = f"SIM-{row + 1}", done.q[course.batch[row], :, 0]
+        yield Assignment(
+            participant=participant,
+            arm=arms[cohort.arm[row, 0]],
+            assigned_at=_time(row),
+            stratum=design.strata[course.stratum[row]] if design.strata else None,
+            pi=None if np.isnan(pi[row, 0]) else dict(zip(arms, pi[row].tolist(), strict=True)),
+            q=dict(zip(arms, q.tolist(), strict=True)),
+        )
+        if not cohort.unobserved[row, 0]:
+            value = float(cohort.outcome[row, 0])
+            yield Outcome(participant=participant, value=value, known_at=_time(row, 30))
+    if done.met_rule[0]:
+        yield Stop(effective_at=_time(size), reason="The simulated trial met its stopping rule.")

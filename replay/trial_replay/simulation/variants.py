@@ -1,0 +1,107 @@
+"""Designs to compare: files or models, and changes to their keys."""
+
+import math
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from trial_ledger.design import Design
+from trial_ledger.documents import validated
+from trial_ledger.errors import InputError, shown
+from trial_replay.designs import check_design, read_design
+from trial_replay.rules import RULES
+
+MAX_VARIANTS = 100
+LIST_KEYS = ("arms", "strata", "updates.when")
+
+DesignSource = Design | Path | str
+Changes = Mapping[str, Any]
+"""Dotted keys and their values. A list sweeps its values, and None removes the key."""
+
+
+def named_designs(sources: DesignSource | Sequence[DesignSource]) -> list[tuple[str, Design]]:
+    """A file is named by its stem, unless two stems are alike."""
+    sources = [sources] if isinstance(sources, Design | Path | str) else sources
+    stems = [Path(each).stem for each in sources if not isinstance(each, Design)]
+    named = []
+    for source in sources:
+        if isinstance(source, Design):
+            check_design(source, source.trial)
+            named.append((source.trial, source))
+        else:
+            stem = Path(source).stem
+            named.append((stem if stems.count(stem) == 1 else str(source), read_design(source)))
+    return named
+
+
+def sweep(changes: Changes | None, designs: int) -> Iterator[dict[str, Any]]:
+    """Every combination of the values."""
+    values = {
+        key: each if isinstance(each, list) else [each] for key, each in (changes or {}).items()
+    }
+    count = designs * math.prod(map(len, values.values()))
+    if not 1 <= count <= MAX_VARIANTS:
+        raise InputError(f"that makes {count:,} designs; compare 1 to {MAX_VARIANTS} at a time")
+    return (dict(zip(values, each, strict=True)) for each in product(*values.values()))
+
+
+def label(name: str, settings: Changes) -> str:
+    words = [
+        f"{key.rpartition('.')[2]}={'none' if value is None else value}"
+        for key, value in settings.items()
+    ]
+    return " ".join([name, *words]).strip()
+
+
+def changed(design: Design, settings: Changes, name: str) -> Design:
+    if not settings:
+        return design
+    content = design.model_dump(exclude_unset=True)
+    if rule := RULES.get(str(settings.get("allocation.rule"))):
+        # A new rule leaves behind the old one's keys.
+        unused = (design.allocation.model_extra or {}).keys() - rule.keys.keys()
+        for key in unused | (set() if rule.takes_gamma else {"gamma"}):
+            content["allocation"].pop(key, None)
+    for key, value in settings.items():
+        _put(content, key, value)
+    result = validated(Design, content, name)
+    check_design(result, name)
+    return result
+
+
+def _put(content: dict[str, Any], key: str, value: object) -> None:
+    *tables, leaf = key.split(".")
+    for table in tables:
+        if content.get(table) is None:
+            content[table] = {}
+        if not isinstance(content := content[table], dict):
+            raise InputError(f"{shown(key)}: {table} is not a table")
+    if value is not None:
+        content[leaf] = value
+    elif content.pop(leaf, None) is None:
+        raise InputError(f"{shown(key)}: the design has no such key to remove")
+
+
+def parse_changes(texts: Iterable[str]) -> dict[str, list[Any]]:
+    """Read `key=value` or `key=value,value`. Values are TOML, where words need no quotes."""
+    changes: dict[str, list[Any]] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value or key in changes:
+            example = "give each key once, like allocation.gamma=0.5"
+            raise InputError(f"--set {shown(text)}: {example}")
+        values = _toml(f"[{value}]")
+        if not isinstance(values, list):
+            values = [_toml(word.strip()) for word in value.strip("[]").split(",")]
+        only_a_list = len(values) == 1 and isinstance(values[0], list)
+        changes[key] = values[0] if only_a_list and key not in LIST_KEYS else values
+    return changes
+
+
+def _toml(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {'0' * text.startswith('.')}{text}")["value"]
+    except (ValueError, RecursionError):
+        return None if text == "none" else text

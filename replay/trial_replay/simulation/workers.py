@@ -1,0 +1,194 @@
+"""Sharing runs among cores or a Dask cluster.
+
+Runs are cut into chunks that depend on the trial alone, and each chunk has a seed of its own. So
+the result does not depend on who computes which.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from trial_ledger.errors import InputError, shown
+from trial_ledger.progress import report_progress
+from trial_replay.arrays import Columns
+from trial_replay.simulation.course import Course
+
+MAX_REPS = 1_000_000
+CHUNK_RUNS = 500
+CHUNK_NUMBERS = 2**25
+"""About the most numbers that one chunk holds."""
+SECONDS_WORTH_A_POOL = 0.5
+DEFAULT_SECONDS = 30
+"""The default number of runs is lowered to fit about this long on one core."""
+FEWEST_DEFAULT_REPS = 40
+CONNECT_SECONDS = 10
+
+Summary = TypeVar("Summary", bound=Columns)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How many runs, from which seed, and where."""
+
+    reps: int | None = None
+    seed: int = 0
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.reps is not None and not 1 <= self.reps <= MAX_REPS:
+            raise InputError(f"reps = {self.reps}: expected 1 to {MAX_REPS:,}")
+        if self.seed < 0:
+            raise InputError(f"seed = {self.seed}: expected a whole number from 0")
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers = {self.workers}: expected 1 or more")
+        if self.workers is not None and self.scheduler is not None:
+            raise InputError("give workers or a scheduler, not both: a cluster has its own workers")
+
+    def reps_for(self, course: Course, usual: int, passes: int) -> tuple[int, list[str]]:
+        """The runs to make, and a note if a long trial has lowered the default."""
+        if self.reps is not None:
+            return self.reps, []
+        affordable = DEFAULT_SECONDS / (passes * _seconds_a_run(course))
+        reps = int(np.clip(affordable // 20 * 20, FEWEST_DEFAULT_REPS, usual))
+        note = f"This trial is long, so there are {reps} runs and not the usual {usual:,}."
+        return reps, [f"{note} Ask for more with --reps."] * (reps < usual)
+
+
+def side_reps(reps: int) -> int:
+    """How many runs go to a check that stands beside the main figures."""
+    return max(min(reps, CHUNK_RUNS), reps // 10)
+
+
+def _seconds_a_run(course: Course) -> float:
+    """A rough model, so that no result depends on a clock."""
+    return len(course.arms) * (len(course.leaders) * 5e-7 + course.size * 2e-8 + 5e-6)
+
+
+@dataclass(frozen=True, eq=False)
+class Job(Generic[Summary]):
+    work: Callable[[np.random.Generator, int], Summary]
+    """From a generator and a number of runs, to a row for each run."""
+    course: Course
+    reps: int
+    stream: int = 0
+    """Jobs of one stream use the same random numbers, which sharpens their comparison."""
+
+    def chunk_sizes(self) -> list[int]:
+        course = self.course
+        cells = len(course.leaders) + 100 * int(course.stratum.max())
+        most = int(np.clip(CHUNK_NUMBERS // (4 * course.size + cells * len(course.arms)), 8, None))
+        chunks = -(-self.reps // min(most, CHUNK_RUNS))
+        return [(self.reps + index) // chunks for index in range(chunks)]
+
+
+class Finished:
+    """The rows of each job, in the order of its runs."""
+
+    def __init__(self, parts: dict[Job[Any], list[Columns]]) -> None:
+        self._rows = {job: each[0].joined(each) for job, each in parts.items()}
+
+    def __getitem__(self, job: Job[Summary]) -> Summary:
+        return cast(Summary, self._rows[job])
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    work: Callable[[np.random.Generator, int], Columns]
+    seed: np.random.SeedSequence
+    runs: int
+    seconds: float
+
+
+def _run_chunk(chunk: _Chunk) -> Columns:
+    with threadpool_limits(1):
+        return chunk.work(np.random.default_rng(chunk.seed), chunk.runs)
+
+
+def run_jobs(jobs: Iterable[Job[Any]], effort: Effort) -> Finished:
+    chunks_of = {job: _chunks(job, effort.seed) for job in jobs}
+    chunks = [chunk for each in chunks_of.values() for chunk in each]
+    total, done = sum(round(chunk.seconds * 1e6) for chunk in chunks), 0
+    results: dict[int, Columns] = {}
+    with _executor(effort, chunks) as executor:
+        for chunk, result in _as_finished(executor, chunks):
+            results[id(chunk)], done = result, done + round(chunk.seconds * 1e6)
+            report_progress("Simulating trials", done, total)
+    return Finished({job: [results[id(c)] for c in each] for job, each in chunks_of.items()})
+
+
+def _chunks(job: Job[Any], seed: int) -> list[_Chunk]:
+    sizes, seconds = job.chunk_sizes(), _seconds_a_run(job.course)
+    seeds = np.random.SeedSequence(seed, spawn_key=[job.stream]).spawn(len(sizes))
+    # A step costs about as much as a hundred runs add to it.
+    return [
+        _Chunk(job.work, own, runs, seconds * (runs + 100))
+        for own, runs in zip(seeds, sizes, strict=True)
+    ]
+
+
+def _as_finished(
+    executor: Executor | None, chunks: Sequence[_Chunk]
+) -> Iterator[tuple[_Chunk, Columns]]:
+    if executor is None:
+        return ((chunk, _run_chunk(chunk)) for chunk in chunks)
+    longest_first = sorted(chunks, key=lambda chunk: -chunk.seconds)
+    futures = {executor.submit(_run_chunk, chunk): chunk for chunk in longest_first}
+    return ((futures[future], future.result()) for future in as_completed(futures))
+
+
+@contextmanager
+def _executor(effort: Effort, chunks: Sequence[_Chunk]) -> Iterator[Executor | None]:
+    """None stands for this process."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    workers = min(effort.workers or cores, cores, len(chunks))
+    if effort.scheduler is not None:
+        with _cluster(effort.scheduler) as executor:
+            yield executor
+    elif workers > 1 and sum(chunk.seconds for chunk in chunks) > SECONDS_WORTH_A_POOL:
+        with _pool(workers) as executor:
+            yield executor
+    else:
+        yield None
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[Executor]:
+    """Workers ignore Ctrl-C, and this process ends them."""
+    others = set(multiprocessing.active_children())
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    ignore = (signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(workers, context, signal.signal, ignore) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for process in set(multiprocessing.active_children()) - others:
+                process.terminate()
+            raise
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    """Closing the client releases whatever it has not finished."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("a scheduler needs Dask: install 'trial-ledger[dask]'") from error
+    connect: Callable[..., Any] = Client
+    try:
+        if not address.strip():
+            raise ValueError("it is empty")
+        client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"scheduler = {shown(address)}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)

@@ -1,0 +1,83 @@
+"""Another design, laid over the factual timeline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trial_ledger.design import Design
+from trial_ledger.errors import InputError, shown
+from trial_ledger.events import Opening
+from trial_replay.history.trial import NONE, Trial
+from trial_replay.history.viewpoints import Timeline, Viewpoints
+from trial_replay.simulation.course import Course
+from trial_replay.simulation.factual import Facts
+from trial_replay.simulation.variants import (
+    Changes,
+    DesignSource,
+    changed,
+    label,
+    named_designs,
+    sweep,
+)
+
+
+def alternatives(
+    trial: Trial, designs: DesignSource | Sequence[DesignSource], changes: Changes | None
+) -> list[tuple[str, list[Design]]]:
+    """Each is one design for the whole trial; or, with no file, one for each of the trial's."""
+    bases = [(name, [design]) for name, design in named_designs(designs)]
+    bases = bases or [("", [version.design for version in trial.versions])]
+    settings = list(sweep(changes, len(bases)))
+    found = []
+    for base, versions in bases:
+        for each in settings:
+            name = label(base, each) or "unchanged"
+            found.append((name, [changed(design, each, name) for design in versions]))
+    for name, versions in found:
+        for design in versions:
+            if problem := _problem(design, trial):
+                raise InputError(f"{name}: {problem}")
+    return found
+
+
+def _problem(design: Design, trial: Trial) -> str | None:
+    model = trial.design.outcome.model
+    if design.outcome.model != model:
+        return f"outcome.model = {design.outcome.model!r}: the trial's is {model!r}"
+    if unknown := [arm for arm in design.arms if arm not in trial.arms]:
+        return f"arms = {shown(design.arms)}: the trial has no data on {unknown[0]!r}"
+    own = [version.design for version in trial.versions]
+    if design.strata and all(set(design.strata) != set(each.strata) for each in own):
+        return f"strata = {shown(design.strata)}: the trial's are {shown(trial.strata)}"
+    was_recorded = any(each.updates.when == "recorded" for each in own)
+    if design.updates.when == "recorded" and not (was_recorded or len(trial.updates.name)):
+        return "updates.when = 'recorded': the trial has no recorded updates"
+    return None
+
+
+def course_under(facts: Facts, designs: list[Design], first: int) -> Course:
+    """The trial's own designs before decision `first`, and these from there on."""
+    other = _under(facts.trial, designs)
+    views = Timeline(other).of_decisions()
+    views = replace(views, version=views.version + len(facts.trial.versions))
+    views = Viewpoints.joined([facts.views[:first], views[first:]])
+    course = facts.course([*facts.trial.policies, *other.policies], views)
+    planned = course.last.design.planned_size
+    if planned is None or planned == facts.own_course.last.design.planned_size:
+        return course
+    return replace(course, enrolment=int(np.clip(planned, first, course.size)))
+
+
+def _under(trial: Trial, designs: list[Design]) -> Trial:
+    """Recorded updates stand for as long as the schedule does."""
+    schedules = [version.design.updates for version in trial.versions]
+    other = replace(
+        trial,
+        versions=[Opening(design=design) for design in designs],
+        version_from=trial.version_from[: len(designs)],
+    )
+    if any(each.updates in schedules or each.updates.when == "recorded" for each in designs):
+        return other
+    decisions = replace(trial.decisions, update=np.full(trial.size, NONE))
+    return replace(other, updates=trial.updates[:0], decisions=decisions)
