@@ -38,8 +38,11 @@ def fits_with_ties(
     fits[rows] = link.fits(
         Comparison(part.policies, part.cases(), claim[rows], scope.tail, bounds_of(part))
     )
-    rows, tries = rows[fits[rows]], []
-    for row in rows:
+    # Bounds that are only estimates may not fail a row whose orders can all be tried.
+    reads_data = link is Q and any(each.rule.data_term for each in account.policies)
+    outside = rows[~fits[rows] & (reads_data or not account.history.binary)]
+    tries = []
+    for row in np.append(outside, rows[fits[rows]]):
         if budget <= 0:
             break
         orders = every_order(account[row : row + 1])
