@@ -1,0 +1,92 @@
+"""The manual's commands and examples run, print what it shows, and leave nothing undocumented."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import trial_replay
+from conftest import ROOT
+from trial_ledger import design
+from trial_replay.auditing.result import CHECKS
+from trial_replay.cli import app
+from trial_replay.rules import RULES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMANDS = typer.main.get_command(app).commands
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def run_commands(block):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for step in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+        command, *shown = step.splitlines()
+        done = subprocess.run(
+            command,
+            shell=True,
+            capture_output=True,
+            encoding="utf-8",
+            env=os.environ | {"PATH": path},
+        )
+        allowed = (0, 1, 3) if command.startswith("trial-ledger audit") else (0,)
+        assert done.returncode in allowed, f"{command}\n{done.stderr}"
+        for line in shown:
+            assert line.strip().removesuffix("...") in done.stdout, f"{command}\n{done.stdout}"
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, block in BLOCK.findall(text_of(page)):
+        run_commands(block) if language == "console" else exec(block, names)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_and_option_is_documented(name):
+    assert f"| `{name}" in text_of("docs/commands.md")
+    manual = "".join(map(text_of, PAGES))
+    for parameter in COMMANDS[name].params:
+        assert parameter.param_type_name == "argument" or any(
+            option in manual for option in parameter.opts
+        )
+
+
+def test_every_design_key_and_rule_is_documented():
+    tables = (
+        design.Design,
+        design.OutcomeModel,
+        design.Allocation,
+        design.Schedule,
+        design.Stopping,
+        design.Records,
+    )
+    keys = [key for table in tables for key in table.model_fields]
+    keys += [*RULES, *(key for rule in RULES.values() for key in rule.keys)]
+    page = text_of("docs/design.md")
+    assert [key for key in keys if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
+
+
+def test_every_check_and_public_name_is_documented():
+    assert [check for check in CHECKS if f"| `{check}` |" not in text_of("docs/checks.md")] == []
+    assert [name for name in dir(trial_replay) if f"`{name}" not in text_of("docs/python.md")] == []
+    assert all(callable(getattr(trial_replay, name)) for name in dir(trial_replay))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", text_of(page))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert page.name == "README.md" or f"docs/{page.name}" in text_of("README.md")
