@@ -9,9 +9,8 @@ from trial_ledger.importing.mapping import Mapping
 from trial_ledger.importing.summary import ImportResult
 from trial_ledger.verification import Verification
 from trial_replay.auditing.result import Audit
-from trial_replay.calculator import Calculation
 from trial_replay.decisions import DecisionTable
-from trial_replay.explaining import Explanation
+from trial_replay.explaining import Calculation, Explanation
 from trial_replay.inference.result import Estimates
 from trial_replay.live.results import Assigned
 from trial_replay.rules import RULES

@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trial_ledger.errors import InputError as InputError
     from trial_ledger.verification import verify as verify
-    from trial_replay.api import explain as explain
-    from trial_replay.api import replay as replay
     from trial_replay.auditing import audit as audit
-    from trial_replay.calculator import calculate as calculate
+    from trial_replay.deciding import decide as decide
     from trial_replay.designs import read_design as read_design
+    from trial_replay.engine import replay as replay
+    from trial_replay.explaining import calculate as calculate
+    from trial_replay.explaining import explain as explain
+    from trial_replay.inference import estimate as estimate
     from trial_replay.intake import append_events as append_events
     from trial_replay.intake import import_folder as import_folder
+    from trial_replay.live import LiveTrial as LiveTrial
+    from trial_replay.live import init as init
+    from trial_replay.reporting import report as report
+    from trial_replay.simulation import simulate as simulate
 
 __version__ = "0.1.0"
 
@@ -20,11 +26,17 @@ _HOMES = {
     "InputError": "trial_ledger.errors",
     "append_events": "trial_replay.intake",
     "audit": "trial_replay.auditing",
-    "calculate": "trial_replay.calculator",
-    "explain": "trial_replay.api",
+    "calculate": "trial_replay.explaining",
+    "explain": "trial_replay.explaining",
     "import_folder": "trial_replay.intake",
     "read_design": "trial_replay.designs",
-    "replay": "trial_replay.api",
+    "replay": "trial_replay.engine",
+    "decide": "trial_replay.deciding",
+    "report": "trial_replay.reporting",
+    "simulate": "trial_replay.simulation",
+    "estimate": "trial_replay.inference",
+    "init": "trial_replay.live",
+    "LiveTrial": "trial_replay.live",
     "verify": "trial_ledger.verification",
 }
 

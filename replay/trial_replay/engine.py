@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from trial_ledger.design import THRESHOLD_SLACK
 from trial_ledger.progress import report_progress
 from trial_replay.arrays import Bools, Columns, Floats, Ints, chunks, distinct_rows, groups, packed
 from trial_replay.history.knowledge import History
+from trial_replay.history.load import load
 from trial_replay.history.record import Record, record_of_decisions, record_of_updates
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.history.viewpoints import Timeline, Viewpoints
@@ -198,3 +200,8 @@ class Replay:
         for mask in (self.views.active, self.views.eligible, self.span):
             mask[row : self.trial.size, arms] = False
         self._compute(row, *self._exact)
+
+
+def replay(ledger: Path | str, *, as_of: int | None = None, timezone: str | None = None) -> Replay:
+    """Every decision recomputed from what was known then: see `Replay.pi` and `Replay.q`."""
+    return Replay(load(ledger, as_of=as_of, timezone=timezone))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from folders import parsed
-from trial_replay.calculator import calculate
+from trial_replay.explaining import calculate
 from trial_replay.models import Evidence
 from trial_replay.rules import Policy, Situation
 from trial_replay.rules.logspace import log

@@ -34,7 +34,7 @@ def backdated(scope: Scope) -> list[Finding]:
             events = np.unique(seqs[rows])
             if seqs is newest_outcome:
                 late = outcome_seqs > stored[rows[-1]]
-                seen = history.seen_by(views[rows[-1:]], "maybe")
+                seen = history.seen_by(views[rows[-1:]])
                 events = np.union1d(events, outcome_seqs[late & seen])
             named = ", ".join(map(str, events[:MOST_NAMED])) + ", …" * (len(events) > MOST_NAMED)
             summary = (

@@ -63,8 +63,8 @@ def replay(
     ledger: LedgerPath, as_of: AsOf = None, timezone: Timezone = None, as_json: AsJson = False
 ) -> None:
     """Print recomputed and recorded π and q as CSV, one row a decision."""
-    from trial_replay.api import replay
     from trial_replay.decisions import write_decisions, write_decisions_json
+    from trial_replay.engine import replay
 
     write = write_decisions_json if as_json else write_decisions
     write(replay(ledger, as_of=as_of, timezone=timezone), sys.stdout)
@@ -79,8 +79,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Tell one decision's story: what was known, π, each step to q, and the record."""
-    from trial_replay.api import explain
     from trial_replay.cli.decision_text import explanation_lines
+    from trial_replay.explaining import explain
 
     result = explain(ledger, participant, as_of=as_of, timezone=timezone)
     emit(result, as_json, lambda: explanation_lines(result))
@@ -116,9 +116,9 @@ def calc(
     as_json: AsJson = False,
 ) -> None:
     """Work out π and q without a ledger, or the fixed-count benchmark."""
-    from trial_replay.calculator import Calculation, calculate
     from trial_replay.cli.decision_text import calculation_lines
     from trial_replay.designs import read_design
+    from trial_replay.explaining import Calculation, calculate
 
     result, chosen = Calculation(), design and read_design(design)
     if not (means or sizes) or pi or counts or draws:

@@ -38,6 +38,11 @@ Timezone = Annotated[
 class Commands(TyperGroup):
     """Gives every failure its own exit code, so that a crash never looks like a failed audit."""
 
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for command in self.commands.values():  # Wrapped, where the default cuts them short.
+            command.short_help = (command.help or "").partition("\n")[0]
+        super().format_commands(ctx, formatter)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             with _progress_bar():

@@ -8,9 +8,9 @@ from trial_replay.cli.audit_text import wrapped
 from trial_replay.cli.common import figure, table
 
 if TYPE_CHECKING:
-    from trial_replay.calculator import Calculation
-    from trial_replay.explaining import Counts, Explanation
-    from trial_replay.working import Step
+    from trial_replay.explaining import Calculation
+    from trial_replay.explaining.story import Counts, Explanation
+    from trial_replay.explaining.working import Step
 
 Columns = dict[str, Mapping[str, float | None]]
 MOST_NAMED = 8

@@ -98,9 +98,9 @@ class History:
         return np.asarray(own & (self.changes.owner < before) & (time < by))
 
     def greatest(self, views: Viewpoints, values: Ints) -> Ints:
-        """The greatest value among the changes that each view, or one before it, may have seen."""
+        """The greatest value among the changes that each view, or one before it, saw."""
         found = np.zeros(len(views.before), dtype=np.int64)
-        time, before, by = self._clock(views, "maybe")
+        time, before, by = self._clock(views, "surely")
         for stratum, rows in groups(views.stratum):
             own = self._rows_of.get(stratum, slice(0))
             limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by[rows])

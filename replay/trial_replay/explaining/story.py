@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 from pydantic import Field
@@ -12,12 +13,13 @@ from trial_replay.arrays import Bools, by_name
 from trial_replay.auditing.findings import source_rows
 from trial_replay.auditing.result import SourceRows
 from trial_replay.engine import Cases, Replay, q_of
-from trial_replay.history.trial import NONE, Trial
+from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
+from trial_replay.history.load import load
+from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.models import Evidence
 from trial_replay.posterior import log_best
 from trial_replay.ties import Account, q_range
-from trial_replay.working import Step, posterior_parameters, steps_to_q
 
 PerArm = dict[str, float | None]
 
@@ -65,7 +67,11 @@ class Explanation(Result):
     other_numbers: list[int] = Field(description="Where else this participant was randomised.")
 
 
-def explain_decision(trial: Trial, participant: str) -> Explanation:
+def explain(
+    ledger: Path | str, participant: str, *, as_of: int | None = None, timezone: str | None = None
+) -> Explanation:
+    """One participant's decision, from the outcomes known to the arm given."""
+    trial = load(ledger, as_of=as_of, timezone=timezone)
     places = np.flatnonzero(trial.decisions.participant == participant)
     if not len(places):
         raise InputError(f"participant {shown(participant)} has no assignment in this ledger")

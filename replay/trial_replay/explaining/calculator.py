@@ -12,12 +12,12 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Result
 from trial_replay.arrays import Floats, by_name
 from trial_replay.designs import check_design, read_design
+from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
 from trial_replay.inference.result import Benchmark
 from trial_replay.models import Evidence
 from trial_replay.posterior import log_best
 from trial_replay.rules import Policy, Situation
 from trial_replay.rules.logspace import log
-from trial_replay.working import Step, posterior_parameters, steps_to_q
 
 SUM_ROOM = 0.005
 """For each arm: a π typed to two places need not sum to one."""
@@ -60,7 +60,7 @@ def calculate(
     situation = Situation(evidence, everyone, everyone, np.array([so_far]), np.array([True]))
     extras: dict[str, Any] = {}
     if draws is not None:
-        from trial_replay.draws_file import shares_of_wins
+        from trial_replay.explaining.draws_file import shares_of_wins
 
         shares, errors, size = shares_of_wins(Path(draws), design)
         log_pi, extras = log(shares[None]), {"draws": size, "pi_se": by_name(arms, errors)}

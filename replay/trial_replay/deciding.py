@@ -1,0 +1,68 @@
+"""π and q straight from arrays of counts, with no ledger."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trial_ledger.design import MAX_COUNT, Design
+from trial_ledger.errors import InputError
+from trial_replay.arrays import Bools, Floats, chunks
+from trial_replay.designs import check_design
+from trial_replay.models import Evidence
+from trial_replay.rules import Policy, Situation
+
+
+def decide(
+    design: Design,
+    n: ArrayLike,
+    total: ArrayLike,
+    *,
+    spread: ArrayLike | None = None,
+    eligible: ArrayLike = True,
+    assigned: ArrayLike | None = None,
+) -> tuple[Floats, Floats]:
+    """π and q, past burn-in, for histories shaped (rows, arms).
+
+    `spread` is the sum of squared deviations from each arm's mean, for an unknown sd.
+    """
+    check_design(design, "the design")
+    if design.outcome.model == "external":
+        raise InputError("an external model has no posterior here")
+    if spread is None and design.outcome.model == "normal" and not design.outcome.sd:
+        raise InputError("normal outcomes with no known sd need `spread`")
+    try:
+        counts = np.array(n, dtype=float, ndmin=2, order="F")
+        shape = (len(counts), len(design.arms))
+        cells = [
+            np.broadcast_to(np.asarray(each, dtype=float), shape)
+            for each in (counts, total, spread if spread is not None else 0)
+        ]
+        open_arms = np.broadcast_to(np.asarray(eligible, dtype=bool), shape)
+        so_far = np.broadcast_to(counts.sum(-1) if assigned is None else assigned, shape[:1])
+    except ValueError as error:
+        raise InputError(
+            f"expected numbers shaped (rows, {len(design.arms)} arms): {error}"
+        ) from error
+    evidence, everyone = Evidence(*map(np.asfortranarray, cells)), np.ones(shape, dtype=bool)
+    _check(design, evidence, open_arms)
+    situation = Situation(evidence, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
+    policy, (pi, q) = Policy(design), (np.empty(shape, order="F") for _ in range(2))
+    for rows in chunks(*shape):
+        part = situation[rows]
+        log_pi = policy.log_pi(part.evidence, policy.span(part))
+        pi[rows], q[rows] = np.exp(log_pi), policy.q(part, log_pi)
+    return pi, q
+
+
+def _check(design: Design, evidence: Evidence, eligible: Bools) -> None:
+    n, total = evidence.n, evidence.total
+    most = n if design.outcome.model == "binary" else 1e50 * n
+    least = 0 if design.outcome.model == "binary" else -most
+    sound = (n >= 0) & (n <= MAX_COUNT) & (total >= least) & (total <= most)
+    if evidence.spread is not None:
+        sound &= (evidence.spread >= 0) & (evidence.spread < 1e110)
+    if not sound.all():
+        row, arm = np.argwhere(~sound)[0]
+        found = f"n = {n[row, arm]:g}, total = {total[row, arm]:g}"
+        raise InputError(f"row {row}, arm {design.arms[arm]}: {found} or the spread is impossible")
+    if not eligible.all() and not eligible.any(-1).all():
+        raise InputError(f"row {eligible.any(-1).argmin()}: no arm is eligible")
