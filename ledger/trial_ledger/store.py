@@ -16,7 +16,8 @@ from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
 from trial_ledger.schema import create_schema, has_schema
 
-PAGE_EVENTS = 1024
+PAGE_EVENTS = 256
+"""Few enough that a page of events stays in the processor's cache."""
 MAX_ACTOR_LENGTH = 200
 
 # NOT INDEXED, since an index that someone added could hold other text than the table does.
@@ -102,7 +103,7 @@ class Ledger:
             self._check_start()
         while (done := tree.size) < through:
             last = min(done + PAGE_EVENTS, through)
-            with _collector_paused():
+            with collector_paused():
                 page = self._page_at_once(tree, last)
                 events = bodies.decode(page, done + 1)
             if page:
@@ -190,7 +191,7 @@ class Ledger:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Events hold no cycles, and searching a half-built page for some takes a sixth of a read."""
     running = gc.isenabled()
     gc.disable()

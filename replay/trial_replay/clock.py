@@ -12,6 +12,7 @@ from trial_replay.arrays import Bools, Columns, Ints, Texts
 EARLIEST, LATEST = -(2**62), 2**62
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+_AT_ONCE = 2**15
 _WIDTH = len("2024-01-08T14:00:00.000000+01:00")
 _GRAIN_BY_LENGTH = np.array(
     [DAY] * 16 + [MINUTE] * 3 + [SECOND] * 2 + [10**k for k in range(6)][::-1]
@@ -35,6 +36,11 @@ class Spans(Columns):
 
 def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
     """Read a ledger's times (empty for none). Those without an offset are in `zone`, if given."""
+    if not times.any():
+        return Spans(*(np.broadcast_to(np.int64(end), len(times)) for end in (EARLIEST, LATEST)))
+    if len(times) > _AT_ONCE:
+        parts = np.array_split(times, len(times) // _AT_ONCE + 1)
+        return Spans.joined([spans_of(part, zone) for part in parts])
     local = np.array(times, dtype=f"S{_WIDTH}")
     length = np.strings.str_len(local)
     letters, rows = local.view(np.uint8).reshape(-1, _WIDTH), np.arange(len(local))

@@ -1,6 +1,5 @@
 """The `assignment` check: once each, before any stop, to an arm that could be given."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +28,7 @@ def check_assignment(scope: Scope) -> Checked:
     after_stop, surely_after_stop = _after_a_stop(scope)
     zero, surely_zero = _had_no_chance(scope, ~closed)
     scope.impossible = closed | zero
-    twice = _repeated(scope)
+    twice = np.bincount(decisions.person)[decisions.person] > 1
     for maybe, surely, what in (
         (twice, twice, "belonged to a participant who was randomised more than once"),
         (after_stop, surely_after_stop, "came after the trial had stopped"),
@@ -45,14 +44,6 @@ def check_assignment(scope: Scope) -> Checked:
                 summary = f"{plural(len(rows), 'assignment')} {what}{hedge}. The first is {first}."
                 found.append(finding(scope, "assignment", summary, rows))
     return checked
-
-
-def _repeated(scope: Scope) -> Bools:
-    participants = scope.trial.decisions.participant.tolist()
-    if len(set(participants)) == scope.size:
-        return np.zeros(scope.size, dtype=bool)
-    times = Counter(participants)
-    return np.array([times[participant] > 1 for participant in participants])
 
 
 def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:

@@ -1,8 +1,9 @@
-"""Pages of events to columns, as they stream past. Keeping the events would take 15 times more."""
+"""Pages of events to columns, as they stream past. Keeping the events would take far more memory."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, count
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.events import (
     Amendment,
     Assignment,
-    Decision,
+    Commitment,
     Event,
     Import,
     Opening,
@@ -25,62 +26,171 @@ from trial_replay.history.trial import NONE, Source
 
 Table = dict[str, NDArray[Any]]
 
-_NO_DECISION = Decision.model_construct(number=0, u=np.nan, design=0, active=[], n={}, sum={})
+PAGES_IN_BLOCK = 128
+"""Pages are joined this many at a time, since many small arrays leave memory in pieces."""
+
+_FIELDS_STATED = attrgetter("__pydantic_fields_set__")
 
 
 class Positions(dict[Any, int]):
-    """Where each name stands. Only a ledger written by other software can use one that is not here."""
+    """Where each name stands. Only a ledger from other software can use one that is not here."""
 
     def __missing__(self, name: Any) -> int:
         raise InputError(f"an event of the ledger refers to {shown(name)}, which none introduces")
+
+    def codes(self, names: Iterable[Any]) -> NDArray[Any]:
+        return np.fromiter(map(self.__getitem__, names), np.int64)
+
+
+@dataclass(frozen=True)
+class Column:
+    field: str
+    convert: Callable[[list[Any]], NDArray[Any]]
+    blank: object
+    """For rows that do not state the field. In a list, it is the blank of each arm."""
+
+
+class Pages:
+    """The rows of one kind of event. A page lacks the columns that none of its rows stated."""
+
+    def __init__(self, arms: Positions, **columns: Column) -> None:
+        self.arms, self.columns, self.rows = arms, columns, 0
+        self._blocks: list[Table] = []
+        self._pages: list[Table] = []
+
+    def add(self, events: Sequence[Event]) -> None:
+        stated = set().union(*map(_FIELDS_STATED, events))
+        self._pages.append(
+            {
+                name: column.convert(list(map(attrgetter(column.field), events)))
+                for name, column in self.columns.items()
+                if column.field in stated
+            }
+        )
+        self.rows += len(events)
+        if len(self._pages) == PAGES_IN_BLOCK:
+            self._blocks.append(self._joined(self._pages))
+            self._pages = []
+
+    def table(self) -> Table:
+        """Every row, in ledger order. This can be taken only once."""
+        table = self._joined(self._blocks + self._pages)
+        return {name: table.get(name, self._blank(name, self.rows)) for name in self.columns}
+
+    def _blank(self, name: str, rows: int) -> NDArray[Any]:
+        blank = np.array(self.columns[name].blank)
+        return np.broadcast_to(blank, (rows, len(self.arms))[: blank.ndim + 1])
+
+    def _joined(self, pages: list[Table]) -> Table:
+        sizes = [len(page["seq"]) for page in pages]
+
+        def whole(name: str, part: NDArray[Any] | None, rows: int) -> NDArray[Any]:
+            if part is None:
+                return self._blank(name, rows)
+            if part.ndim == 2 and part.shape[1] < len(self.arms):  # An amendment added arms.
+                return np.hstack([part, self._blank(name, rows)[:, part.shape[1] :]])
+            return part
+
+        return {
+            name: np.concatenate(
+                [
+                    whole(name, page.pop(name, None), rows)
+                    for page, rows in zip(pages, sizes, strict=True)
+                ]
+            )
+            for name in set[str]().union(*pages)
+        }
 
 
 class Gatherer:
     """Takes a ledger's pages in order."""
 
     def __init__(self) -> None:
-        self.arms = Positions()
-        self.strata = Positions({None: NONE})
+        self.arms, self.strata = Positions(), Positions({None: NONE})
+        self.people = Positions()
+        """Each participant's first assignment, counting in ledger order."""
         self.sources: list[Source] = []
         self.rare: list[Event] = []
         """Designs, stops and the like: few enough to keep whole."""
-        self._committed = False
         self._source_named = Positions({None: NONE})
-        self._pages: dict[type, list[Table]] = {Assignment: [], Outcome: [], Update: []}
+        self.pages = self._layout()
+
+    def _layout(self) -> dict[type, Pages]:
+        origin = {
+            "seq": Column("seq", np.array, 0),
+            "source": Column("file", self._source_named.codes, NONE),
+            "row": Column("row", lambda rows: np.array([row or NONE for row in rows]), NONE),
+        }
+        chances = {
+            "stratum": Column("stratum", self.strata.codes, NONE),
+            "update": Column("update", _objects, None),
+            "pi": Column("pi", self._cells, [np.nan]),
+            "q": Column("q", self._cells, [np.nan]),
+        }
+
+        def decided(
+            key: str, convert: Callable[[list[Any]], NDArray[Any]], blank: object
+        ) -> Column:
+            return Column(
+                "decision",
+                lambda made: convert([each and getattr(each, key) for each in made]),
+                blank,
+            )
+
+        assignments = {
+            "participant": Column("participant", _objects, None),
+            "person": Column("participant", self._enrol, 0),
+            "arm": Column("arm", self.arms.codes, 0),
+            "order": Column("order", _numbers, np.nan),
+            "time": Column("assigned_at", _times, b""),
+            "closed": Column("eligible", self._unlisted, [False]),
+            "q_assigned": Column("q_assigned", _numbers, np.nan),
+            "number": decided("number", _counts, 0),
+            "u": decided("u", _numbers, np.nan),
+            "design_seq": decided("design", _counts, 0),
+            "active": decided("active", self._listed, [False]),
+            "n": decided("n", self._cells, [np.nan]),
+            "total": decided("sum", self._cells, [np.nan]),
+        }
+        outcomes = {
+            "person": Column("participant", self.people.codes, 0),
+            "value": Column("value", _numbers, np.nan),
+            "time": Column("known_at", _times, b""),
+            "observed": Column("observed_at", _times, b""),
+        }
+        updates = {
+            "time": Column("effective_at", _times, b""),
+            "cutoff": Column("data_cutoff", _times, b""),
+            "active": Column("active", self._listed, [False]),
+            "stopped": Column("stopped", _objects, None),
+            "draws": Column("draws", _counts, 0),
+            "n": Column("n", self._cells, [np.nan]),
+            "total": Column("sum", self._cells, [np.nan]),
+        }
+        return {
+            Assignment: Pages(self.arms, **origin, **chances, **assignments),
+            Outcome: Pages(self.arms, **origin, **outcomes),
+            Update: Pages(self.arms, **origin, **chances, **updates),
+        }
 
     def add(self, page: Sequence[Event]) -> None:
         start = 0
-        for index in [i for i, event in enumerate(page) if type(event) not in self._pages]:
-            self._add_rows(page[start:index])
-            self._add_rare(page[index])
-            start = index + 1
+        if not self.pages.keys() >= set(map(type, page)):
+            for index, event in enumerate(page):
+                if type(event) not in self.pages:
+                    self._add_rows(page[start:index])
+                    self._add_rare(event)
+                    start = index + 1
         self._add_rows(page[start:])
 
-    def table(self, kind: type) -> Table:
-        """All rows of one kind of event, in ledger order. This can be taken only once."""
-        pages = self._pages.pop(kind) or [self._columns(kind, [])]
-        names = {name for page in pages for name in page}
-        sizes = [len(page["seq"]) for page in pages]
-        return {name: self._joined(name, pages, sizes) for name in names}
-
-    def _joined(self, name: str, pages: list[Table], sizes: list[int]) -> NDArray[Any]:
-        """Pages lack a column that none of their rows used, and arms that came later."""
-        parts = [(rows, page.pop(name, None)) for rows, page in zip(sizes, pages, strict=True)]
-        model = next(part for _, part in parts if part is not None)
-        if model.ndim == 1 and all(part is not None for _, part in parts):
-            return np.concatenate([part for _, part in parts])
-        shape = (sum(sizes), len(self.arms))[: model.ndim]
-        blank = np.nan if model.dtype == float else name == "open"
-        column, start = np.full(shape, blank, dtype=model.dtype), 0
-        for rows, part in parts:
-            if part is not None:
-                column[start:][tuple(map(slice, part.shape))] = part
-            start += rows
-        return column
+    def _add_rows(self, events: Sequence[Event]) -> None:
+        kinds = set(map(type, events))
+        for kind, pages in self.pages.items():
+            if kind in kinds:
+                pages.add([e for e in events if type(e) is kind] if len(kinds) > 1 else events)
 
     def _add_rare(self, event: Event) -> None:
         self.rare.append(event)
-        self._committed |= event.type == "commitment"
         if isinstance(event, Import):
             for file in event.files:
                 self._source_named[file.name] = len(self.sources)
@@ -91,74 +201,13 @@ class Gatherer:
                 self.arms.setdefault(arm, len(self.arms))
             for stratum in event.design.strata:
                 self.strata.setdefault(stratum, len(self.strata) - 1)
+        elif isinstance(event, Commitment):
+            # A ledger that draws takes an undated outcome as known when it was stored.
+            self.pages[Outcome].columns["recorded"] = Column("recorded_at", _times, b"")
 
-    def _add_rows(self, events: Sequence[Event]) -> None:
-        for kind in set(map(type, events)):
-            rows = [event for event in events if type(event) is kind]
-            self._pages[kind].append(self._columns(kind, rows))
-
-    def _columns(self, kind: type, events: Sequence[Any]) -> Table:
-        def field(name: str) -> list[Any]:
-            return list(map(attrgetter(name), events))
-
-        table = {
-            "seq": np.array(field("seq"), dtype=np.int64),
-            "source": _codes(field("file"), self._source_named),
-            "row": np.array([row or NONE for row in field("row")], dtype=np.int64),
-        }
-        if kind is Outcome:
-            self.rare += [event for event in events if event.reason]
-            return table | {
-                "participant": np.array(field("participant"), dtype=object),
-                "value": np.array(field("value"), dtype=float),
-                "time": _times(field("known_at")),
-                "observed": _times(field("observed_at")),
-                # Only a ledger that draws needs to know when it learned an undated outcome.
-                "recorded": _times(
-                    field("recorded_at") if self._committed else [None] * len(events)
-                ),
-            }
-        table["stratum"] = _codes(field("stratum"), self.strata)
-        table["update"] = np.array(field("update"), dtype=object)
-        table |= self._per_arm(pi=field("pi"), q=field("q"))
-        if kind is Update:
-            return (
-                table
-                | self._per_arm(n=field("n"), total=field("sum"))
-                | {
-                    "time": _times(field("effective_at")),
-                    "cutoff": _times(field("data_cutoff")),
-                    "active": self._sets(field("active"), unstated=False),
-                    "stopped": np.array(field("stopped"), dtype=object),
-                    "draws": np.array([draws or 0 for draws in field("draws")], dtype=np.int64),
-                }
-            )
-        return (
-            table
-            | self._decision_columns(field("decision"))
-            | {
-                "participant": np.array(field("participant"), dtype=object),
-                "arm": _codes(field("arm"), self.arms),
-                "order": _numbers(field("order")),
-                "time": _times(field("assigned_at")),
-                "open": self._sets(field("eligible"), unstated=True),
-                "q_assigned": _numbers(field("q_assigned")),
-            }
-        )
-
-    def _decision_columns(self, decisions: list[Decision | None]) -> Table:
-        if not any(decisions):
-            return {}
-        made = [decision or _NO_DECISION for decision in decisions]
-        return self._per_arm(n=[each.n for each in made], total=[each.sum for each in made]) | {
-            "number": np.array([each.number for each in made]),
-            "u": np.array([each.u for each in made]),
-            "design_seq": np.array([each.design for each in made]),
-            "active": self._sets([each.active for each in made], unstated=False),
-        }
-
-    def _per_arm(self, **columns: list[Any]) -> Table:
-        return {name: self._cells(rows) for name, rows in columns.items() if any(rows)}
+    def _enrol(self, participants: list[str]) -> NDArray[Any]:
+        places = count(self.pages[Assignment].rows)
+        return np.fromiter(map(self.people.setdefault, participants, places), np.int64)
 
     def _cells(self, rows: list[Any]) -> NDArray[Any]:
         shape = (len(rows), len(self.arms))
@@ -166,32 +215,37 @@ class Gatherer:
             cells = chain.from_iterable(map(itemgetter(*self.arms), rows))
             with suppress(KeyError):
                 return np.fromiter(cells, float, shape[0] * shape[1]).reshape(shape)
-        table = np.full(shape, np.nan)
-        rows = [row or {} for row in rows]
-        table[self._places(rows)] = list(chain.from_iterable(map(dict.values, rows)))
+        table, rows = np.full(shape, np.nan), [row or {} for row in rows]
+        table[self._listed_at(rows)] = list(chain.from_iterable(map(dict.values, rows)))
         return table
 
-    def _sets(self, rows: list[Any], *, unstated: bool) -> NDArray[Any]:
-        table = np.full((len(rows), len(self.arms)), unstated)
-        if rows.count(None) < len(rows):
-            table[[row is not None for row in rows]] = False
-            table[self._places([row or () for row in rows])] = True
+    def _listed(self, rows: list[Any]) -> NDArray[Any]:
+        table = np.zeros((len(rows), len(self.arms)), dtype=bool)
+        table[self._listed_at([row or () for row in rows])] = True
         return table
 
-    def _places(self, rows: list[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _unlisted(self, rows: list[Any]) -> NDArray[Any]:
+        return np.asarray(
+            ~self._listed(rows) & np.array([row is not None for row in rows])[:, None]
+        )
+
+    def _listed_at(self, rows: list[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The row and column of every arm that the rows name."""
         row = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-        return row, _codes(chain.from_iterable(rows), self.arms)
+        return row, self.arms.codes(chain.from_iterable(rows))
 
 
-def _codes(names: Iterable[Any], positions: dict[Any, int]) -> NDArray[Any]:
-    return np.fromiter(map(positions.__getitem__, names), np.int64)
+def _objects(values: list[Any]) -> NDArray[Any]:
+    return np.fromiter(values, object, len(values))
 
 
-def _numbers(values: list[float | None]) -> NDArray[Any]:
-    unused = values.count(None) == len(values)
-    return np.full(len(values), np.nan) if unused else np.array(values, dtype=float)
+def _numbers(values: list[Any]) -> NDArray[Any]:
+    return np.array(values, dtype=float)
+
+
+def _counts(values: list[Any]) -> NDArray[Any]:
+    return np.array([value or 0 for value in values], dtype=np.int64)
 
 
 def _times(times: list[Any]) -> NDArray[Any]:
-    return np.array([time or "" for time in times], dtype=np.bytes_)
+    return np.array(times if all(times) else [time or "" for time in times], dtype=np.bytes_)

@@ -1,7 +1,7 @@
 """Reading a ledger into a Trial: verify, put in order, and join outcomes to assignments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,9 +22,9 @@ from trial_ledger.events import (
 )
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
-from trial_ledger.store import Ledger
+from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
-from trial_replay.arrays import Floats, Ints, Texts
+from trial_replay.arrays import Ints, Texts, groups
 from trial_replay.clock import EARLIEST, LATEST, Spans, spans_of
 from trial_replay.history.gather import Gatherer, Positions, Table
 from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
@@ -35,7 +35,7 @@ Kind = TypeVar("Kind")
 def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None = None) -> Trial:
     """The trial as its ledger stood at event `as_of`. Raises IntegrityError if it does not verify."""
     gatherer, tree = Gatherer(), Tree()
-    with Ledger(ledger) as store:
+    with Ledger(ledger) as store, collector_paused():
         last = store.size
         if as_of is not None and not 1 <= as_of <= last:
             raise InputError(f"{ledger}: there is no event {as_of}; the last is {last}")
@@ -53,8 +53,8 @@ class _Assembly:
         zones = [event.timezone for event in self.rare(Import) if event.timezone]
         self.timezone = timezone or next(iter(zones), None)
         self.zone = zone_named(self.timezone) if self.timezone else None
-        self.assignments = gatherer.table(Assignment)
-        self.live = "number" in self.assignments
+        self.assignments = gatherer.pages[Assignment].table()
+        self.live = bool(self.assignments["number"].any())
 
     def rare(self, kind: type[Kind]) -> list[Kind]:
         return [event for event in self.gatherer.rare if isinstance(event, kind)]
@@ -65,10 +65,6 @@ class _Assembly:
     def effective(self, events: Sequence[Amendment | Stop | Void]) -> Spans:
         times = np.array([event.effective_at for event in events], dtype=np.bytes_)
         return self.spans(times, np.array([event.seq for event in events], dtype=np.int64))
-
-    def cells(self, table: Table, name: str) -> Floats:
-        shape = (len(table["seq"]), len(self.gatherer.arms))
-        return table[name] if name in table else np.broadcast_to(np.nan, shape)
 
     def trial(self) -> Trial:
         amendments, updates = self.rare(Amendment), self.updates()
@@ -87,7 +83,6 @@ class _Assembly:
             stops=self.rare(Stop),
             stop_at=self.effective(self.rare(Stop)),
             voids=self.rare(Void),
-            explained_outcomes={event.seq: event for event in self.rare(Outcome)},
             sources=self.gatherer.sources,
             commitment=next(iter(self.rare(Commitment)), None),
             reveal=next(iter(self.rare(Reveal)), None),
@@ -97,7 +92,7 @@ class _Assembly:
         )
 
     def updates(self) -> Updates:
-        table = self.gatherer.table(Update)
+        table = self.gatherer.pages[Update].table()
         updates = Updates(
             origin=_origins(table),
             name=table["update"],
@@ -106,39 +101,35 @@ class _Assembly:
             effective=self.spans(table["time"], table["seq"]),
             cutoff_time=table["cutoff"],
             cutoff=self.spans(table["cutoff"], table["seq"]),
-            active=table["active"],
-            stopped=table["stopped"],
-            draws=table["draws"],
-            **{name: self.cells(table, name) for name in ("n", "total", "pi", "q")},
+            **{
+                name: table[name]
+                for name in ("active", "stopped", "draws", "n", "total", "pi", "q")
+            },
         )
         updates = updates[np.lexsort((updates.cutoff.start, updates.effective.start))]
         if not (strata := len(self.gatherer.strata) - 1):
             return updates
-        applies = (updates.stratum[:, None] == np.arange(strata)) | (updates.stratum == NONE)[
-            :, None
-        ]
-        row, stratum = np.nonzero(applies)
+        stated = updates.stratum[:, None]
+        row, stratum = np.nonzero((stated == np.arange(strata)) | (stated == NONE))
         return replace(updates[row], stratum=stratum)
 
     def decisions(self, updates: Updates) -> Decisions:
         table = self.assignments
-        draws = None
-        if self.live:
-            made = {name: table[name] for name in ("number", "u", "design_seq", "active")}
-            draws = Draws(**made, n=self.cells(table, "n"), total=self.cells(table, "total"))
+        made = {field.name: table[field.name] for field in fields(Draws)}
         decisions = Decisions(
             origin=_origins(table),
             participant=table["participant"],
+            person=table["person"],
             arm=table["arm"],
             stratum=table["stratum"],
-            open=table["open"],
+            open=~table["closed"],
             time=table["time"],
             at=self.spans(table["time"], table["seq"]),
             update=_named_updates(table["update"], table["stratum"], updates),
-            pi=self.cells(table, "pi"),
-            q=self.cells(table, "q"),
+            pi=table["pi"],
+            q=table["q"],
             q_assigned=table["q_assigned"],
-            draws=draws,
+            draws=Draws(**made) if self.live else None,
         )
         if self.live:
             return decisions
@@ -149,19 +140,19 @@ class _Assembly:
         return decisions if (order == place).all() else decisions[order]
 
     def outcomes(self, decisions: Decisions) -> Outcomes:
-        table = self.gatherer.table(Outcome)
+        table = self.gatherer.pages[Outcome].table()
         owner_of = _owner_finder(decisions)
         origin, at = _origins(table), self.spans(table["time"], table["seq"])
         rows = Outcomes(
             origin,
-            owner_of(table["participant"], origin, at),
+            owner_of(table["person"], origin, at),
             table["value"],
             table["time"],
             at,
             spans_of(table["observed"], self.zone),
         )
         if self.live:
-            known = np.where(table["time"] == b"", table["recorded"], table["time"])
+            known = np.where(table["time"] == b"", table.get("recorded", b""), table["time"])
             rows = rows[_not_superseded(rows.owner, spans_of(known, self.zone).start)]
         if voids := self.rare(Void):
             rows = self.voided(rows, voids, owner_of)
@@ -172,7 +163,7 @@ class _Assembly:
         """A void acts as a retraction that nothing later can undo."""
         at, none = self.effective(voids), np.full(len(voids), NONE)
         origin = Origins(np.array([void.seq for void in voids]), none, none)
-        owner = owner_of(np.array([void.participant for void in voids], dtype=object), origin, at)
+        owner = owner_of(self.gatherer.people.codes(void.participant for void in voids), origin, at)
         void_from = np.full(len(self.assignments["seq"]), LATEST)
         np.minimum.at(void_from, owner, at.start)
         time = np.array([void.effective_at for void in voids], dtype=np.bytes_)
@@ -196,26 +187,22 @@ def _named_updates(names: Texts, strata: Ints, updates: Updates) -> Ints:
     return np.array([own.get(key, any_stratum[key[0]]) for key in keys], dtype=np.int64)
 
 
-_OwnerFinder = Callable[[Texts, Origins, Spans], Ints]
+_OwnerFinder = Callable[[Ints, Origins, Spans], Ints]
 
 
 def _owner_finder(decisions: Decisions) -> _OwnerFinder:
     """Joins events to assignments. Of two for one participant, it takes the one on the same row,
     or else the last one before the event, or else the first."""
-    size = len(decisions.arm)
-    first = Positions(
-        zip(decisions.participant[::-1].tolist(), range(size - 1, -1, -1), strict=True)
-    )
-    again: dict[int, list[int]] = {}
-    if len(first) < size:
-        for place, participant in enumerate(decisions.participant):
-            if first[participant] != place:
-                again.setdefault(first[participant], [first[participant]]).append(place)
+    times = np.bincount(decisions.person, minlength=len(decisions.person))
+    place_of = np.empty(len(times), dtype=np.int64)
+    place_of[decisions.person] = np.arange(len(times))
+    twice = np.flatnonzero(times[decisions.person] > 1)
+    places_of = {person: twice[rows] for person, rows in groups(decisions.person[twice])}
 
-    def owner_of(participants: Texts, origin: Origins, at: Spans) -> Ints:
-        owner = np.fromiter(map(first.__getitem__, participants.tolist()), np.int64)
-        for row in np.flatnonzero(np.isin(owner, list(again))):
-            places = np.array(again[owner[row]])
+    def owner_of(person: Ints, origin: Origins, at: Spans) -> Ints:
+        owner = place_of[person]
+        for row in np.flatnonzero(times[person] > 1):
+            places = places_of[person[row]]
             made = decisions.origin[places]
             beside = (made.source == origin.source[row]) & (made.row == origin.row[row])
             before = decisions.at.stated[places] & (decisions.at.start[places] <= at.start[row])

@@ -62,9 +62,10 @@ def record_of_decisions(
     trial: Trial, views: Viewpoints, of_updates: Record, update_views: Viewpoints
 ) -> Record:
     decisions, place = trial.decisions, np.arange(trial.size)
-    cells = np.array(decisions.q)
-    assigned = cells[place, decisions.arm]
-    cells[place, decisions.arm] = np.where(np.isnan(assigned), decisions.q_assigned, assigned)
+    cells = decisions.q
+    if not np.isnan(decisions.q_assigned).all():
+        cells, assigned = np.array(cells), cells[place, decisions.arm]
+        cells[place, decisions.arm] = np.where(np.isnan(assigned), decisions.q_assigned, assigned)
     pi = _written(trial, "pi", decisions.pi, decisions.origin, views.version)
     q = _written(trial, "q", cells, decisions.origin, views.version)
     draws, own = _draws(trial, decisions.origin, views.version), pi.present | q.present

@@ -15,7 +15,6 @@ from trial_ledger.events import (
     Commitment,
     Import,
     Opening,
-    Outcome,
     Reveal,
     SourceFile,
     Stop,
@@ -62,6 +61,8 @@ class Decisions(Columns):
 
     origin: Origins
     participant: Texts
+    person: Ints
+    """A number for the participant, the same each time they were assigned."""
     arm: Ints
     stratum: Ints
     open: Bools
@@ -126,8 +127,6 @@ class Trial:
     stops: list[Stop]
     stop_at: Spans
     voids: list[Void]
-    explained_outcomes: dict[int, Outcome]
-    """The outcome events that give a reason, by seq."""
     sources: list[Source]
     commitment: Commitment | None
     reveal: Reveal | None
