@@ -59,7 +59,8 @@ def _variants(rng: Random, plan: Plan, cause: str) -> dict[str, Any]:
             others = [e for e in (0, 0, 0.05, 0.1, 0.15, 0.25) if e != rule.get("epsilon", 0)]
             return {"value": rng.choice(others)}
         case "superseded-update" if updates["when"] != "continuous":
-            return {"one behind": None, "frozen": None}
+            traceable = plan.own_columns or plan.names_update
+            return {"one behind": None, "frozen": None} if traceable else {}
         case _ if outcome["model"] == "external":
             return {}
         case "look-ahead":

@@ -154,6 +154,10 @@ def _amend(rng: Random, plan: Plan) -> None:
         plan.means["New"] = plan.means["B"]
     elif change == "close" and len(arms) > 2 and "stopping" not in amended:
         arms.pop()
+        amended["allocation"].pop("cap", None)  # Fewer arms may be unable to keep under it.
+        if "floor" not in amended["allocation"]:
+            amended["allocation"].pop("limits", None)
+            amended["allocation"].pop("rescale_limits", None)
     else:
         kept = {k: v for k, v in amended["allocation"].items() if k in ("burn_in", "ineligible")}
         changed = _allocation(rng, amended)

@@ -83,7 +83,9 @@ def _is_beyond(trial: Trial, index: int) -> bool:
             return True
         box = {arm: (max(p - half - 1e-9, 0), min(p + half + 1e-9, 1)) for arm, p in pi.items()}
     corners = [dict(zip(box, corner, strict=True)) for corner in product(*box.values())]
-    results = [_right_q(decision, corner) for corner in corners]
+    # Not every rule is extreme at a corner, so the nearest point to the π in use is tried too.
+    nearest = {arm: min(max(decision.pi[arm], low), high) for arm, (low, high) in box.items()}
+    results = [_right_q(decision, point) for point in [*corners, nearest]]
     q, half = _as_written(decision.q, plan.decimals["q"])
     seen = [trial.people[index].arm] if plan.recorded == "assigned q" else q
     band = {arm: (min(r[arm] for r in results), max(r[arm] for r in results)) for arm in seen}

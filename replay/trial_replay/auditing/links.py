@@ -116,9 +116,9 @@ def _check(scope: Scope, link: Link, rows: Ints, undated: Bools) -> tuple[Checke
         mismatched.append(left)
         report_progress(f"Checking {link.noun}", batch[-1] + 1, rows[-1] + 1)
     checked = Checked(True, counted(scope, rows))
+    failed = np.concatenate(mismatched)
     checked.failures = [
-        _failure(scope, link, group)
-        for group in diagnose(scope, link, np.concatenate(mismatched), np.flatnonzero(passed))
+        _failure(scope, link, group) for group in diagnose(scope, link, failed, rows[~undated])
     ]
     for why, parts in in_doubt.items():
         if len(doubtful := np.concatenate(parts)):

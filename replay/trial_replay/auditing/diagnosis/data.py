@@ -7,20 +7,20 @@ from itertools import combinations
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
-from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed
+from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed, viewed
+from trial_replay.auditing.diagnosis.settings import policy_with_outcome
 from trial_replay.auditing.fit import Claim, Q
 from trial_replay.clock import EARLIEST, Spans
 from trial_replay.history.knowledge import History
 from trial_replay.history.trial import NONE, Outcomes
 from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.models import Evidence
-from trial_replay.rules import Policy
 from trial_replay.ties import Account, Distortion
 
 
-def _distorted(cause: str, text: str, distort: Distortion) -> Hypothesis:
-    return recomputed(cause, text, lambda account: replace(account, distort=distort))
+def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) -> Hypothesis:
+    return recomputed(cause, text, lambda account: replace(account, distort=distort), digits)
 
 
 def from_outcomes(inquiry: Inquiry, cause: str, text: str, outcomes: Outcomes) -> Hypothesis:
@@ -29,42 +29,33 @@ def from_outcomes(inquiry: Inquiry, cause: str, text: str, outcomes: Outcomes) -
 
 
 def flipped_outcome(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    trial, policies = inquiry.scope.trial, []
-    for policy in inquiry.scope.replay.policies:
-        better = "lower" if policy.design.outcome.better == "higher" else "higher"
-        outcome = policy.design.outcome.model_copy(update={"better": better})
-        policies.append(Policy(policy.design.model_copy(update={"outcome": outcome}), trial.arms))
-    text = f"{better} outcomes taken as better, where the design says {trial.design.outcome.better}"
+    trial, replay = inquiry.scope.trial, inquiry.scope.replay
+    said = trial.design.outcome.better
+    taken = "lower" if said == "higher" else "higher"
+    policies = [policy_with_outcome(policy, better=taken) for policy in replay.policies]
+    text = f"{taken} outcomes taken as better, where the design says {said}"
     yield recomputed("flipped-outcome", text, lambda account: replace(account, policies=policies))
-    if not inquiry.scope.replay.history.binary:
+    if not replay.history.binary:
         return
+    arms, flipped = np.arange(len(trial.arms)), partial(_distorted, "flipped-outcome")
+    yield flipped("0 and 1 exchanged in every outcome", partial(_flip_all, arms >= 0))
+    for arm in inquiry.suspect_arms:
+        name, only = trial.arms[arm], arms == arm
+        yield flipped(f"0 and 1 exchanged on arm {name}", partial(_flip_all, only), digits=0.5)
+        for value in (0, 1):
+            text = f"one outcome on arm {name} taken as {value} where the ledger has {1 - value}"
+            yield flipped(text, partial(_flip_one, only, value), digits=1.5)
 
-    def flip(arms: Floats, most: float, evidence: Evidence, _: Viewpoints) -> Evidence:
-        flipped = (
-            evidence.n - evidence.total
-            if most == np.inf
-            else (evidence.total + most).clip(0, evidence.n)
-        )
-        return Evidence(evidence.n, np.where(arms, flipped, evidence.total))
 
-    everyone = np.ones(len(trial.arms))
-    if inquiry.link.name == "history":
-        yield _distorted(
-            "flipped-outcome", "0 and 1 exchanged in every outcome", partial(flip, everyone, np.inf)
-        )
-    for arm in inquiry.suspect_arms():
-        only, name = 1.0 * (np.arange(len(trial.arms)) == arm), trial.arms[arm]
-        yield _distorted(
-            "flipped-outcome", f"0 and 1 exchanged on arm {name}", partial(flip, only, np.inf)
-        )
-        for step, (taken, held) in ((1, "10"), (-1, "01")):
-            text = f"one outcome on arm {name} taken as {taken} where the ledger has {held}"
-            yield _distorted("flipped-outcome", text, partial(flip, only, step))
+def _flip_all(arms: Bools, evidence: Evidence, _: Viewpoints) -> Evidence:
+    return Evidence(evidence.n, np.where(arms, evidence.n - evidence.total, evidence.total))
+
+
+def _flip_one(arm: Bools, value: int, evidence: Evidence, _: Viewpoints) -> Evidence:
+    return Evidence(evidence.n, (evidence.total + arm * (2 * value - 1)).clip(0, evidence.n))
 
 
 def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    arms = inquiry.scope.trial.arms
-
     def swap_record(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
         if inquiry.link is Q:
             return account, replace(claim, q=replace(claim.q, value=claim.q.value[:, order]))
@@ -74,29 +65,23 @@ def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
     def swap_evidence(order: Ints, evidence: Evidence, _: Viewpoints) -> Evidence:
         return evidence[:, order]
 
-    for one, other in combinations(sorted(inquiry.suspect_arms()), 2):
+    arms = inquiry.scope.trial.arms
+    for one, other in combinations(sorted(inquiry.suspect_arms), 2):
         order, pair = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]}"
         order[[one, other]] = other, one
         yield Hypothesis("swapped-arms", f"{pair} swapped", partial(swap_record, order))
-        yield _distorted(
-            "swapped-arms", f"the outcomes of {pair} swapped", partial(swap_evidence, order)
-        )
+        if inquiry.rests_on_outcomes:
+            text = f"the outcomes of {pair} swapped"
+            yield _distorted("swapped-arms", text, partial(swap_evidence, order))
 
 
 def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
     trial = inquiry.scope.trial
     if not inquiry.scope.replay.history.binary:
         return
-    everyone, untimed = np.arange(trial.size), np.full(trial.size, EARLIEST)
-    at_once = Spans(untimed, untimed)
-    roll = Outcomes(
-        trial.decisions.origin,
-        everyone,
-        np.zeros(trial.size),
-        trial.decisions.time,
-        at_once,
-        at_once,
-    )
+    untimed, decisions = np.full(trial.size, EARLIEST), trial.decisions
+    at_once, everyone = Spans(untimed, untimed), np.arange(trial.size)
+    roll = Outcomes(decisions.origin, everyone, 0.0 * everyone, decisions.time, at_once, at_once)
     enrolled = History(replace(trial, outcomes=roll))
 
     def fill(limit: str, value: int, evidence: Evidence, views: Viewpoints) -> Evidence:
@@ -110,28 +95,21 @@ def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 
 def pooled_strata(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    def pool(account: Account) -> Account:
-        return replace(
-            account, views=replace(account.views, stratum=np.full_like(account.views.stratum, NONE))
-        )
+    def pool(views: Viewpoints) -> Viewpoints:
+        return replace(views, stratum=np.full_like(views.stratum, NONE))
 
     if inquiry.scope.trial.strata:
-        yield recomputed("pooled-strata", "one posterior for all strata together", pool)
+        yield viewed("pooled-strata", "one posterior for all strata together", pool)
 
 
 def correction_ignored(inquiry: Inquiry) -> Iterator[Hypothesis]:
     outcomes = inquiry.scope.trial.outcomes
-    first = np.diff(outcomes.owner, prepend=NONE) != 0
-    if not first.all():
-        yield from_outcomes(
-            inquiry,
-            "correction-ignored",
-            "first values kept after they were corrected or retracted",
-            outcomes[first],
-        )
-    for kept, text in (
-        (~np.isnan(outcomes.value), "outcomes kept after they were retracted"),
-        (first | np.isnan(outcomes.value), "first values kept after they were corrected"),
-    ):
-        if not kept.all() and (kept != first).any():
+    first, retracts = np.diff(outcomes.owner, prepend=NONE) != 0, np.isnan(outcomes.value)
+    heeded = {
+        "outcomes kept after they were retracted": ~retracts,
+        "first values kept after they were corrected": first | retracts,
+        "first values kept after they were corrected or retracted": first,
+    }
+    for text, kept in heeded.items():
+        if not kept.all():
             yield from_outcomes(inquiry, "correction-ignored", text, outcomes[kept])

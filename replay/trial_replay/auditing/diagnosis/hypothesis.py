@@ -1,17 +1,20 @@
 """A hypothesis retells how some rows were computed. An inquiry tries it on a few that failed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from trial_replay.arrays import Bools, Floats, Ints
 from trial_replay.auditing.doubt import fits_as, fits_with_ties
-from trial_replay.auditing.fit import HISTORY, Claim, Comparison, Link
+from trial_replay.auditing.fit import HISTORY, Claim, Comparison, Link, Q, pi_as_recorded
 from trial_replay.auditing.scope import Scope
+from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.ties import Account
 
 Retelling = Callable[[Account, Claim], tuple[Account, Claim]]
+SUSPECTS = 4
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,26 @@ class Hypothesis:
     cause: str
     text: str
     retell: Retelling
+    digits: float = 0
+    """How much of it was chosen to suit the record, such as the digits of a fitted value."""
 
     def comparison(self, scope: Scope, rows: Ints) -> Comparison:
         account, claim = self.retell(scope.account(rows), scope.claim(rows))
         return Comparison(account.policies, account.cases(), claim, scope.tail)
+
+
+def recomputed(
+    cause: str, text: str, change: Callable[[Account], Account], digits: float = 0
+) -> Hypothesis:
+    """The rows were written down as computed, but computed in another way."""
+    return Hypothesis(cause, text, lambda account, claim: (change(account), claim), digits)
+
+
+def viewed(
+    cause: str, text: str, change: Callable[[Viewpoints], Viewpoints], digits: float = 0
+) -> Hypothesis:
+    """The rows were computed from another point of view."""
+    return recomputed(cause, text, lambda old: replace(old, views=change(old.views)), digits)
 
 
 @dataclass(frozen=True)
@@ -31,46 +50,62 @@ class Inquiry:
     link: Link
     probes: Ints
     """The failed rows that hypotheses are fitted to."""
-    lenient: bool
+    lenient: bool = False
     """Whether to allow for draws that the design does not declare."""
 
     def residuals(self, comparison: Comparison) -> Floats:
-        """Square roots make Monte Carlo error about the same size at every probability."""
+        """On a scale where the noise is about the same at every probability.
+
+        Rounding adds a variance of r²/3 and draws add p/draws, so √(p + draws·r²/3) evens it out.
+        """
         recorded, expected = self.link.sides(comparison)
         if self.link is not HISTORY:
-            recorded, expected = np.sqrt(recorded.clip(0)), np.sqrt(expected)
+            claim = comparison.claim.assuming_draws()
+            written = claim.q if self.link is Q else claim.pi
+            sampled = (claim.draws > 0) & ~(claim.pi.present & (self.link is Q))
+            offset = np.where(sampled, claim.draws * written.by_decimals**2 / 3, 1)[:, None]
+            recorded, expected = np.sqrt(recorded.clip(0) + offset), np.sqrt(expected + offset)
         return np.asarray(np.nan_to_num(recorded - expected))
 
-    def misfit(self, comparison: Comparison) -> Floats:
-        """For each row. It is a logarithm, so that rows with another fault do not outvote the rest."""
-        return np.asarray(np.log((self.residuals(comparison) ** 2).sum(-1) + 1e-12))
-
-    def loss(self, hypothesis: Hypothesis) -> float:
-        return float(self.misfit(hypothesis.comparison(self.scope, self.probes)).sum())
+    def squares(self, comparison: Comparison) -> Floats:
+        """Each row's squared error, which cannot be known more finely than the record was checked."""
+        finest = 0.1 if self.link is HISTORY else 1e-12
+        return np.asarray((self.residuals(comparison) ** 2).sum(-1) + finest)
 
     def explained(self, hypothesis: Hypothesis, rows: Ints) -> Bools:
-        found = [np.zeros(0, dtype=bool)]
-        for batch in self.scope.batches(rows):
-            account, claim = hypothesis.retell(self.scope.account(batch), self.scope.claim(batch))
+        scope, found = self.scope, [np.zeros(0, dtype=bool)]
+        for batch in scope.batches(rows):
+            account, claim = hypothesis.retell(scope.account(batch), scope.claim(batch))
             claim = claim.assuming_draws() if self.lenient else claim
-            fits = fits_as(self.scope, self.link, account, claim)
+            fits = fits_as(scope, self.link, account, claim)
             if len(left := np.flatnonzero(~fits)):
-                fits[left] = fits_with_ties(
-                    self.scope, self.link, account[left], claim[left], budget=0
-                )
+                fits[left] = fits_with_ties(scope, self.link, account[left], claim[left], budget=0)
             found.append(fits)
         return np.concatenate(found)
 
+    def is_likely(self, hypothesis: Hypothesis) -> bool:
+        """Half of the probes are enough, since the rest may have another fault."""
+        return bool(self.explained(hypothesis, self.probes).mean() >= 0.5)
+
+    @cached_property
     def suspect_arms(self) -> list[int]:
         """The few arms whose records are furthest out."""
         squares = self.residuals(self.scope.comparison(self.probes)) ** 2
         by_arm = squares.reshape(-1, len(self.scope.trial.arms)).sum(0)
-        return [int(arm) for arm in np.argsort(-by_arm)[:4]]
+        return [int(arm) for arm in np.argsort(-by_arm)[:SUSPECTS]]
+
+    @cached_property
+    def rests_on_outcomes(self) -> bool:
+        """False for a q that follows from the recorded π alone, which no other data could mend."""
+        if self.link is not Q:
+            return True
+        recorded, _ = pi_as_recorded(self.scope.comparison(self.probes))
+        return bool(self.scope.q_rests_on_outcomes(self.probes, recorded).any())
 
 
 Family = Callable[[Inquiry], Iterator[Hypothesis]]
 
 
-def recomputed(cause: str, text: str, change: Callable[[Account], Account]) -> Hypothesis:
-    """The rows were written down as computed, but computed in another way."""
-    return Hypothesis(cause, text, lambda account, claim: (change(account), claim))
+def spread(rows: Ints, most: int) -> Ints:
+    """Evenly spaced rows, from the first to the last."""
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]

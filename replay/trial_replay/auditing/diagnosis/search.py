@@ -5,31 +5,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Bools, Ints
-from trial_replay.auditing.diagnosis import data, settings, timing
-from trial_replay.auditing.diagnosis.hypothesis import Family, Hypothesis, Inquiry
+from trial_replay.arrays import Bools, Ints, distinct_rows
+from trial_replay.auditing.diagnosis import data, settings, shifts, timing
+from trial_replay.auditing.diagnosis.hypothesis import Family, Hypothesis, Inquiry, spread
+from trial_replay.auditing.diagnosis.support import Witnesses
 from trial_replay.auditing.fit import Link
 from trial_replay.auditing.scope import Scope
 from trial_replay.history.record import UNDECLARED
 
 FAMILIES: tuple[Family, ...] = (
-    timing.look_ahead,
     timing.superseded,
+    data.swapped_arms,
+    settings.wrong_gamma,
+    settings.wrong_epsilon,
+)
+"""Each yields hypotheses. Where several fit equally well, the earlier is named first."""
+OUTCOME_FAMILIES: tuple[Family, ...] = (
+    timing.look_ahead,
     data.pending_as_failure,
     data.pooled_strata,
     data.correction_ignored,
     data.flipped_outcome,
-    data.swapped_arms,
-    timing.shifted,
-    settings.wrong_gamma,
-    settings.wrong_epsilon,
+    shifts.shifted,
     settings.wrong_prior,
 )
-"""Each yields hypotheses. Where several fit equally well, the earlier is named first."""
+"""These are tried next, on numbers that were computed from outcomes."""
 
-PROBES, SAMPLE, MOST_GROUPS = 24, 400, 6
+PROBES, SAMPLE, MOST_GROUPS = 24, 200, 6
 MOSTLY = 0.9
 """A cause must explain this share of the failures from its first to its last, or it fits by luck."""
+NEARLY_ALL = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +44,35 @@ class Group:
     """The best for each cause that fits, best first."""
 
 
-def diagnose(scope: Scope, link: Link, failed: Ints, passed: Ints) -> list[Group]:
+def diagnose(scope: Scope, link: Link, failed: Ints, compared: Ints) -> list[Group]:
+    """The last group holds the rows that nothing explains, if there are any."""
+    if not len(failed):
+        return []
     found: list[Group] = []
-    # Updates and decisions are each in order of time, which tells where a fault began and ended.
-    left = failed[np.argsort(scope.views.assigned[failed], kind="stable")]
-    while (
-        len(left) and len(found) < MOST_GROUPS and (group := _next_group(scope, link, left, passed))
-    ):
+    left = _in_order(scope, failed)
+    passed = _unrepeated(scope, _in_order(scope, np.setdiff1d(compared, failed)))
+    for _ in range(MOST_GROUPS):
+        if not len(left) or not (group := _next_group(scope, link, left, passed)):
+            break
         left = left[~np.isin(left, group.rows)]
-        same = [each for each in found if _is_same_fault(scope, each, group)]
-        if same:
-            found[found.index(same[0])] = replace(
-                same[0], rows=np.union1d(same[0].rows, group.rows)
-            )
+        if same := next((each for each in found if _is_same_fault(scope, each, group)), None):
+            found[found.index(same)] = replace(same, rows=np.union1d(same.rows, group.rows))
         else:
-            found.append(replace(group, rows=np.sort(group.rows)))
+            found.append(group)
     return found + [Group(np.sort(left), [])] * bool(len(left))
+
+
+def _in_order(scope: Scope, rows: Ints) -> Ints:
+    """Decisions and updates together, in order of time."""
+    return rows[np.argsort(scope.views.assigned[rows], kind="stable")]
+
+
+def _unrepeated(scope: Scope, rows: Ints) -> Ints:
+    """A number that is copied to each participant until the next update is one piece of evidence."""
+    views, record = scope.views[rows], scope.record[rows]
+    cells = np.nan_to_num(np.hstack([record.pi.value, record.q.value]))
+    update = np.where(cells.any(-1), 0, views.update)
+    return rows[np.sort(distinct_rows(views.assigned, views.stratum, update, *cells.T)[0])]
 
 
 def _is_same_fault(scope: Scope, known: Group, new: Group) -> bool:
@@ -69,76 +87,60 @@ def _is_same_fault(scope: Scope, known: Group, new: Group) -> bool:
 
 def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | None:
     """Fit to all that is left; failing that, to its start or its end, where one fault may be alone."""
-    quarter = len(left) // 4
-    parts = [left, *([left[:quarter], left[-quarter:]] if quarter >= 2 else [])]
+    distinct = _unrepeated(scope, left)
+    quarter, sample = len(distinct) // 4, spread(distinct, SAMPLE)
     undeclared = bool((scope.record.draws[left] == UNDECLARED).any())
-    for part in parts:
-        inquiry = Inquiry(scope, link, _spread(part, PROBES), lenient=False)
-        hypotheses = []
-        for done, family in enumerate(FAMILIES):
-            report_progress("Looking for causes", done, len(FAMILIES))
-            hypotheses += family(inquiry)
-        report_progress("Looking for causes", 1, 1)
+    for part in (distinct, distinct[:quarter], distinct[-quarter:])[: 3 if quarter else 1]:
+        inquiry = Inquiry(scope, link, spread(part, PROBES))
+        hypotheses = _hypotheses(inquiry)
         for lenient in (False, True)[: 1 + undeclared]:
-            if group := _choose(replace(inquiry, lenient=lenient), hypotheses, left, passed):
-                return group
+            inquiry = replace(inquiry, lenient=lenient)
+            if ranked := _choose(inquiry, hypotheses, sample, passed):
+                return Group(_explained_by_any(inquiry, ranked, np.sort(left)), ranked)
     return None
 
 
-def _spread(rows: Ints, most: int) -> Ints:
-    return (
-        rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).round().astype(int)]
-    )
+def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
+    families = FAMILIES + OUTCOME_FAMILIES * inquiry.rests_on_outcomes
+    hypotheses: list[Hypothesis] = []
+    for done, family in enumerate(families, 1):
+        hypotheses += family(inquiry)
+        report_progress("Looking for causes", done, len(families))
+    return hypotheses
 
 
 def _choose(
-    inquiry: Inquiry, hypotheses: list[Hypothesis], left: Ints, passed: Ints
-) -> Group | None:
-    """Sift on the probes, then on a sample, and try only the winner on every row."""
-    sample = _spread(left, SAMPLE)
-    likely = [each for each in hypotheses if inquiry.explained(each, inquiry.probes).mean() >= 0.5]
-    scored = [(each, inquiry.explained(each, sample)) for each in likely]
-    scored = [(each, fits) for each, fits in scored if _is_no_fluke(fits)]
-    if not scored:
-        return None
-    widest = max((fits for _, fits in scored), key=np.sum)
-    fitting = [(each, fits) for each, fits in scored if fits[widest].mean() >= 0.98]
-    # A hypothesis should also fit the rows that passed while the fault lasted.
-    times, during = (
-        inquiry.scope.views.assigned[passed],
-        inquiry.scope.views.assigned[sample[widest]],
-    )
-    bystanders = _spread(passed[(times >= during.min()) & (times <= during.max())], 2 * PROBES)
-    agreeing = [
-        pair
-        for pair in fitting
-        if inquiry.explained(pair[0], bystanders).sum() >= MOSTLY * len(bystanders)
-    ]
-    ranked = _best_of_each_cause(
-        replace(inquiry, probes=_spread(sample[widest], 4 * PROBES)), agreeing or fitting
-    )
-    explained = np.zeros(len(left), dtype=bool)
-    for each in ranked:
-        explained[~explained] = inquiry.explained(each, left[~explained])
-    return Group(left[explained], ranked)
-
-
-def _is_no_fluke(fits: Bools) -> bool:
-    places = np.flatnonzero(fits)
-    enough = len(places) >= min(2, len(fits))
-    return bool(enough and fits[places[0] : places[-1] + 1].mean() >= MOSTLY)
-
-
-def _best_of_each_cause(
-    inquiry: Inquiry, fitting: list[tuple[Hypothesis, Bools]]
+    inquiry: Inquiry, hypotheses: list[Hypothesis], sample: Ints, passed: Ints
 ) -> list[Hypothesis]:
-    """A later hypothesis, such as a less round value, must do clearly better to displace an earlier."""
-    left = [(each, fits.sum(), inquiry.loss(each) / len(inquiry.probes)) for each, fits in fitting]
-    ranked = []
-    while left:
-        most = max(count for _, count, _ in left)
-        least = min(loss for _, count, loss in left if count == most)
-        best = next(each for each, count, loss in left if count == most and loss <= least + 0.3)
-        ranked.append(best)
-        left = [entry for entry in left if entry[0].cause != best.cause]
-    return ranked
+    """Sift on the probes and then on a sample. Rank those that explain the most of it."""
+    likely = [each for each in hypotheses if inquiry.is_likely(each)]
+    tried = [(each, inquiry.explained(each, sample)) for each in likely]
+    tried = [(each, fits) for each, fits in tried if _is_unbroken(fits)]
+    while tried:
+        widest = max((fits for _, fits in tried), key=np.count_nonzero)
+        fitting = [each for each, fits in tried if fits[widest].mean() >= NEARLY_ALL]
+        if ranked := _best_of_each_cause(Witnesses(inquiry, sample[widest], passed), fitting):
+            return ranked
+        tried = [(each, fits) for each, fits in tried if each not in fitting]
+    return []
+
+
+def _is_unbroken(fits: Bools) -> bool:
+    places = np.flatnonzero(fits)
+    return bool(len(places) and fits[places[0] : places[-1] + 1].mean() >= MOSTLY)
+
+
+def _best_of_each_cause(witnesses: Witnesses, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    supports = [(round(witnesses.support(each), 1), each) for each in hypotheses]
+    best: dict[str, Hypothesis] = {}
+    for support, each in sorted(supports, key=lambda pair: -pair[0]):
+        if support > 0:
+            best.setdefault(each.cause, each)
+    return list(best.values())
+
+
+def _explained_by_any(inquiry: Inquiry, hypotheses: list[Hypothesis], rows: Ints) -> Ints:
+    explained = np.zeros(len(rows), dtype=bool)
+    for each in hypotheses:
+        explained[~explained] = inquiry.explained(each, rows[~explained])
+    return rows[explained]

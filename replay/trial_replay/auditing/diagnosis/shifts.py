@@ -1,0 +1,116 @@
+"""Hypotheses that the data ran behind or ahead by a fixed amount, or stuck at one point."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Floats, Ints
+from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, spread, viewed
+from trial_replay.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from trial_replay.history.trial import NONE
+from trial_replay.history.viewpoints import Viewpoints
+
+SCANNED_ROWS, STEPS_BACK, STEPS_AHEAD, UNITS_BACK = 12, 600, 150, 366
+_CLOCK = {DAY: "day", HOUR: "hour", MINUTE: "minute", SECOND: "second", 1: "microsecond"}
+Scan = tuple[Ints, Floats]
+"""Places in rising order, and a row's misfit from each of them until the next."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A way to move a point of view through the trial."""
+
+    place: Callable[[Viewpoints], Ints]
+    moved: Callable[[Viewpoints, Ints], Viewpoints]
+    steps: Ints
+    """The places at which something changes."""
+    units: dict[int, str]
+    """Sizes and names, largest first."""
+
+    def shifted(self, shift: int, limit: int, views: Viewpoints) -> Viewpoints:
+        return self.moved(views, np.minimum(self.place(views) + shift, limit))
+
+    def name_of(self, place: int) -> str:
+        if self.units is _CLOCK:
+            return str(np.datetime_as_string(np.datetime64(place, "us"), "auto"))
+        return f"{self.units[1]} number {max(place, 0)}"
+
+
+def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
+    probes = spread(inquiry.probes, SCANNED_ROWS)
+    for axis in _axes(inquiry):
+        scans = [_scan(inquiry, axis, probe) for probe in probes]
+        places = axis.place(inquiry.scope.views[probes])
+        relative = [(at - own, misfit) for (at, misfit), own in zip(scans, places, strict=True)]
+        shift, unit = _best(relative, axis)
+        if amount := abs(shift) // unit:
+            size, digits = plural(amount, axis.units[unit]), 1 + np.log10(amount)
+            cause = "stale-data" if shift < 0 else "look-ahead"
+            text = f"data {size} stale" if shift < 0 else f"data from {size} ahead"
+            yield viewed(cause, text, partial(axis.shifted, shift, LATEST), digits)
+        stuck, _ = _best(scans, axis)
+        if stuck < places.max():
+            text = f"data that stopped arriving at {axis.name_of(stuck)}"
+            digits = 1 + np.log10(len(axis.steps))
+            yield viewed("stale-data", text, partial(axis.shifted, 0, stuck), digits)
+
+
+def _axes(inquiry: Inquiry) -> Iterator[_Axis]:
+    def in_participants(views: Viewpoints, before: Ints) -> Viewpoints:
+        before = before.clip(0, views.assigned)
+        return replace(views, before=before, maybe_before=before)
+
+    def in_time(views: Viewpoints, time: Ints) -> Viewpoints:
+        # A later cut-off also takes in those who were assigned after the recorded one.
+        before = np.where(views.update == NONE, views.before, views.assigned)
+        maybe_by = time + (views.maybe_by - views.known_by).clip(0, DAY)
+        return replace(in_participants(views, before), known_by=time, maybe_by=maybe_by)
+
+    def in_decisions(views: Viewpoints, row: Ints) -> Viewpoints:
+        row = row.clip(0, views.assigned.clip(max=scope.size - 1))
+        views = in_participants(views, row - (views.assigned - views.before))
+        return replace(views, known_by=at.start[row], maybe_by=at.end[row])
+
+    scope, at = inquiry.scope, inquiry.scope.replay.timeline.at
+    known, everyone = scope.replay.history.changes.known, np.arange(scope.size + 1)
+    yield _Axis(lambda views: views.before, in_participants, everyone, {1: "participant"})
+    if known.stated.any() and (scope.views.known_by[inquiry.probes] > EARLIEST).all():
+        units = {1: "event"} if scope.trial.live else _CLOCK
+        steps = np.unique(known.end[known.stated])
+        yield _Axis(lambda views: views.known_by, in_time, steps, units)
+        yield _Axis(lambda views: views.assigned, in_decisions, everyone, {1: "decision"})
+
+
+def _scan(inquiry: Inquiry, axis: _Axis, row: int) -> Scan:
+    """From each step nearby, and from whole units further back.
+
+    The misfit is a logarithm, so that rows with another fault do not outvote the rest.
+    """
+    place = axis.place(inquiry.scope.views[[row]])[0]
+    here = int(np.searchsorted(axis.steps, place))
+    near = axis.steps[max(here - STEPS_BACK, 0) : here + STEPS_AHEAD]
+    far = place - max(axis.units) * np.arange(UNITS_BACK if here > STEPS_BACK else 0)
+    places = np.unique(np.concatenate([near, far, [axis.steps[0] - 1]]))
+    from_each = viewed("", "", lambda views: axis.moved(views, places))
+    comparison = from_each.comparison(inquiry.scope, np.full(len(places), row))
+    return places, np.log(inquiry.squares(comparison))
+
+
+def _best(scans: list[Scan], axis: _Axis) -> tuple[int, int]:
+    """The roundest of the places with the least total misfit, and the unit that it is round in."""
+    edges = np.unique(np.concatenate([places for places, _ in scans]))
+    total = np.zeros(len(edges))
+    for places, misfit in scans:
+        total += misfit[(np.searchsorted(places, edges, "right") - 1).clip(0)]
+    best = np.append(total <= total.min() + 1e-3, False)
+    first = int(best.argmax())
+    after = first + int(best[first:].argmin())
+    low, high = int(edges[first]), int(edges[after] - 1 if after < len(edges) else edges[-1])
+    for unit in axis.units:
+        nearest = round((low + high) / 2 / unit) * unit
+        if low <= nearest <= high:
+            break
+    return nearest, unit
