@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from trial_replay.history.record import EXACT
 from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Reading, Viewpoints
 from trial_replay.ties import Account
+
+if TYPE_CHECKING:
+    from trial_replay.auditing.diagnosis.hypothesis import Hypothesis
 
 
 @dataclass
@@ -53,6 +57,8 @@ class Scope:
         self.q_compared: Bools = np.zeros_like(speaking)
         self.impossible: Bools = np.zeros(self.size, dtype=bool)
         """These masks are filled in by the checks, so that later ones do not repeat a finding."""
+        self.suspected: list[Hypothesis] = []
+        """What explained an earlier link's failures, and so may explain a later one's."""
         self.e_value_log10: float | None = None
 
     def _stand_ins(self) -> Ints:

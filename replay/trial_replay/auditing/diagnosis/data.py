@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Ints
+from trial_replay.arrays import Bools, Floats, Ints
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed, viewed
 from trial_replay.auditing.diagnosis.settings import policy_with_outcome
 from trial_replay.auditing.fit import Claim, Q
@@ -16,6 +16,7 @@ from trial_replay.history.knowledge import History
 from trial_replay.history.trial import NONE, Outcomes
 from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.models import Evidence
+from trial_replay.rules import Policy
 from trial_replay.ties import Account, Distortion
 
 
@@ -56,23 +57,53 @@ def _flip_one(arm: Bools, value: int, evidence: Evidence, _: Viewpoints) -> Evid
 
 
 def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    def swap_record(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
-        if inquiry.link is Q:
-            return account, replace(claim, q=replace(claim.q, value=claim.q.value[:, order]))
-        pi = replace(claim.pi, value=claim.pi.value[:, order])
-        return account, replace(claim, pi=pi, n=claim.n[:, order], total=claim.total[:, order])
-
-    def swap_evidence(order: Ints, evidence: Evidence, _: Viewpoints) -> Evidence:
-        return evidence[:, order]
-
-    arms = inquiry.scope.trial.arms
+    """The labels may have been crossed in the record, in the outcomes, or between π and the rule."""
+    arms, cause = inquiry.scope.trial.arms, "swapped-arms"
+    swap_record = _swap_q if inquiry.link is Q else _swap_pi_and_counts
     for one, other in combinations(sorted(inquiry.suspect_arms), 2):
         order, pair = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]}"
         order[[one, other]] = other, one
-        yield Hypothesis("swapped-arms", f"{pair} swapped", partial(swap_record, order))
+        yield Hypothesis(cause, f"{pair} swapped", partial(swap_record, order))
         if inquiry.rests_on_outcomes:
             text = f"the outcomes of {pair} swapped"
-            yield _distorted("swapped-arms", text, partial(swap_evidence, order))
+            yield _distorted(cause, text, partial(_swap_evidence, order))
+        if inquiry.link is Q:
+            yield Hypothesis(cause, f"the π of {pair} swapped", partial(_swap_into_rule, order))
+
+
+def _swap_q(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+    """Under "renormalise", arms are closed to the participant after the labels were crossed."""
+    views = account.views
+    late = np.array([each.renormalises for each in account.policies])[views.version, None]
+    crossed = late & (views.active[:, order] == views.active).all(-1, keepdims=True)
+    views = replace(views, eligible=np.where(crossed, views.eligible[:, order], views.eligible))
+    q = replace(claim.q, value=claim.q.value[:, order])
+    return replace(account, views=views), replace(claim, q=q)
+
+
+def _swap_pi_and_counts(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+    pi = replace(claim.pi, value=claim.pi.value[:, order])
+    return account, replace(claim, pi=pi, n=claim.n[:, order], total=claim.total[:, order])
+
+
+def _swap_evidence(order: Ints, evidence: Evidence, _: Viewpoints) -> Evidence:
+    return evidence[:, order]
+
+
+def _swap_into_rule(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+    class Crossed(Policy):
+        def log_pi(self, evidence: Evidence, among: Bools) -> Floats:
+            return _crossed(super().log_pi(evidence, among), among, order)
+
+    policies = [Crossed(each.design, each.arms) for each in account.policies]
+    written = claim.pi.value
+    pi = replace(claim.pi, value=_crossed(written, ~np.isnan(written), order))
+    return replace(account, policies=policies), replace(claim, pi=pi)
+
+
+def _crossed(cells: Floats, present: Bools, order: Ints) -> Floats:
+    """Two arms' cells exchanged, in the rows that have both."""
+    return np.where(present & present[:, order], cells[:, order], cells)
 
 
 def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:

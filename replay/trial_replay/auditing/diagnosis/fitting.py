@@ -9,7 +9,7 @@ import numpy as np
 from trial_replay.arrays import Floats
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry
 
-MOST_STEPS = 30
+MOST_STEPS = 40
 STALLED = 0.01
 """A step that removes less than this share of the error ends the search."""
 
@@ -22,14 +22,28 @@ def fitted(
 ) -> Iterator[Hypothesis]:
     """The least-squares values, first rounded and then ever less so, if they fit the probes."""
     best = _least_squares(inquiry, hypothesis_at, starts.clip(*bounds), bounds)
+    if (best >= bounds[1]).any():  # It only says that the record has nothing of the data in it.
+        return
     lenient, seen = replace(inquiry, lenient=True), set()
     for digits in (1, 1.5, 2, 3, 5, 9):
         rounded = np.array([_rounded(value, digits) for value in best]).clip(*bounds)
         hypothesis = hypothesis_at(rounded)
         if hypothesis.text not in seen and lenient.is_likely(hypothesis):
             # Each value has a magnitude to be chosen, as well as its digits.
-            yield replace(hypothesis, digits=(digits + 0.5) * len(best))
+            yield replace(hypothesis, digits=(digits + 0.5) * len(best) + 0.5)
         seen.add(hypothesis.text)
+
+
+def round_or_fitted(
+    inquiry: Inquiry,
+    hypothesis_at: Callable[[float], Hypothesis],
+    usual: tuple[float, ...],
+    bounds: tuple[float, float],
+) -> Iterator[Hypothesis]:
+    """The rows that failed are those that chance moved furthest, so a usual value may beat a fit."""
+    yield from (replace(hypothesis_at(value), digits=1.5) for value in usual)
+    starts = np.array(usual)[:, None]
+    yield from fitted(inquiry, lambda values: hypothesis_at(values[0]), starts, bounds)
 
 
 def _rounded(value: float, digits: float) -> float:
@@ -51,28 +65,25 @@ def _least_squares(
 
     positive = np.broadcast_to(np.greater(bounds[0], 0), starts.shape[1])
 
-    def searched(values: Floats | float) -> Floats:
-        return np.log(values, out=np.zeros(len(positive)) + values, where=positive)
+    def residuals(values: Floats) -> Floats:
+        return inquiry.residuals(hypothesis_at(values), inquiry.probes)
 
     def values_at(point: Floats) -> Floats:
-        return np.exp(point, out=point.copy(), where=positive).clip(*bounds)
+        """The start is at 1, since the search sizes its first steps by where it starts."""
+        step = point - 1
+        values: Floats = np.where(positive, start * np.exp(step.clip(-50, 50)), start + step)
+        return values.clip(*bounds)
 
-    def residuals(step: Floats, start: Floats) -> Floats:
-        hypothesis = hypothesis_at(values_at(start + step - 1))
-        return inquiry.residuals(hypothesis.comparison(inquiry.scope, inquiry.probes)).ravel()
+    def flat_residuals(point: Floats) -> Floats:
+        return residuals(values_at(point)).ravel()
 
-    # The search sizes its steps by its starting point, so that is moved to 1.
-    ones = np.ones(len(positive))
-    start = min(map(searched, starts), key=lambda at: float(np.abs(residuals(ones, at)).sum()))
-    low, high = (searched(bound) - start + 1 for bound in bounds)
+    start = min(starts, key=lambda values: float(np.log(inquiry.squared(residuals(values))).sum()))
     found = least_squares(
-        residuals,
-        ones,
-        args=(start,),
-        bounds=(low, high),
-        diff_step=1e-5,
+        flat_residuals,
+        np.ones(len(start)),
+        diff_step=np.full(len(start), 1e-5),
         max_nfev=MOST_STEPS,
         ftol=STALLED,
         gtol=1e-14,
     )
-    return values_at(start + found.x - 1)
+    return values_at(found.x)

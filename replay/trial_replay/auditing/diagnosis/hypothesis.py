@@ -10,6 +10,7 @@ from trial_replay.arrays import Bools, Floats, Ints
 from trial_replay.auditing.doubt import fits_as, fits_with_ties
 from trial_replay.auditing.fit import HISTORY, Claim, Comparison, Link, Q, pi_as_recorded
 from trial_replay.auditing.scope import Scope
+from trial_replay.engine import Cases
 from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.ties import Account
 
@@ -28,6 +29,9 @@ class Hypothesis:
     def comparison(self, scope: Scope, rows: Ints) -> Comparison:
         account, claim = self.retell(scope.account(rows), scope.claim(rows))
         return Comparison(account.policies, account.cases(), claim, scope.tail)
+
+
+AS_DESIGNED = Hypothesis("", "the design", lambda account, claim: (account, claim))
 
 
 def recomputed(
@@ -53,24 +57,37 @@ class Inquiry:
     lenient: bool = False
     """Whether to allow for draws that the design does not declare."""
 
-    def residuals(self, comparison: Comparison) -> Floats:
+    def residuals(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
+        """Without a row's tied outcomes or with them all, whichever is nearer to its record."""
+        account, claim = hypothesis.retell(self.scope.account(rows), self.scope.claim(rows))
+        residuals = self.residuals_of(account, account.cases(), claim)
+        if len(tied := np.flatnonzero(account.history.tied(account.views))):
+            other = self.residuals_of(account, account[tied].with_every_tie(), claim[tied])
+            nearer = self.squared(other) < self.squared(residuals[tied])
+            residuals[tied[nearer]] = other[nearer]
+        return residuals
+
+    def residuals_of(self, account: Account, cases: Cases, claim: Claim) -> Floats:
         """On a scale where the noise is about the same at every probability.
 
         Rounding adds a variance of r²/3 and draws add p/draws, so √(p + draws·r²/3) evens it out.
         """
+        comparison = Comparison(account.policies, cases, claim, self.scope.tail)
         recorded, expected = self.link.sides(comparison)
         if self.link is not HISTORY:
-            claim = comparison.claim.assuming_draws()
+            draws = claim.assuming_draws().draws
             written = claim.q if self.link is Q else claim.pi
-            sampled = (claim.draws > 0) & ~(claim.pi.present & (self.link is Q))
-            offset = np.where(sampled, claim.draws * written.by_decimals**2 / 3, 1)[:, None]
+            sampled = (draws > 0) & ~(claim.pi.present & (self.link is Q))
+            offset = np.where(sampled, draws * written.by_decimals**2 / 3, 1)[:, None]
             recorded, expected = np.sqrt(recorded.clip(0) + offset), np.sqrt(expected + offset)
         return np.asarray(np.nan_to_num(recorded - expected))
 
-    def squares(self, comparison: Comparison) -> Floats:
-        """Each row's squared error, which cannot be known more finely than the record was checked."""
-        finest = 0.1 if self.link is HISTORY else 1e-12
-        return np.asarray((self.residuals(comparison) ** 2).sum(-1) + finest)
+    def squared(self, residuals: Floats) -> Floats:
+        """Each row's squared error, which is not known more finely than the record is checked."""
+        return np.asarray((residuals**2).sum(-1) + (0.1 if self.link is HISTORY else 1e-12))
+
+    def errors(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
+        return self.squared(self.residuals(hypothesis, rows))
 
     def explained(self, hypothesis: Hypothesis, rows: Ints) -> Bools:
         scope, found = self.scope, [np.zeros(0, dtype=bool)]
@@ -84,14 +101,21 @@ class Inquiry:
         return np.concatenate(found)
 
     def is_likely(self, hypothesis: Hypothesis) -> bool:
-        """Half of the probes are enough, since the rest may have another fault."""
-        return bool(self.explained(hypothesis, self.probes).mean() >= 0.5)
+        """Half of the probes are enough, since the rest may have another fault.
+
+        Most hypotheses come no nearer to the record than the design does, which is quick to see.
+        """
+        nearer = self.errors(hypothesis, self.probes) < self.squared(self._as_designed)
+        return bool(nearer.mean() >= 0.5 and self.explained(hypothesis, self.probes).mean() >= 0.5)
+
+    @cached_property
+    def _as_designed(self) -> Floats:
+        return self.residuals(AS_DESIGNED, self.probes)
 
     @cached_property
     def suspect_arms(self) -> list[int]:
         """The few arms whose records are furthest out."""
-        squares = self.residuals(self.scope.comparison(self.probes)) ** 2
-        by_arm = squares.reshape(-1, len(self.scope.trial.arms)).sum(0)
+        by_arm = (self._as_designed**2).reshape(-1, len(self.scope.trial.arms)).sum(0)
         return [int(arm) for arm in np.argsort(-by_arm)[:SUSPECTS]]
 
     @cached_property
@@ -108,4 +132,5 @@ Family = Callable[[Inquiry], Iterator[Hypothesis]]
 
 def spread(rows: Ints, most: int) -> Ints:
     """Evenly spaced rows, from the first to the last."""
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    places = np.linspace(0, len(rows) - 1, min(most, len(rows))).round()
+    return rows.take(places.astype(np.int64))

@@ -7,7 +7,13 @@ import numpy as np
 from trial_ledger.progress import report_progress
 from trial_replay.arrays import Bools, Ints, distinct_rows
 from trial_replay.auditing.diagnosis import data, settings, shifts, timing
-from trial_replay.auditing.diagnosis.hypothesis import Family, Hypothesis, Inquiry, spread
+from trial_replay.auditing.diagnosis.hypothesis import (
+    AS_DESIGNED,
+    Family,
+    Hypothesis,
+    Inquiry,
+    spread,
+)
 from trial_replay.auditing.diagnosis.support import Witnesses
 from trial_replay.auditing.fit import Link
 from trial_replay.auditing.scope import Scope
@@ -35,6 +41,8 @@ PROBES, SAMPLE, MOST_GROUPS = 24, 200, 6
 MOSTLY = 0.9
 """A cause must explain this share of the failures from its first to its last, or it fits by luck."""
 NEARLY_ALL = 0.98
+NEAR_MISS = 25
+"""How many times smaller than under the design a row's squared error is, if it just misses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +67,7 @@ def diagnose(scope: Scope, link: Link, failed: Ints, compared: Ints) -> list[Gro
             found[found.index(same)] = replace(same, rows=np.union1d(same.rows, group.rows))
         else:
             found.append(group)
+    scope.suspected += [replace(group.hypotheses[0], digits=0) for group in found]
     return found + [Group(np.sort(left), [])] * bool(len(left))
 
 
@@ -91,7 +100,7 @@ def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | N
     quarter, sample = len(distinct) // 4, spread(distinct, SAMPLE)
     undeclared = bool((scope.record.draws[left] == UNDECLARED).any())
     for part in (distinct, distinct[:quarter], distinct[-quarter:])[: 3 if quarter else 1]:
-        inquiry = Inquiry(scope, link, spread(part, PROBES))
+        inquiry = Inquiry(scope, link, _probes(scope, part))
         hypotheses = _hypotheses(inquiry)
         for lenient in (False, True)[: 1 + undeclared]:
             inquiry = replace(inquiry, lenient=lenient)
@@ -100,9 +109,16 @@ def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | N
     return None
 
 
+def _probes(scope: Scope, rows: Ints) -> Ints:
+    """From each stretch of the rows, the one whose history is least in doubt."""
+    ties = scope.replay.history.tied(scope.views[rows])
+    stretches = np.array_split(np.arange(len(rows)), min(PROBES, len(rows)))
+    return rows[[stretch[ties[stretch].argmin()] for stretch in stretches]]
+
+
 def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
     families = FAMILIES + OUTCOME_FAMILIES * inquiry.rests_on_outcomes
-    hypotheses: list[Hypothesis] = []
+    hypotheses = list(inquiry.scope.suspected)
     for done, family in enumerate(families, 1):
         hypotheses += family(inquiry)
         report_progress("Looking for causes", done, len(families))
@@ -143,4 +159,9 @@ def _explained_by_any(inquiry: Inquiry, hypotheses: list[Hypothesis], rows: Ints
     explained = np.zeros(len(rows), dtype=bool)
     for each in hypotheses:
         explained[~explained] = inquiry.explained(each, rows[~explained])
+    # A fitted value is only as exact as the probes were, so a few other rows may just miss it.
+    missed = rows[~explained]
+    if hypotheses[0].digits and 0 < len(missed) <= (1 - MOSTLY) * len(rows):
+        errors = inquiry.errors(hypotheses[0], missed)
+        explained[~explained] = errors * NEAR_MISS < inquiry.errors(AS_DESIGNED, missed)
     return rows[explained]

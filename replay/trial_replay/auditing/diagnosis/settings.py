@@ -8,13 +8,15 @@ import numpy as np
 
 from trial_ledger.design import BetaPrior, Prior
 from trial_replay.arrays import Floats
-from trial_replay.auditing.diagnosis.fitting import fitted
+from trial_replay.auditing.diagnosis.fitting import fitted, round_or_fitted
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed
 from trial_replay.auditing.fit import HISTORY, Q
 from trial_replay.rules import Policy
 
 _NO_CONSTRAINTS = dict.fromkeys(("control_share", "suspend_below", "floor", "cap"))
 _TEXTBOOK_PRIORS = (BetaPrior(alpha=1, beta=1), BetaPrior(alpha=0.5, beta=0.5))
+_USUAL_GAMMAS = (0.1, 0.2, 0.3, 0.5, 0.75, 1.5, 2, 3, 5)
+_USUAL_EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.5)
 _QUANTILES = (0.15, 0.5, 0.85)
 
 
@@ -48,11 +50,10 @@ def wrong_gamma(inquiry: Inquiry) -> Iterator[Hypothesis]:
     if inquiry.link is not Q:
         return
     if policy.rule.takes_gamma:
-        yield from map(with_gamma, (1.0, 0.5, 0.0))
+        yield from map(with_gamma, (1.0, 0.0))
         if all(each.design.planned_size for each in inquiry.scope.replay.policies):
             yield with_gamma("n/2N")
-        starts = np.array([[0.1], [0.3], [0.7], [1.5], [4]])
-        yield from fitted(inquiry, lambda values: with_gamma(values[0]), starts, (1e-3, 100))
+        yield from round_or_fitted(inquiry, with_gamma, _USUAL_GAMMAS, (1e-3, 100))
     yield _run_with(inquiry, "wrong-gamma", "π used as q", without_rule)
 
 
@@ -64,8 +65,7 @@ def wrong_epsilon(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
     if inquiry.link is Q:
         yield with_epsilon(0.0)
-        starts = np.array([[0.02], [0.07], [0.15], [0.3], [0.7]])
-        yield from fitted(inquiry, lambda values: with_epsilon(values[0]), starts, (1e-4, 1))
+        yield from round_or_fitted(inquiry, with_epsilon, _USUAL_EPSILONS, (1e-4, 1))
 
 
 def wrong_prior(inquiry: Inquiry) -> Iterator[Hypothesis]:

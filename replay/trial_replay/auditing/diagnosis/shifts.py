@@ -45,12 +45,13 @@ def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
         scans = [_scan(inquiry, axis, probe) for probe in probes]
         places = axis.place(inquiry.scope.views[probes])
         relative = [(at - own, misfit) for (at, misfit), own in zip(scans, places, strict=True)]
-        shift, unit = _best(relative, axis)
-        if amount := abs(shift) // unit:
-            size, digits = plural(amount, axis.units[unit]), 1 + np.log10(amount)
-            cause = "stale-data" if shift < 0 else "look-ahead"
-            text = f"data {size} stale" if shift < 0 else f"data from {size} ahead"
-            yield viewed(cause, text, partial(axis.shifted, shift, LATEST), digits)
+        for side in (-1, 1):
+            shift, unit = _best(relative, axis, side)
+            if (amount := side * shift // unit) > 0:
+                size, digits = plural(amount, axis.units[unit]), 1 + np.log10(amount)
+                cause = "stale-data" if side < 0 else "look-ahead"
+                text = f"data {size} stale" if side < 0 else f"data from {size} ahead"
+                yield viewed(cause, text, partial(axis.shifted, shift, LATEST), digits)
         stuck, _ = _best(scans, axis)
         if stuck < places.max():
             text = f"data that stopped arriving at {axis.name_of(stuck)}"
@@ -59,15 +60,17 @@ def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 
 def _axes(inquiry: Inquiry) -> Iterator[_Axis]:
+    def unlagged(views: Viewpoints) -> Ints:
+        """Those whose outcomes would count, but for a recorded cut-off."""
+        return np.where(views.update == NONE, views.before, views.assigned)
+
     def in_participants(views: Viewpoints, before: Ints) -> Viewpoints:
         before = before.clip(0, views.assigned)
         return replace(views, before=before, maybe_before=before)
 
     def in_time(views: Viewpoints, time: Ints) -> Viewpoints:
-        # A later cut-off also takes in those who were assigned after the recorded one.
-        before = np.where(views.update == NONE, views.before, views.assigned)
         maybe_by = time + (views.maybe_by - views.known_by).clip(0, DAY)
-        return replace(in_participants(views, before), known_by=time, maybe_by=maybe_by)
+        return replace(in_participants(views, unlagged(views)), known_by=time, maybe_by=maybe_by)
 
     def in_decisions(views: Viewpoints, row: Ints) -> Viewpoints:
         row = row.clip(0, views.assigned.clip(max=scope.size - 1))
@@ -76,7 +79,7 @@ def _axes(inquiry: Inquiry) -> Iterator[_Axis]:
 
     scope, at = inquiry.scope, inquiry.scope.replay.timeline.at
     known, everyone = scope.replay.history.changes.known, np.arange(scope.size + 1)
-    yield _Axis(lambda views: views.before, in_participants, everyone, {1: "participant"})
+    yield _Axis(unlagged, in_participants, everyone, {1: "participant"})
     if known.stated.any() and (scope.views.known_by[inquiry.probes] > EARLIEST).all():
         units = {1: "event"} if scope.trial.live else _CLOCK
         steps = np.unique(known.end[known.stated])
@@ -94,17 +97,23 @@ def _scan(inquiry: Inquiry, axis: _Axis, row: int) -> Scan:
     near = axis.steps[max(here - STEPS_BACK, 0) : here + STEPS_AHEAD]
     far = place - max(axis.units) * np.arange(UNITS_BACK if here > STEPS_BACK else 0)
     places = np.unique(np.concatenate([near, far, [axis.steps[0] - 1]]))
-    from_each = viewed("", "", lambda views: axis.moved(views, places))
-    comparison = from_each.comparison(inquiry.scope, np.full(len(places), row))
-    return places, np.log(inquiry.squares(comparison))
+    rows = np.full(len(places), row)
+    account = inquiry.scope.account(rows)
+    account = replace(account, views=axis.moved(account.views, places))
+    residuals = inquiry.residuals_of(account, account.cases(), inquiry.scope.claim(rows))
+    return places, np.log(inquiry.squared(residuals))
 
 
-def _best(scans: list[Scan], axis: _Axis) -> tuple[int, int]:
-    """The roundest of the places with the least total misfit, and the unit that it is round in."""
+def _best(scans: list[Scan], axis: _Axis, side: int = 0) -> tuple[int, int]:
+    """The roundest of the places with the least total misfit, and the unit that it is round in.
+
+    With a `side`, only places of that sign are considered.
+    """
     edges = np.unique(np.concatenate([places for places, _ in scans]))
     total = np.zeros(len(edges))
     for places, misfit in scans:
         total += misfit[(np.searchsorted(places, edges, "right") - 1).clip(0)]
+    total[side * edges < 0] = np.inf
     best = np.append(total <= total.min() + 1e-3, False)
     first = int(best.argmax())
     after = first + int(best[first:].argmin())

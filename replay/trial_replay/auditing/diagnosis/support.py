@@ -7,12 +7,12 @@ saving is the log₁₀ likelihood ratio of its errors against the design's, tak
 import numpy as np
 
 from trial_replay.arrays import Ints
-from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, spread
+from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Inquiry, spread
 from trial_replay.auditing.fit import HISTORY
 
 WITNESSES = 96
 NEIGHBOURS = 24
-DIGITS_OF_A_CAUSE = 1
+DIGITS_OF_A_CAUSE = 0.5
 
 
 class Witnesses:
@@ -36,14 +36,12 @@ class Witnesses:
         extents = ([0], [0, 1], [0, 1, 2], [0, 1, 3], [0, 1, 2, 3])
         self.extents = np.array([np.isin(part, each) for each in extents])
         """The rows that the fault may have touched, under each guess at when it began and ended."""
-        comparison = inquiry.scope.comparison(self.rows)
-        self.errors = self.extents @ inquiry.squares(comparison)
-        cells = (inquiry.link.sides(comparison)[0] > 0).sum(-1)
+        self.errors = self.extents @ inquiry.errors(AS_DESIGNED, self.rows)
+        cells = (inquiry.link.sides(inquiry.scope.comparison(self.rows))[0] > 0).sum(-1)
         self.freedom = self.extents @ np.maximum(cells - (inquiry.link is not HISTORY), 1)
 
     def support(self, hypothesis: Hypothesis) -> float:
         """The digits saved, less the digits spent."""
-        comparison = hypothesis.comparison(self.inquiry.scope, self.rows)
-        errors = self.extents @ self.inquiry.squares(comparison)
+        errors = self.extents @ self.inquiry.errors(hypothesis, self.rows)
         saved = self.freedom / 2 * np.log10(self.errors / errors)
         return float(saved.max() - hypothesis.digits - DIGITS_OF_A_CAUSE)

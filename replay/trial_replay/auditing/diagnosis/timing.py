@@ -74,7 +74,8 @@ def _earlier_updates(inquiry: Inquiry, *, old_pi: bool) -> Iterator[Hypothesis]:
             rows = _update_before(scope, views, np.minimum(_began(scope, views), limit))
             earlier = scope.views[rows]
             fixed = {name: getattr(earlier, name) for name in _WHAT_AN_UPDATE_FIXES}
-            views = replace(views, **fixed | {"adaptive": views.adaptive & earlier.adaptive})
+            updated = (earlier.assigned > 0) | (earlier.update != NONE)
+            views = replace(views, adaptive=views.adaptive & updated, **fixed)
         claim = replace(claim, pi=scope.record.pi[rows]) if old_pi else claim
         return replace(account, views=views), claim
 
