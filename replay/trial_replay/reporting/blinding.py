@@ -1,0 +1,56 @@
+"""All that a blinded page may know. Its template is given this and nothing else.
+
+Input hashes stay out: they are unsalted, so a small trial's arms and outcomes could be found by
+trying them all. The root is safe, since every event is salted. The count of events stays out too,
+because it would show each outcome as it arrived.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.auditing.result import Audit, Check, Status, Verdict
+from trial_replay.history.trial import Trial
+
+TELLING: tuple[Check, ...] = ("pi", "q", "limits", "stopping", "allocation")
+"""Which of these failed could say where π or q lay: a missed stop means that an arm is winning."""
+
+
+@dataclass(frozen=True)
+class Blinded:
+    trial: str | None
+    verdict: Verdict
+    decisions: int
+    checks: dict[Check, Status | None]
+    """None where the result is withheld."""
+    days: list[str]
+    """The day of each assignment that has one, in order."""
+    root: str | None
+    anchored: bool
+    options: dict[str, float | int | str | None]
+
+
+def blind(audit: Audit, trial: Trial | None) -> Blinded:
+    troubled = any(audit.checks[check] in ("failed", "ambiguous") for check in TELLING)
+    times = trial.decisions.time if trial else np.array([], dtype=bytes)
+    return Blinded(
+        trial=trial and _name(trial),
+        verdict=audit.verdict,
+        decisions=audit.decisions,
+        checks={
+            check: None if troubled and check in TELLING else status
+            for check, status in audit.checks.items()
+        },
+        days=sorted(time[:10].decode() for time in times.tolist() if time),
+        root=audit.provenance.root,
+        anchored=bool(audit.provenance.anchored_through),
+        options=audit.provenance.options,
+    )
+
+
+def _name(trial: Trial) -> str | None:
+    """A trial is often named after a treatment."""
+    arms = "|".join(map(re.escape, trial.arms))
+    names_an_arm = re.search(rf"(?<![^\W\d_])({arms})(?![^\W\d_])", trial.design.trial, re.I)
+    return None if names_an_arm else trial.design.trial

@@ -1,0 +1,74 @@
+"""The decisions that the page lists: all of them, or else those most worth a look."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.arrays import Ints
+from trial_replay.history.trial import NONE
+from trial_replay.reporting.figures import Figures
+from trial_replay.reporting.findings import Located
+from trial_replay.reporting.pages import Excerpt, excerpt
+from trial_replay.reporting.thinning import evenly
+
+MOST_ROWS, MOST_BYTES, PRINTED_ROWS = 5000, 1_500_000, 30
+
+
+@dataclass(frozen=True, order=True)
+class Row:
+    """π and q are those of the arm that was given."""
+
+    number: int
+    participant: str
+    time: str
+    stratum: str
+    arm: str
+    pi: float
+    q: float
+    recorded_q: float
+    difference: float
+    findings: list[int]
+    printed: bool
+
+
+def decision_table(figures: Figures, findings: list[Located]) -> Excerpt[Row]:
+    places = _by_interest(figures, findings)
+    table = excerpt(_rows(figures, findings, places), figures.size, MOST_BYTES)
+    return Excerpt(sorted(table.items), table.left_out)
+
+
+def _by_interest(figures: Figures, findings: list[Located]) -> Ints:
+    """The first, worst and last of each finding; more of each in turn; then the whole trial's."""
+    distance = np.nan_to_num(np.abs(figures.difference))
+    groups = [each.rows for each in findings if len(each.rows)]
+    wanted = [rows[[0, distance[rows].argmax(), -1]] for rows in groups]
+    for each in (groups, [np.arange(figures.size)]):
+        for most in (PRINTED_ROWS, MOST_ROWS // 10, MOST_ROWS // 2, MOST_ROWS):
+            wanted += [evenly(rows, most // len(each)) for rows in each]
+        wanted += [rows[:MOST_ROWS] for rows in each]
+    places = np.concatenate(wanted)
+    return places[np.sort(np.unique(places, return_index=True)[1])][:MOST_ROWS]
+
+
+def _rows(figures: Figures, findings: list[Located], places: Ints) -> Iterator[Row]:
+    trial, replay = figures.trial, figures.replay
+    numbers: list[list[int]] = [[] for _ in places]
+    for finding in findings:
+        for index in np.flatnonzero(np.isin(places, finding.rows)):
+            numbers[index].append(finding.number)
+    for index, row in enumerate(places.tolist()):
+        arm, stratum = trial.decisions.arm[row], trial.decisions.stratum[row]
+        yield Row(
+            number=row + 1,
+            participant=str(trial.decisions.participant[row]),
+            time=trial.decisions.time[row].decode().replace("T", " "),
+            stratum="" if stratum == NONE else trial.strata[stratum],
+            arm=trial.arms[arm],
+            pi=float(np.exp(replay.log_pi[row, arm])),
+            q=float(replay.q[row, arm]),
+            recorded_q=float(replay.record.q.value[row, arm]),
+            difference=float(figures.difference[row]),
+            findings=numbers[index],
+            printed=index < PRINTED_ROWS,
+        )

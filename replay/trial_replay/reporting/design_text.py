@@ -1,0 +1,125 @@
+"""A design's settings, and what each amendment changed, labelled in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from trial_ledger.design import Design
+from trial_ledger.events import Amendment
+from trial_replay.history.trial import Trial
+
+MOST_LISTED = 40
+_LABELS = {
+    "trial": "Name",
+    "planned_size": "Planned size",
+    "control": "Control arm",
+    "outcome.model": "Outcome model",
+    "outcome.better": "Better outcomes are",
+    "outcome.arm_priors": "Priors of single arms",
+    "outcome.sd": "Known SD",
+    "allocation.rule": "Allocation rule",
+    "allocation.gamma": "Power, γ",
+    "allocation.epsilon": "Share spread evenly, ε",
+    "allocation.burn_in": "Participants before adapting",
+    "allocation.start": "Starting weights",
+    "allocation.suspend_below": "Suspend an arm below",
+    "allocation.floor": "Least q of an arm",
+    "allocation.cap": "Greatest q of an arm",
+    "allocation.limits": "How limits are applied",
+    "allocation.ineligible": "When an arm is closed to someone",
+    "updates.when": "When q is updated",
+    "updates.lag": "Latest participants left out",
+    "stopping.superiority": "Stop when π is above",
+    "stopping.inferiority": "Drop an arm when π is below",
+    "records.draws": "Draws behind recorded π",
+    "records.decimals": "Decimal places recorded",
+    "records.outcomes": "Undated outcomes are known",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    label: str
+    key: str
+    value: str
+    before: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Something recorded after the trial opened: an amendment, a stop or a voided assignment."""
+
+    what: str
+    time: str
+    event: int
+    reason: str
+    settings: list[Setting]
+
+
+def settings(design: Design) -> list[Setting]:
+    """What the design states, and the defaults that a reader could not do without."""
+    values = _flat(design.model_dump(exclude_defaults=True))
+    values["updates.when"] = _in_words(design.updates.when)
+    if design.outcome.model == "binary":
+        values.setdefault("outcome.prior", _in_words(design.outcome.prior_of("").model_dump()))
+    if design.allocation.rule == "power":
+        values["allocation.gamma"] = _in_words(design.allocation.gamma)
+    return [_setting(key, values[key]) for key in _flat(design.model_dump()) if key in values]
+
+
+def changes(trial: Trial) -> Iterator[Change]:
+    for earlier, later in pairwise(trial.versions):
+        assert isinstance(later, Amendment)
+        old, new = _flat(earlier.design.model_dump()), _flat(later.design.model_dump())
+        changed = [
+            _setting(key, new.get(key, "none"), old.get(key, "none"))
+            for key in old | new
+            if old.get(key, "none") != new.get(key, "none")
+        ]
+        yield Change("Amendment", later.effective_at, later.seq, later.reason, changed)
+    for stop in trial.stops:
+        yield Change("Enrolment stopped", stop.effective_at, stop.seq, stop.reason, [])
+    for row in trial.updates.stops.nonzero()[0]:
+        update = trial.updates[row]
+        what = f"Stopped at update {update.name}"
+        yield Change(what, update.time.decode(), int(update.origin.seq), str(update.stopped), [])
+    for void in trial.voids:
+        what = f"Assignment of {void.participant} voided"
+        yield Change(what, void.effective_at, void.seq, void.reason, [])
+
+
+def _setting(key: str, value: str, before: str = "") -> Setting:
+    label = _LABELS.get(key) or key.split(".")[-1].replace("_", " ").capitalize()
+    return Setting(label, key, value, before)
+
+
+def _flat(design: dict[str, Any]) -> dict[str, str]:
+    flat = {}
+    for name, value in design.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": _in_words(each) for key, each in value.items()}
+        else:
+            flat[name] = _in_words(value)
+    return flat
+
+
+def _in_words(value: object) -> str:
+    match value:
+        case None | []:
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case dict():
+            return _in_words([_pair(*item) for item in value.items() if item[1] is not None])
+        case list():
+            more = f" and {len(value) - MOST_LISTED:,} more" * (len(value) > MOST_LISTED)
+            return ", ".join(map(_in_words, value[:MOST_LISTED])) + more
+        case float():
+            return str(value).removesuffix(".0")
+    return str(value)
+
+
+def _pair(key: str, value: object) -> str:
+    words = _in_words(value)
+    return f"{key} ({words})" if isinstance(value, dict) else f"{key} = {words}"

@@ -1,0 +1,197 @@
+"""The audit's plots. Most are small panels, a row for each arm, on axes that all rows share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
+from trial_replay.auditing.scope import Scope
+from trial_replay.history.tally import first_to_see
+from trial_replay.history.trial import NONE
+from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
+from trial_replay.reporting.findings import Kind, Located, touched
+from trial_replay.reporting.thinning import extremes, stretches
+
+PANEL = Frame(240, 96)
+SQUARE = Frame(300, 280, left=50, bottom=50)
+WIDE = Frame(520, 280, left=58, bottom=50, right=28)
+STRIP = Frame(760, 36, left=8, right=16, top=2)
+MOST_STRATA, SCATTER_CELLS, BAND_SDS = 4, 160, 2
+PROBABILITY = axis(0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Track:
+    """Decisions that rest on one posterior, and so belong on one line."""
+
+    name: str
+    members: Ints
+    comparable: Ints
+    """Those that were open to every active arm, if enough were: π and q over fewer arms jump."""
+
+
+class Figures:
+    def __init__(self, scope: Scope, findings: list[Located]) -> None:
+        self.scope, self.replay, self.trial = scope, scope.replay, scope.trial
+        self.size, self.numbers = scope.size, np.arange(1, scope.size + 1)
+        self.touched: dict[Kind, Bools] = {
+            "ambiguous": touched(findings, self.size, "ambiguous"),
+            "failed": touched(findings, self.size, "failed"),
+        }
+        self._spans = {kind: self._spans_of(rows) for kind, rows in self.touched.items()}
+
+    def _spans_of(self, chosen: Bools) -> list[tuple[float, float]]:
+        return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, 100)]
+
+    def _over_time(self, description: str, y: Axis, frame: Frame = PANEL) -> Plot:
+        x = axis(0, self.size, 4, whole=True) if frame is PANEL else self._dated_axis()
+        plot = Plot(description, frame, x, y)
+        for kind, spans in self._spans.items():
+            plot.shade(spans, kind)
+        return plot
+
+    def _dated_axis(self) -> Axis:
+        numbered, times = axis(0, self.size, 5, "Decision", whole=True), self.trial.decisions.time
+        ticks = [
+            replace(tick, note=times[max(round(tick.value) - 1, 0)].decode()[:10])
+            for tick in numbered.ticks
+        ]
+        return replace(numbered, ticks=ticks)
+
+    def strip(self, finding: Located) -> Plot:
+        """Where in the trial one finding's decisions fall."""
+        along = axis(0, self.size, 10, whole=True)
+        plot = Plot("The decisions in this finding", STRIP, along, Axis(0, 1, []))
+        plot.band([0, self.size], 0, 1, "track")
+        chosen = touched([finding], self.size, finding.kind)
+        plot.shade(self._spans_of(chosen), f"solid {finding.kind}")
+        return plot
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """The whole trial, or else its largest strata."""
+        views, own = self.replay.views[: self.size], self.trial.decisions.stratum
+        unrestricted = ~any_arm(views.active & ~views.eligible)
+        groups = {"": np.ones(self.size, dtype=bool)}
+        if (views.stratum != NONE).any():
+            counts = np.bincount(own[own != NONE])
+            largest = np.sort(np.argsort(-counts, kind="stable")[:MOST_STRATA])
+            groups = {
+                self.trial.strata[each]: (own == each) | (views.stratum == NONE)
+                for each in largest[counts[largest] > 0]
+            }
+        tracks = []
+        for name, chosen in groups.items():
+            members, comparable = np.flatnonzero(chosen), np.flatnonzero(chosen & unrestricted)
+            enough = len(comparable) >= len(members) / 10
+            tracks.append(Track(name, members, comparable if enough else members))
+        return tracks
+
+    def probabilities(self) -> dict[str, list[Plot]]:
+        """π, q and the realised fraction."""
+        rows = {}
+        for arm, name in enumerate(self.trial.arms):
+            pi, q, fraction = rows[name] = [
+                self._over_time(f"{quantity} at each decision", PROBABILITY)
+                for quantity in ("π", "q", "The realised fraction")
+            ]
+            for index, track in enumerate(self.tracks):
+                given = np.cumsum(self.trial.decisions.arm[track.members] == arm)
+                for plot, style, places, values in (
+                    (pi, "pi", track.comparable, np.exp(self.replay.log_pi[track.comparable, arm])),
+                    (q, "q", track.comparable, self.replay.q[track.comparable, arm]),
+                    (fraction, "fraction", track.members, given / self.numbers[: len(given)]),
+                ):
+                    if len(self.tracks) == 1:
+                        plot.band(places + 1, values * 0, values, style)
+                    else:
+                        style = f"series-{index}"
+                    plot.line(places + 1, values, style)
+        return rows
+
+    @cached_property
+    def difference(self) -> Floats:
+        """Recorded minus recomputed q, in the arm where they are furthest apart."""
+        largest = np.empty(self.size)
+        for rows in chunks(self.size, len(self.trial.arms)):
+            gaps = self.replay.record.q.value[rows] - self.replay.q[rows]
+            furthest = np.nan_to_num(np.abs(gaps), nan=-1).argmax(-1)
+            largest[rows] = gaps[np.arange(len(gaps)), furthest]
+        return largest
+
+    def agreement(self) -> list[Plot]:
+        """Recorded against recomputed q, and their difference over time. Nothing if none compares."""
+        if np.isnan(self.difference).all():
+            return []
+        distance = np.abs(self.difference)
+        top = float(np.clip(np.nanmax(distance) * 1.08, 0.01, 1))
+        y = axis(0, top, 5, "Largest difference in q")
+        course = self._over_time("The difference in q at each decision", y, WIDE)
+        course.line(self.numbers, distance, "q")
+        return [self._scatter(), course]
+
+    def _scatter(self) -> Plot:
+        x, y = axis(0, 1, 5, "Recomputed q"), axis(0, 1, 5, "Recorded q")
+        plot = Plot("Recorded against recomputed q", SQUARE, x, y)
+        plot.line([0, 1], [0, 1], "guide")
+        failed, ambiguous = self.touched["failed"], self.touched["ambiguous"]
+        layers: list[tuple[Shape, str, Bools]] = [
+            ("ring", "ambiguous", ambiguous & ~failed),
+            ("cross", "failed", failed),
+            ("dot", "q", ~failed & ~ambiguous),
+        ]
+        for shape, style, chosen in layers:
+            recomputed, recorded = self._occupied_cells(np.flatnonzero(chosen))
+            plot.scatter(recomputed, recorded, shape, style)
+        return plot
+
+    def _occupied_cells(self, rows: Ints) -> Floats:
+        """Points that would be drawn on top of one another are drawn once."""
+        occupied = np.zeros((SCATTER_CELLS + 1,) * 2, dtype=bool)
+        for batch in self.scope.batches(rows):
+            pairs = np.array([self.replay.q[batch], self.replay.record.q.value[batch]])
+            cells = pairs[:, ~np.isnan(pairs).any(0)].clip(0, 1) * SCATTER_CELLS
+            occupied[tuple(cells.round().astype(int))] = True
+        return np.array(occupied.nonzero()) / SCATTER_CELLS
+
+    def counts(self) -> dict[str, list[Plot]]:
+        """Realised minus expected, the arm's size, and its outcomes still to come."""
+        q = self.scope.conditional_q(slice(None))
+        known = ~any_arm(np.isnan(q))
+        series = [self._counts_of(arm, q[:, arm], known) for arm in range(len(self.trial.arms))]
+        reach = np.max([np.abs(each[1:]).max(-1) for each in series], 0)
+        bound = max(*reach[:2], 1) * 1.05
+        axes = [axis(-bound, bound, 5, whole=True)]
+        axes += [axis(0, top * 1.05, 4, whole=True) for top in reach[2:]]
+        rows = {}
+        for name, (x, excess, band, size, pending) in zip(self.trial.arms, series, strict=True):
+            titles = ("Realised minus expected", "The arm's size", "Pending outcomes")
+            rows[name] = [self._over_time(*pair) for pair in zip(titles, axes, strict=True)]
+            if known.any():
+                rows[name][0].band(x, -band, band, "chance")
+                rows[name][0].line(x, excess, "ink")
+            for plot, values, style in zip(
+                rows[name][1:], (size, pending), ("fraction", "pending"), strict=True
+            ):
+                plot.band(x, 0, values, style)
+                plot.line(x, values, style)
+        return rows
+
+    def _counts_of(self, arm: int, q: Floats, known: Bools) -> Floats:
+        """Decision numbers, and four series at them: thinned, so as not to hold all arms' at once."""
+        given, changes = self.trial.decisions.arm == arm, self.replay.history.changes
+        q = np.where(known, q.clip(0, 1), 0)
+        excess, size = np.cumsum(given * known - q), np.cumsum(given)
+        band = BAND_SDS * np.sqrt(np.cumsum(q * (1 - q)))
+        own = changes.arm == arm
+        gains = np.bincount(self._arrivals[own], self.replay.history.amounts[0, own], self.size + 1)
+        pending = size - given - np.cumsum(gains[:-1])
+        kept = np.union1d(extremes(excess, PANEL.width), extremes(pending, PANEL.width))
+        return np.array([each[kept] for each in (self.numbers, excess, band, size, pending)])
+
+    @cached_property
+    def _arrivals(self) -> Ints:
+        """The first decision by which each change to an outcome was known."""
+        changes, by = self.replay.history.changes, self.replay.timeline.latest_start + 1
+        return first_to_see((changes.owner, changes.known.end), (self.numbers - 1, by))

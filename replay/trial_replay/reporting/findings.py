@@ -1,0 +1,44 @@
+"""Findings numbered for the page, each with the decisions that it touches."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.result import Audit, Finding
+from trial_replay.history.trial import Trial
+
+Kind = Literal["failed", "ambiguous"]
+
+
+@dataclass(frozen=True)
+class Located:
+    number: int
+    kind: Kind
+    finding: Finding
+    rows: Ints
+
+
+def locate(audit: Audit, trial: Trial | None) -> list[Located]:
+    kinds: list[tuple[Kind, Finding]] = [("failed", each) for each in audit.findings]
+    kinds += [("ambiguous", each) for each in audit.ambiguous]
+    return [
+        Located(number, kind, finding, _rows(finding, trial))
+        for number, (kind, finding) in enumerate(kinds, 1)
+    ]
+
+
+def _rows(finding: Finding, trial: Trial | None) -> Ints:
+    if not (trial and finding.began and finding.ended):
+        return np.arange(0)
+    first, named = finding.began.number - 1, set(finding.participants)
+    between = trial.decisions.participant[first : finding.ended.number].tolist()
+    return first + np.flatnonzero([participant in named for participant in between])
+
+
+def touched(findings: list[Located], size: int, kind: Kind) -> Bools:
+    chosen = np.zeros(size, dtype=bool)
+    for each in findings:
+        chosen[each.rows] |= each.kind == kind
+    return chosen

@@ -1,0 +1,111 @@
+"""Filling a template, and putting the page on disk."""
+
+import shutil
+from base64 import b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Generic, TypeVar
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from trial_ledger.errors import InputError
+from trial_ledger.files import write_new
+from trial_ledger.text import plural, printable
+from trial_replay import __version__
+
+SQLITE_HEADER = b"SQLite format 3\0"
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Excerpt(Generic[Item]):
+    items: list[Item]
+    left_out: int
+
+
+def excerpt(items: Iterable[Item], count: int, most_bytes: int) -> Excerpt[Item]:
+    """The first of `count` items, for as long as their text fits: no trial makes a page huge."""
+    kept = []
+    for item in items:
+        most_bytes -= len(escape(repr(item)).encode())
+        if most_bytes < 0:
+            break
+        kept.append(item)
+    return Excerpt(kept, count - len(kept))
+
+
+def check_destination(path: Path) -> None:
+    """An earlier page may be replaced, but a slip of the hand must never cost anyone their data."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: a page's name must end in .html")
+    try:
+        if not path.parent.is_dir():
+            raise InputError(f"{path}: there is no folder {path.parent}")
+        if path.exists() and not (path.is_file() and _start_of(path) != SQLITE_HEADER):
+            raise InputError(f"{path}: is a database or a folder, and will not be overwritten")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(SQLITE_HEADER))
+
+
+def write_page(path: Path, template: str, **content: object) -> int:
+    """Returns the page's size in bytes. It appears whole, or not at all."""
+    check_destination(path)
+    page = _environment().get_template(template).render(content)
+    try:
+        with TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
+            draft = Path(private_folder, path.name)
+            write_new(draft, page)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    return len(page.encode())
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    environment.filters |= {"figure": figure, "plural": plural, "csp_hash": _csp_hash}
+    environment.globals |= {"asset": _asset, "engine": f"trial-ledger {__version__}"}
+    return environment
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves control characters alone, and some of them reverse the text around them."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+
+
+def _csp_hash(source: str) -> Markup:
+    return Markup(f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'")
+
+
+def figure(value: float | None, form: str = ".4f") -> str:
+    """A dash for no figure, a true minus sign, and no zero for a probability that is only small."""
+    if value is None or value != value:
+        return "–"
+    if form == ".4f" and (0 < abs(value) < 5e-5 or abs(value) >= 1e6) or abs(value) >= 1e15:
+        form = ".1e"
+    return format(value, form).replace("-", "−")

@@ -1,0 +1,96 @@
+"""The audit as one page, whole or blinded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import Field
+
+from trial_ledger.results import Result
+from trial_replay.auditing.audit import DEFAULT_ALPHA, replay_and_audit
+from trial_replay.auditing.result import Audit, Check, Verdict
+from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.wording import finding_details, verdict_sentence
+from trial_replay.engine import Replay
+from trial_replay.reporting.blinding import blind
+from trial_replay.reporting.charts import Plot
+from trial_replay.reporting.decision_table import decision_table
+from trial_replay.reporting.design_text import changes, settings
+from trial_replay.reporting.figures import Figures
+from trial_replay.reporting.findings import Kind, Located, locate
+from trial_replay.reporting.pages import check_destination, excerpt, write_page
+
+FINDINGS_BYTES, CHANGES_BYTES, INPUTS_BYTES, STRATA_BYTES = 400_000, 200_000, 60_000, 30_000
+
+
+class Report(Result):
+    path: str
+    verdict: Verdict
+    blinded: bool
+    bytes: int = Field(description="The page's size.")
+
+
+def report(
+    ledger: Path | str,
+    output: Path | str,
+    *,
+    blinded: bool = False,
+    alpha: float = DEFAULT_ALPHA,
+    as_of: int | None = None,
+    timezone: str | None = None,
+    checkpoints: Sequence[Path] = (),
+    public_key: Path | None = None,
+) -> Report:
+    """Audit a ledger, and write the result as one HTML file. The options are those of `audit`."""
+    path = Path(output)
+    check_destination(path)
+    replay, audit = replay_and_audit(
+        ledger,
+        alpha=alpha,
+        as_of=as_of,
+        timezone=timezone,
+        checkpoints=checkpoints,
+        public_key=public_key,
+    )
+    if blinded:
+        size = write_page(path, "blinded.html", view=blind(audit, replay and replay.trial))
+    else:
+        size = write_page(path, "audit.html", **_content(audit, replay, alpha))
+    return Report(path=str(path), verdict=audit.verdict, blinded=blinded, bytes=size)
+
+
+@dataclass(frozen=True)
+class Card:
+    number: int
+    kind: Kind
+    check: Check
+    summary: str
+    details: list[tuple[str, str]]
+    strip: Plot | None = field(default=None)
+
+
+def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, object]:
+    trial, inputs, strata = replay and replay.trial, audit.provenance.inputs, audit.pi_by_stratum
+    findings = locate(audit, trial)
+    figures = Figures(Scope(replay, alpha), findings) if replay and audit.decisions else None
+    later = list(changes(trial)) if trial else []
+    return {
+        "audit": audit,
+        "sentence": verdict_sentence(audit),
+        "findings": excerpt(_cards(findings, figures), len(findings), FINDINGS_BYTES),
+        "figures": figures,
+        "table": figures and decision_table(figures, findings),
+        "strata": excerpt(strata.items(), len(strata), STRATA_BYTES),
+        "settings": trial and settings(trial.versions[0].design),
+        "changes": excerpt(later, len(later), CHANGES_BYTES),
+        "inputs": excerpt(inputs[::-1], len(inputs), INPUTS_BYTES),
+    }
+
+
+def _cards(findings: list[Located], figures: Figures | None) -> Iterator[Card]:
+    for each in findings:
+        strip = figures.strip(each) if figures and len(each.rows) else None
+        finding = each.finding
+        yield Card(
+            each.number, each.kind, finding.check, finding.summary, finding_details(finding), strip
+        )
