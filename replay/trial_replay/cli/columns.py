@@ -23,6 +23,8 @@ def places(error: float, value: float) -> int:
 def with_error(found: Figure | None, sign: str = "") -> str:
     if found is None:
         return "-"
+    if not found.se and found.mean.is_integer():
+        return f"{found.mean:{sign},.0f}" if found.mean else "0"
     form = f"z,.{places(found.se, found.mean)}f"
     error = f" ±{found.se:{form}}" if found.se > 1e-9 * abs(found.mean) else ""
     return f"{found.mean:{sign}{form}}{error}"

@@ -40,8 +40,22 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 ]
+
+
+def _writable(page: Path | None) -> Path | None:
+    """Refuses a page that cannot be written before the runs, and not after them."""
+    if page:
+        from trial_replay.reporting.pages import check_destination
+
+        check_destination(page)
+    return page
+
+
 Page = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Also write a page.")
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE.html", callback=_writable, help="Also write a page."
+    ),
 ]
 
 

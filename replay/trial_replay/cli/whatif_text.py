@@ -14,7 +14,7 @@ from trial_replay.cli.columns import (
     with_error,
 )
 from trial_replay.cli.simulation_text import BENEFIT, precision_and_reliability
-from trial_replay.simulation.result import Performance
+from trial_replay.simulation.result import Figure, Performance
 from trial_replay.whatif.result import Counterfactual, Shadow, Spread, WhatIf
 
 EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
@@ -57,7 +57,8 @@ def _shadow(shadow: Shadow) -> Column:
 
 
 def _range(found: Spread, sign: str = "") -> str:
-    width = found.high - found.low
+    if not (width := found.high - found.low):
+        return with_error(Figure(mean=found.low, se=0), sign)
     digits = 0 if found.low.is_integer() or width >= 10 else places(width / 10, found.mean)
     return f"{found.low:{sign}z,.{digits}f} to {found.high:{sign}z,.{digits}f}"
 

@@ -83,6 +83,7 @@ def recorded_sample(facts: Facts) -> Sample:
         q_row=np.arange(course.size),
         batch=course.batch,
         stratum=course.stratum,
+        eligible=course.views.eligible,
         reference=course.reference,
         binary=course.binary,
         first_guess=course.first_guess,
@@ -162,6 +163,8 @@ def _notes(facts: Facts, sample: Sample) -> Iterable[str]:
         yield "The model is external and cannot be rerun, so no interval's coverage is known."
     else:
         yield from facts.caveats()
+        if facts.stopped or (facts.trial.design.planned_size or 0) > facts.trial.size:
+            yield f"Simulated runs end where the data do, at participant {facts.trial.size:,}."
     if pending := int(facts.unobserved.sum()):
         yield f"{pending:,} participant(s) with no outcome are left out, as if missing at random."
     own_q = sample.q[sample.q_row, facts.arm, 0]
@@ -169,5 +172,8 @@ def _notes(facts: Facts, sample: Sample) -> Iterable[str]:
         yield f"AIPW leaves out {impossible:,} outcome(s) on an arm whose q was 0 or unknown."
     if facts.stratum.any():
         yield "The naive contrast pools the strata. The other methods compare within them."
-    if not facts.trial.decisions.open.all():
-        yield "Eligibility varies. Only batched OLS compares like with like in that respect."
+    if not sample.eligible.all():
+        yield (
+            "Not every arm was open to everyone. The naive contrast ignores that; the other "
+            "methods compare those who could have had either arm."
+        )

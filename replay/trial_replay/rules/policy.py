@@ -48,6 +48,10 @@ class Policy:
         self.renormalises = design.allocation.ineligible == "renormalise"
         self.has_limits = self.allocation.floor is not None or self.allocation.cap is not None
 
+    def __reduce__(self) -> tuple[type["Policy"], tuple[Design, list[str]]]:
+        """A worker is sent the design, and looks the rule up for itself."""
+        return Policy, (self.design, self.arms)
+
     def span(self, situation: Situation) -> Bools:
         """The arms that π and the rule's steps are taken over."""
         return situation.active if self.renormalises else situation.eligible

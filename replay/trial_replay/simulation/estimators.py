@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints, groups
+from trial_replay.arrays import Bools, Floats, Ints, groups
 from trial_replay.models import Evidence
 from trial_replay.simulation.result import Method
 from trial_replay.simulation.tally import Codes, Tally
@@ -33,6 +33,8 @@ class Sample:
     q_row: Ints
     batch: Ints
     stratum: Ints
+    eligible: Bools
+    """Shaped (participants, arms)."""
     reference: int
     binary: bool
     first_guess: Floats
@@ -97,15 +99,16 @@ def _batched_ols(sample: Sample, *, pooled: bool) -> Fit:
     return Fit(Estimate(weighted.sum(0) / weight.sum(0), np.sqrt(used.sum(0)) / weight.sum(0)))
 
 
-Weighting = Callable[[Floats, Floats], Floats]
-"""From q (0 where a row has no outcome) and each row's number among those that do, to h."""
+Weighting = Callable[[Floats, Bools], Floats]
+"""From q and the rows that count, to the weights h. q is 0 in the other rows."""
 
 
-def _root_q(q: Floats, _: Floats) -> Floats:
+def _root_q(q: Floats, _: Bools) -> Floats:
     return np.sqrt(q)
 
 
-def _two_point(q: Floats, t: Floats) -> Floats:
+def _two_point(q: Floats, counted: Bools) -> Floats:
+    t = np.cumsum(counted, axis=0, dtype=float)
     size, decay = t[-1], TWO_POINT_DECAY
     if_rare = (1 - decay) / ((1 - decay) + size * (t / size) ** decay - t)
     share = np.where(q > 0, np.clip(q / (size - t + 1) + (1 - q) * if_rare, 0, 1), 0)
@@ -131,26 +134,30 @@ def _aipw_within(sample: Sample, rows: Ints | slice, runs: slice, weighting: Wei
     """Contrasts, their variances, means, and their variances: (4, runs, arms)."""
     arms = sample.q.shape[1]
     arm, outcome = sample.arm[rows, runs], sample.outcome[rows, runs]
-    counted = arm < arms
-    number = np.cumsum(counted, axis=0, dtype=float)
+    eligible, reference = sample.eligible[rows], sample.reference
 
-    def mean_and_residuals(k: int) -> tuple[Floats, Floats]:
+    def mean_and_residuals(k: int, among: Bools) -> tuple[Floats, Floats]:
+        counted = (arm < arms) & among[:, None]
         q = sample.q[sample.q_row[rows], k, runs] * counted
         given = (arm == k) & (q > 0)
         gain = given * (outcome - sample.first_guess[k])
         earlier = (gain.cumsum(0) - gain) / np.maximum(given.cumsum(0) - given, 1)
         score = earlier + np.where(given, (gain - earlier) / q, 0)
-        h = weighting(q, number)
+        h = weighting(q, counted)
         h /= np.where(given.any(0), h.sum(0), np.nan)
         mean = (h * score).sum(0)
         return mean + sample.first_guess[k], h * (score - mean)
 
-    base = mean_and_residuals(sample.reference)
-    found = []
+    base, found = mean_and_residuals(reference, eligible[:, reference]), []
     for k in range(arms):
-        mean, residuals = base if k == sample.reference else mean_and_residuals(k)
-        apart = ((residuals - base[1]) ** 2).sum(0)
-        found.append([mean - base[0], apart, mean, (residuals**2).sum(0)])
+        alone = base if k == reference else mean_and_residuals(k, eligible[:, k])
+        this, that = alone, base
+        if (eligible[:, k] != eligible[:, reference]).any():
+            # Only those who could have had either arm are comparable.
+            either = eligible[:, k] & eligible[:, reference]
+            this, that = mean_and_residuals(k, either), mean_and_residuals(reference, either)
+        apart = ((this[1] - that[1]) ** 2).sum(0)
+        found.append([this[0] - that[0], apart, alone[0], (alone[1] ** 2).sum(0)])
     return np.array(found).transpose(1, 2, 0)
 
 

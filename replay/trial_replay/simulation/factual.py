@@ -8,7 +8,7 @@ import numpy as np
 
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.engine import Replay
 from trial_replay.history.load import load
 from trial_replay.history.viewpoints import Viewpoints
@@ -95,6 +95,7 @@ class Facts:
         self.outcome: Floats = np.where(self.unobserved, filler, latest)
         """As known now. Where `unobserved`, the value means nothing."""
         self.external = self.trial.design.outcome.model == "external"
+        self.stopped = bool(self.trial.stops) or any(self.trial.updates.stopped)
 
     @cached_property
     def reports(self) -> Reports:
@@ -122,7 +123,7 @@ class Facts:
         offered = np.array([policy.listed for policy in policies])[views.version] & ~self.closed
         open_arms = self.trial.decisions.open
         # Someone to whom no offered arm is open was assigned all the same.
-        stranded = ~(offered & open_arms).any(-1)
+        stranded = ~any_arm(offered & open_arms)
         open_arms = open_arms | (stranded[:, None] & (self.arm[:, None] == range(offered.shape[1])))
         views = replace(views, active=offered, eligible=offered & open_arms)
         return Course(policies, views, open_arms, self.stratum, self.reports, self.trial.size)

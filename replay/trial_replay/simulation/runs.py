@@ -48,6 +48,7 @@ class Runs:
             q_row=course.batch,
             batch=course.batch,
             stratum=course.stratum,
+            eligible=course.views.eligible,
             reference=course.reference,
             binary=course.binary,
             first_guess=course.first_guess,
@@ -173,7 +174,8 @@ class Runner:
 
     def _analyse(self, row: int, evidence: Evidence) -> Floats:
         """Drop arms and stop runs. Returns log π over the arms that are left."""
-        policy, active = self._course.policies[self._course.views.version[row]], self._active(row)
+        version, active = int(self._course.views.version[row]), self._active(row)
+        policy = self._course.policies[version]
         standing = policy.stopping(evidence, active, self._log_pi(row, evidence, active))
         self._dropped |= active & ~standing.active
         if (ending := standing.stopped & ~self._stopped).any():

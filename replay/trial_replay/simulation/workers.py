@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from trial_ledger.errors import InputError, shown
 from trial_ledger.progress import report_progress
 from trial_replay.arrays import Columns
+from trial_replay.posterior.running import MAX_ARMS as RECURRENCE_ARMS
 from trial_replay.simulation.course import Course
 
 MAX_REPS = 1_000_000
@@ -71,7 +72,11 @@ def side_reps(reps: int) -> int:
 
 def _seconds_a_run(course: Course) -> float:
     """A rough model, so that no result depends on a clock."""
-    return len(course.arms) * (len(course.leaders) * 5e-7 + course.size * 2e-8 + 5e-6)
+    arms, policy = len(course.arms), course.last
+    needs_pi = policy.rule.pi_term or policy.design.stopping
+    by_recurrence = course.binary and arms <= RECURRENCE_ARMS and not course.is_batched
+    a_batch = 5e-6 if needs_pi and not by_recurrence else 3e-7
+    return arms * (len(course.leaders) * a_batch + course.size * 1e-8 + 5e-6)
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,7 +121,7 @@ def whatif(
         alpha=alpha,
         from_decision=from_decision,
         drift=reruns and reruns.drifting.drift,
-        factual=_factual(facts, reruns and reruns.own()),
+        factual=_factual(facts, reruns.own() if reruns else None),
         designs=compared,
         balanced=reruns and reruns.balanced(),
         notes=notes * bool(reruns) + _notes(facts, others, compared),
@@ -210,11 +210,14 @@ class _Reruns:
 def _wants_more(facts: Facts, other: _Other) -> bool:
     """Whether the other design would enrol beyond the data, unless its rule stopped it."""
     trial, own, design = facts.trial, facts.own_course.last.design, other.course.last.design
-    stopped = bool(trial.stops) or any(trial.updates.stopped)
     same_ending = (design.planned_size, design.stopping) == (own.planned_size, own.stopping)
-    if stopped and same_ending and (not own.stopping or other.shadow.first_difference is None):
+    if (
+        facts.stopped
+        and same_ending
+        and (not own.stopping or other.shadow.first_difference is None)
+    ):
         return False
-    return design.planned_size > trial.size if design.planned_size else stopped
+    return design.planned_size > trial.size if design.planned_size else facts.stopped
 
 
 def _spread(values: Floats | Ints) -> Spread:
