@@ -64,4 +64,5 @@ def _events(done: Runs, pi: Floats) -> Iterator[Event]:
             value = float(cohort.outcome[row, 0])
             yield Outcome(participant=participant, value=value, known_at=_time(row, 30))
     if done.met_rule[0]:
-        yield Stop(effective_at=_time(size), reason="The simulated trial met its stopping rule.")
+        reason = "one arm left" if done.active.sum() == 1 else "superiority"
+        yield Stop(effective_at=_time(size), reason=reason)

@@ -1,27 +1,23 @@
-"""Sharing runs among cores or a Dask cluster.
+"""Cutting runs into chunks, to share among cores or a Dask cluster.
 
-Runs are cut into chunks that depend on the trial alone, and each chunk has a seed of its own. So
-the result does not depend on who computes which.
+The chunks depend on the trial alone, and each has a seed of its own. So the result does not depend
+on who computes which.
 """
 
-import multiprocessing
-import os
-import signal
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from trial_ledger.errors import InputError, shown
+from trial_ledger.errors import InputError
 from trial_ledger.progress import report_progress
 from trial_replay.arrays import Columns
 from trial_replay.posterior.running import MAX_ARMS as RECURRENCE_ARMS
 from trial_replay.simulation.course import Course
+from trial_replay.simulation.pools import cores, in_pool, on_cluster
 
 MAX_REPS = 1_000_000
 CHUNK_RUNS = 500
@@ -31,7 +27,6 @@ SECONDS_WORTH_A_POOL = 0.5
 DEFAULT_SECONDS = 30
 """The default number of runs is lowered to fit about this long on one core."""
 FEWEST_DEFAULT_REPS = 40
-CONNECT_SECONDS = 10
 
 Summary = TypeVar("Summary", bound=Columns)
 
@@ -106,29 +101,29 @@ class Finished:
         return cast(Summary, self._rows[job])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Chunk:
     work: Callable[[np.random.Generator, int], Columns]
     seed: np.random.SeedSequence
     runs: int
-    seconds: float
+    microseconds: int
 
-
-def _run_chunk(chunk: _Chunk) -> Columns:
-    with threadpool_limits(1):
-        return chunk.work(np.random.default_rng(chunk.seed), chunk.runs)
+    def __call__(self) -> Columns:
+        with threadpool_limits(1):
+            return self.work(np.random.default_rng(self.seed), self.runs)
 
 
 def run_jobs(jobs: Iterable[Job[Any]], effort: Effort) -> Finished:
     chunks_of = {job: _chunks(job, effort.seed) for job in jobs}
     chunks = [chunk for each in chunks_of.values() for chunk in each]
-    total, done = sum(round(chunk.seconds * 1e6) for chunk in chunks), 0
-    results: dict[int, Columns] = {}
-    with _executor(effort, chunks) as executor:
-        for chunk, result in _as_finished(executor, chunks):
-            results[id(chunk)], done = result, done + round(chunk.seconds * 1e6)
+    chunks.sort(key=lambda chunk: -chunk.microseconds)
+    total, done = sum(chunk.microseconds for chunk in chunks), 0
+    results: dict[_Chunk, Columns] = {}
+    with closing(_as_finished(chunks, effort, total / 1e6)) as finished:
+        for index, result in finished:
+            results[chunks[index]], done = result, done + chunks[index].microseconds
             report_progress("Simulating trials", done, total)
-    return Finished({job: [results[id(c)] for c in each] for job, each in chunks_of.items()})
+    return Finished({job: [results[chunk] for chunk in each] for job, each in chunks_of.items()})
 
 
 def _chunks(job: Job[Any], seed: int) -> list[_Chunk]:
@@ -136,64 +131,18 @@ def _chunks(job: Job[Any], seed: int) -> list[_Chunk]:
     seeds = np.random.SeedSequence(seed, spawn_key=[job.stream]).spawn(len(sizes))
     # A step costs about as much as a hundred runs add to it.
     return [
-        _Chunk(job.work, own, runs, seconds * (runs + 100))
+        _Chunk(job.work, own, runs, round(1e6 * seconds * (runs + 100)))
         for own, runs in zip(seeds, sizes, strict=True)
     ]
 
 
 def _as_finished(
-    executor: Executor | None, chunks: Sequence[_Chunk]
-) -> Iterator[tuple[_Chunk, Columns]]:
-    if executor is None:
-        return ((chunk, _run_chunk(chunk)) for chunk in chunks)
-    longest_first = sorted(chunks, key=lambda chunk: -chunk.seconds)
-    futures = {executor.submit(_run_chunk, chunk): chunk for chunk in longest_first}
-    return ((futures[future], future.result()) for future in as_completed(futures))
-
-
-@contextmanager
-def _executor(effort: Effort, chunks: Sequence[_Chunk]) -> Iterator[Executor | None]:
-    """None stands for this process."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    workers = min(effort.workers or cores, cores, len(chunks))
+    chunks: Sequence[_Chunk], effort: Effort, seconds: float
+) -> Generator[tuple[int, Columns], None, None]:
+    workers = min(effort.workers or cores(), cores(), len(chunks))
     if effort.scheduler is not None:
-        with _cluster(effort.scheduler) as executor:
-            yield executor
-    elif workers > 1 and sum(chunk.seconds for chunk in chunks) > SECONDS_WORTH_A_POOL:
-        with _pool(workers) as executor:
-            yield executor
+        yield from on_cluster(chunks, effort.scheduler)
+    elif workers > 1 and seconds > SECONDS_WORTH_A_POOL:
+        yield from in_pool(chunks, workers)
     else:
-        yield None
-
-
-@contextmanager
-def _pool(workers: int) -> Iterator[Executor]:
-    """Workers ignore Ctrl-C, and this process ends them."""
-    others = set(multiprocessing.active_children())
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    ignore = (signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(workers, context, signal.signal, ignore) as pool:
-        try:
-            yield pool
-        except BaseException:
-            for process in set(multiprocessing.active_children()) - others:
-                process.terminate()
-            raise
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
-    """Closing the client releases whatever it has not finished."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("a scheduler needs Dask: install 'trial-ledger[dask]'") from error
-    connect: Callable[..., Any] = Client
-    try:
-        if not address.strip():
-            raise ValueError("it is empty")
-        client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"scheduler = {shown(address)}: {error}") from error
-    with client:
-        yield client.get_executor(pure=False)
+        yield from enumerate(chunk() for chunk in chunks)
