@@ -1,6 +1,9 @@
 """The errors a user can cause or meet. Anything else that escapes is a bug."""
 
+import re
+
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 
 class InputError(Exception):
@@ -22,13 +25,20 @@ def shown(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def complaint(item: ErrorDetails) -> str:
+    problem = item["msg"].removeprefix("Value error, ")
+    if item["type"].endswith("_than_equal"):  # Pydantic spells out every digit of 1e50.
+        return re.sub(r"\d{16,}", lambda bound: f"{float(bound[0]):g}", problem)
+    return problem
+
+
 def described(error: ValidationError) -> str:
     """Each of pydantic's complaints as `key = value: problem`."""
     lines = []
     for item in error.errors(include_url=False):
         # Union members are tagged "<like this>", which is no key of the user's.
         key = ".".join(str(part) for part in item["loc"] if not str(part).startswith("<"))
-        problem = item["msg"].removeprefix("Value error, ")
+        problem = complaint(item)
         if item["type"] == "missing":
             lines.append(f"{key} is required")
         elif item["type"] == "extra_forbidden":

@@ -176,17 +176,16 @@ class Replay:
         if self.trial.live or not len(rows):
             return None
         decisions, record = self.trial.decisions, self.record[: self.trial.size]
-        shown = np.where(record.q.present[:, None], record.q.value, record.pi.value) > 0
+        rules = [policy.design.stopping for policy in self.policies]
+        limits = np.array([(each and each.inferiority) or 0 for each in rules]) - THRESHOLD_SLACK
+        limit = limits[self.views.version[: self.trial.size], None]
+        shown = (record.q.value > 0) | (record.pi.value >= limit)
         shown[np.arange(self.trial.size), decisions.arm] = True
         last_shown = np.where(shown.any(0), len(shown) - 1 - shown[::-1].argmax(0), NONE)
         gone = self.views.active[rows] & (rows[:, None] > last_shown)
         rows, gone = rows[gone.any(-1)], gone[gone.any(-1)]
         record, pi = record[rows], np.exp(self.log_pi_among(rows, self.views.active[rows]))
-        rules = [policy.design.stopping for policy in self.policies]
-        limit = np.array([(each and each.inferiority) or 0 for each in rules])[
-            self.views.version[rows], None
-        ]
-        draws, limit = record.draws[:, None], limit - THRESHOLD_SLACK
+        draws, limit = record.draws[:, None], limit[rows]
         unlucky = (draws > 0) & could_give(0 * pi, limit, np.maximum(draws, 1.0), pi, DROP_TAIL)
         complete = np.nansum(record.q.value, -1, keepdims=True) > 0.9
         complete &= np.isfinite(record.q.value).sum(-1, keepdims=True) > 1

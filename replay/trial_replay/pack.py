@@ -18,8 +18,8 @@ from trial_ledger.results import Result
 from trial_ledger.store import Ledger
 from trial_ledger.verification import anchor, checkpoint
 from trial_replay.auditing import replay_and_audit
-from trial_replay.auditing.audit import DEFAULT_ALPHA
 from trial_replay.auditing.result import InputFile, Verdict
+from trial_replay.auditing.running import DEFAULT_ALPHA
 from trial_replay.decisions import write_decisions
 from trial_replay.engine import Replay
 

@@ -279,3 +279,20 @@ def test_an_edited_event_fails_integrity_alone(ledger_of):
         ["integrity"],
         [4],
     )
+
+
+def test_exploration_gives_two_arms_a_half_each_whatever_their_pi(two_decisions):
+    design = design_of(outcome={"model": "external", "better": "higher"}, rule="exploration")
+    assert failed(two_decisions(design, pi_A="0.98", pi_B="0.02", q_A="0.60", q_B="0.40")) == ["q"]
+
+
+def test_short_numbers_do_not_loosen_a_column(two_decisions):
+    design = design_of(rule="fixed", start={"A": 504, "B": 496})
+    assert "1" in two_decisions(design, q="0.0496").findings[0].participants
+
+
+def test_immediate_does_not_speak_for_a_gap_among_known_times(ledger_of):
+    rows = "participant,arm,assigned_at,q 1,A,2024-01-01,0.5 2,A,2024-01-02,0.667"
+    outcomes = "participant,outcome,known_at 1,1, 2,1,2024-01-09"
+    ledger = ledger_of(design_of(top=IMMEDIATE), assignments=rows, outcomes=outcomes)
+    assert audit(ledger).verdict == "incomplete"

@@ -58,6 +58,9 @@ class Terms:
             return set()
         if field in ("arm", "eligible", "active", "stratum"):
             return set(spelling.missing) - {*self.arms.meanings, *self.strata.meanings}
+        if field == "stopped":
+            noes = ("false", "no", "n", "0")
+            return {*spelling.missing, *noes, *map(str.upper, noes), *map(str.title, noes)}
         return set(spelling.missing)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from trial_ledger.admission import Admission, AdmissionError
-from trial_ledger.errors import InputError
+from trial_ledger.errors import InputError, complaint
 from trial_ledger.events import EVENT, Event, Import, Opening
 from trial_ledger.importing.batch import Batch
 from trial_ledger.importing.columns import Terms
@@ -144,7 +144,7 @@ class FolderImport:
             except ValidationError as error:
                 for item in error.errors():
                     name = table.layout.name_of(*map(str, item["loc"][1:3]))
-                    problem = "it is required" if item["input"] is None else item["msg"]
+                    problem = "it is required" if item["input"] is None else complaint(item)
                     table.refuse(record["row"], name, item["input"], problem)
             self._note_refused(table, record)
 

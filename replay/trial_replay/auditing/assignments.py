@@ -47,7 +47,7 @@ def check_assignment(scope: Scope) -> Checked:
 
 
 def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
-    trial, at = scope.trial, scope.replay.timeline.at
+    trial, at = scope.trial, scope.replay.timeline.placed
     maybe = at.end > trial.stop_at.start.min(initial=LATEST)
     surely = at.start >= trial.stop_at.end.min(initial=LATEST)
     named = trial.decisions.update
@@ -62,8 +62,11 @@ def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
 def _had_no_chance(scope: Scope, among: Bools) -> tuple[Bools, Bools]:
     """A q rounded to 0 is no proof. It takes an unrounded 0, or a rule that allows nothing else."""
     place, arm = np.arange(scope.size), scope.trial.decisions.arm
-    recorded = scope.record.q.value[place, arm]
-    unrounded = among & (recorded == 0) & (scope.record.q.by_decimals[: scope.size] < PI_ACCURACY)
+    recorded, views = scope.record.q.value[place, arm], scope.views[: scope.size]
+    # Under suspension an arm's q is 0 or else near the threshold, which no rounding would hide.
+    suspension = np.array([each.allocation.suspend_below or 0 for each in scope.replay.policies])
+    least = np.maximum(views.adaptive * suspension[views.version] / 4, PI_ACCURACY)
+    unrounded = among & (recorded == 0) & (scope.record.q.by_decimals[: scope.size] < least)
     maybe, surely = unrounded.copy(), unrounded.copy()
     suspects = (
         among

@@ -7,6 +7,7 @@ import numpy as np
 from trial_replay.arrays import Bools, Ints, groups
 from trial_replay.auditing.fit import Claim, Comparison, Link, Q, band_of
 from trial_replay.auditing.scope import Scope
+from trial_replay.clock import HOUR
 from trial_replay.engine import Cases
 from trial_replay.history.record import UNDECLARED
 from trial_replay.history.trial import NONE
@@ -107,7 +108,23 @@ def fits_with_draws(scope: Scope, link: Link, rows: Ints) -> Bools:
 
 
 def fits_another_order(scope: Scope, link: Link, rows: Ints) -> Bools:
-    return fits_with_ties(scope, link, scope.account(rows), scope.claim(rows).assuming_draws())
+    account, claim = scope.account(rows), scope.claim(rows).assuming_draws()
+    fits, update = fits_with_ties(scope, link, account, claim), account.views.update
+    # A cut-off of 12:00 leaves an outcome at 12:00:40 on either side. A date takes in its whole day.
+    known, cutoff = scope.replay.history.changes.known, scope.trial.updates.cutoff
+    finest, grain = (
+        (known.end - known.start)[known.stated].min(initial=HOUR),
+        cutoff.end - cutoff.start,
+    )
+    coarse = np.append((grain > finest) & (grain < HOUR), False)[update]
+    if len(part := np.flatnonzero(coarse & ~fits)):
+        account = replace(account, views=replace(account.views, known_by=cutoff.start[update]))[
+            part
+        ]
+        fits[part] = fits_as(scope, link, account, claim[part]) | fits_with_ties(
+            scope, link, account, claim[part]
+        )
+    return fits
 
 
 def fits_another_design(scope: Scope, link: Link, rows: Ints) -> Bools:

@@ -22,8 +22,8 @@ from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Checked, Scope
 
 UNDATED = (
-    "rests on outcomes that have no known_at. Give known_at, or declare [records] "
-    'outcomes = "immediate" if each was known before the next assignment'
+    "rests on times that are missing, or that contradict the order. Give known_at and assigned_at, "
+    'or declare [records] outcomes = "immediate" if each was known before the next assignment'
 )
 DOUBTS = (
     (

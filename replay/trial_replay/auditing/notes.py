@@ -1,5 +1,7 @@
 """What an audit had to assume, and the tolerances it derived, in words."""
 
+from itertools import compress
+
 import numpy as np
 
 from trial_ledger.text import plural
@@ -38,6 +40,7 @@ def assumptions(scope: Scope) -> list[str]:
         notes.append(
             f"Of two values with one known_at, the later row stands ({plural(int(together.sum()), 'time')})."
         )
+    notes += _unruled(scope)
     if trial.timezone:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:
@@ -48,6 +51,22 @@ def assumptions(scope: Scope) -> list[str]:
         notes.append("The outcome model is external: recorded π is taken as given, unchecked.")
     if trial.sources and not trial.live:
         notes.append("The records were imported: the ledger shows their integrity only since then.")
+    return notes
+
+
+def _unruled(scope: Scope) -> list[str]:
+    """What the record did that no rule of the design speaks to."""
+    trial, views, notes = scope.trial, scope.views[scope.size :], []
+    designs = scope.replay.timeline.designs
+    if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
+        notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
+    unruled = np.array([each.stopping is None for each in designs])[views.version]
+    dropped = (scope.replay.timeline.listed[views.version] & ~views.active)[unruled].any(0)
+    if dropped.any():
+        arms = ", ".join(compress(trial.arms, dropped))
+        notes.append(
+            f"Updates dropped {arms} with no [stopping] rule to judge that by: it is taken as given."
+        )
     return notes
 
 

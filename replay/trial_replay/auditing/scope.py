@@ -10,6 +10,7 @@ import numpy as np
 from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.auditing.fit import Claim, Comparison
 from trial_replay.auditing.result import Finding, Status
+from trial_replay.clock import LATEST
 from trial_replay.engine import Replay
 from trial_replay.history.record import EXACT
 from trial_replay.history.trial import NONE
@@ -149,15 +150,32 @@ class Scope:
         )[rows]
 
     def rests_on_undated(self, rows: Ints) -> Bools:
-        """Whether H holds an outcome that is only assumed to have been known."""
-        declared = [policy.design.records.outcomes is not None for policy in self.replay.policies]
-        history = self.replay.history
-        if all(declared) or not history.undated.any():
-            return np.zeros(len(rows), dtype=bool)
-        views = self.views[rows]
-        return np.asarray(
-            (history.count(views, history.undated) > 0) & ~np.array(declared)[views.version]
+        """Whether H is only assumed, since times are missing or contradict the order."""
+        return np.asarray(self._assumed[rows])
+
+    @cached_property
+    def _assumed(self) -> Bools:
+        history, views, decisions = self.replay.history, self.views, self.trial.decisions
+        # The declaration speaks only for a file that has no known_at at all.
+        source = self.trial.outcomes.origin.source[history.changes.row]
+        among_dated = history.undated & np.isin(source, source[~history.undated])
+        declared = np.array(
+            [each.design.records.outcomes is not None for each in self.replay.policies]
         )
+        assumed = history.count(views, among_dated) > 0
+        if not declared.all():
+            assumed |= (history.count(views, history.undated) > 0) & ~declared[views.version]
+        by_clock = np.flatnonzero((views.update == NONE) & views.adaptive)
+        frozen = views.assigned[by_clock]
+        if len(untimed := by_clock[~decisions.at.stated[frozen]]) and not history.undated.all():
+            assumed[untimed] |= history.tied(views[untimed]) > 0
+        # The earliest that anything was known of someone who comes later in the order.
+        known = np.full(self.size + 1, LATEST)
+        dated = history.changes[~history.undated] if history.undated.any() else history.changes
+        np.minimum.at(known, dated.owner, dated.known.end)
+        known = np.minimum.accumulate(known[::-1])[::-1]
+        assumed[by_clock] |= known[by_clock + 1] <= views.known_by[by_clock]
+        return assumed
 
     def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
         policies, version = self.replay.policies, self.views.version[rows]

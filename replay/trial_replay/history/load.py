@@ -24,7 +24,7 @@ from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
-from trial_replay.arrays import Ints, Texts, groups
+from trial_replay.arrays import Bools, Ints, Texts, groups
 from trial_replay.clock import EARLIEST, LATEST, Spans, spans_of
 from trial_replay.history.gather import Gatherer, Positions, Table
 from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
@@ -106,6 +106,7 @@ class _Assembly:
                 for name in ("active", "stopped", "draws", "n", "total", "pi", "q")
             },
         )
+        updates = replace(updates, active=_active_as_shown(updates))
         updates = updates[np.lexsort((updates.cutoff.start, updates.effective.start))]
         if not (strata := len(self.gatherer.strata) - 1):
             return updates
@@ -173,6 +174,15 @@ class _Assembly:
 
 def _origins(table: Table) -> Origins:
     return Origins(table["seq"], table["source"], table["row"])
+
+
+def _active_as_shown(updates: Updates) -> Bools:
+    """An update that lists no active arms, but shares all of q among some, has dropped the rest."""
+    shown = ~np.isnan(updates.q) | ~np.isnan(updates.pi)
+    cells = np.where(np.isnan(updates.q).all(-1, keepdims=True), updates.pi, updates.q)
+    whole = np.abs(np.nansum(cells, -1) - 1) <= 0.005 * shown.sum(-1)
+    unlisted = (whole & ~updates.active.any(-1))[:, None]
+    return np.where(unlisted, shown | ~np.logical_or.accumulate(shown), updates.active)
 
 
 def _named_updates(names: Texts, strata: Ints, updates: Updates) -> Ints:

@@ -1,11 +1,12 @@
 """The π and q that were written down, and how exactly: a decision's own, or else its update's."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import numpy as np
 
 from trial_ledger.design import Decimals, Records
+from trial_ledger.events import Precision
 from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm
 from trial_replay.history.trial import NONE, Origins, Trial
 from trial_replay.history.viewpoints import Viewpoints
@@ -76,8 +77,10 @@ def record_of_decisions(
     open_to_all = ~any_arm(update_views.active[views.update] & views.active & ~views.eligible)
     renormalised = np.array([policy.renormalises for policy in trial.policies])[views.version]
     inherits = under & (open_to_all | renormalised)
+    # An amendment since the update may have given a decision its own q, from another π.
+    amended = q.present & (update_views.version[views.update] != views.version)
     return Record(
-        _either(inherits & ~pi.present, update.pi, pi),
+        _either(inherits & ~pi.present & ~amended, update.pi, pi),
         _either(inherits & ~q.present, _restricted(update.q, views.eligible, ~open_to_all), q),
         draws,
         own,
@@ -115,7 +118,7 @@ def _written(
     """Rounding is as the design declares, or else as the file wrote it. The ledger's own has none."""
     found = [getattr(source.file, quantity) for source in trial.sources] + [None]
     decimals = np.array([max(each.decimals, FEWEST_DECIMALS) if each else np.inf for each in found])
-    digits = np.array([max(each.digits, FEWEST_DECIMALS) if each else np.inf for each in found])
+    digits = np.array([each.digits if _counts_digits(each) else np.inf for each in found])
     designs = [each.design for each in trial.versions]
     declared = np.array([declared_decimals(design.records, quantity) or 0 for design in designs])
     is_declared = (declared > 0)[version] & _foreign(trial, origin)
@@ -126,6 +129,13 @@ def _written(
         ),
         np.where(is_declared, 0.0, (0.5 * 10**-digits)[origin.source]),
     )
+
+
+def _counts_digits(precision: Precision | None) -> TypeGuard[Precision]:
+    """Whether a file was written to so many digits, and not just happens to hold short numbers."""
+    if precision is None:
+        return False
+    return precision.digits > 3 or (precision.digits == 3 and precision.decimals > 4)
 
 
 def _draws(trial: Trial, origin: Origins, version: Ints) -> Ints:

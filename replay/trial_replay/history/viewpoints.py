@@ -61,6 +61,19 @@ class Timeline:
             np.where(at.stated, at.start, self.latest_start),
             np.where(at.stated, at.end, self.earliest_end),
         )
+        self.placed = self.at
+        """As `at`, but a decision with no time is put just after the updates named so far."""
+        if (named := trial.decisions.update != NONE).any() and not at.stated.all():
+            since = np.where(
+                named & ~at.stated, trial.updates.effective.end[trial.decisions.update], EARLIEST
+            )
+            start = np.where(
+                at.stated, at.start, np.maximum.accumulate(np.maximum(since, at.start))
+            )
+            self.at = Spans(start, np.maximum(self.at.end, start + 1))
+            self.placed = Spans(
+                start, np.where(at.stated | (~named & at.stated.any()), self.at.end, start + 1)
+            )
         self.listed: Bools = np.array([policy.listed for policy in trial.policies])
         self.stratified: Bools = np.array([bool(design.strata) for design in self.designs])
         self.burn_in: Ints = np.array([design.allocation.burn_in for design in self.designs])
@@ -86,7 +99,7 @@ class Timeline:
         if len(updates.name):
             for stratum, rows in groups(self.trial.decisions.stratum):
                 own = np.flatnonzero((updates.stratum == stratum) | (stratum == NONE))
-                place = _in_force(updates.effective[own], self.at[rows], reading)
+                place = _in_force(updates.effective[own], self.placed[rows], reading)
                 found[rows] = np.append(own, NONE)[place]
         return found
 
@@ -106,9 +119,8 @@ class Timeline:
         np.minimum.at(first_user, self._update_used("stated", as_named=False), np.arange(size))
         at_most = self.assigned_before(updates.effective.end)
         assigned = np.minimum(first_user[:-1], at_most)
-        named = self.trial.decisions.update
-        if len(version) and (named != NONE).all() and not self.trial.decisions.at.stated.any():
-            assigned = at_most = _first_under_later(named, updates.effective.start)
+        # Whatever its cut-off says, an update knew nothing from after it was first used.
+        used_by = np.minimum(updates.effective.end, np.append(self.at.end, LATEST)[first_user[:-1]])
         at_cutoff = self.assigned_before(updates.cutoff.end)
         active = self._active_at_updates(version)
         return Viewpoints(
@@ -116,7 +128,7 @@ class Timeline:
             update=np.arange(len(version)),
             stratum=np.where(self.stratified[version], updates.stratum, NONE),
             before=np.minimum(assigned, at_cutoff),
-            known_by=updates.cutoff.end,
+            known_by=np.minimum(updates.cutoff.end, used_by),
             maybe_before=np.minimum(at_most, at_cutoff),
             maybe_by=updates.cutoff.end,
             active=active,
@@ -159,7 +171,7 @@ class Timeline:
             before[rows] = np.minimum(source.before, place[rows])
             maybe_before[rows] = np.minimum(source.maybe_before, place[rows])
             assigned[rows] = source.assigned
-            known_by[rows] = maybe_by[rows] = source.known_by
+            known_by[rows], maybe_by[rows] = source.known_by, source.maybe_by
             active[rows] &= source.active | ~self.listed[source.version]
         if decisions.draws is not None:
             active[~rows] &= decisions.draws.active[~rows] | (
@@ -203,8 +215,3 @@ def _in_force(effective: Spans, at: Spans, reading: Reading) -> Ints:
         )
     moment = at.start if reading == "stated" else at.end - 1
     return np.searchsorted(effective.start, np.maximum(moment, EARLIEST), "right") - 1
-
-
-def _first_under_later(named: Ints, effective: Ints) -> Ints:
-    """For each update, the first decision that names it or one that took effect no earlier."""
-    return np.searchsorted(np.maximum.accumulate(effective[named]), effective)

@@ -71,6 +71,10 @@ def q_band(
         exact = policy.log_data_term(situation.evidence)
         log_data = Interval(exact, exact)
     pi_term = _pi_term(policy, log_pi)
+    if policy.rule.peak == 0.5:
+        # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
+        level = np.zeros_like(pi_term.low)
+        pi_term = _either(count(policy.span(situation)) == 2, Interval(level, level), pi_term)
     terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
     weights = terms.map(lambda log_terms: policy.powered(log_terms, situation))
     pool, cases = policy.pool(situation), len(situation.active)

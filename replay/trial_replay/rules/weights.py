@@ -46,7 +46,7 @@ class Rule:
     pi_term: Callable[[Floats, Callable[[], Floats]], Floats] | None = None
     """The term's log, from log π and a function that gives log(1 − π)."""
     peak: float = 1.0
-    """The π at which that term is largest. It must fall away on both sides."""
+    """The π at which that term is largest. It falls away on both sides: evenly, if this is ½."""
     data_term: Callable[[Facts], Floats] | None = None
     """The term itself, not its log."""
     takes_gamma: bool = True
