@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from trial_replay.arrays import Floats
 from trial_replay.reporting.thinning import extremes
 
-Shape = Literal["dot", "cross", "ring"]
+Shape = Literal["dot", "cross", "ring", "square"]
 _OUTLINES: dict[Shape, str] = {
     "dot": "h0",
+    "square": "m-2-2h4v4h-4z",
     "cross": "m-2-2l4 4m0-4l-4 4",
     "ring": "m-2 0a2 2 0 1 0 4 0a2 2 0 1 0-4 0",
 }
@@ -77,7 +78,6 @@ class Text:
     x: float
     y: float
     words: str
-    style: str
 
 
 @dataclass
@@ -125,8 +125,8 @@ class Plot:
         outline = "".join(f"M{across:g} {up:g}{_OUTLINES[shape]}" for across, up in places)
         self.paths.append((f"{shape} {style}", outline))
 
-    def write(self, x: float, y: float, words: str, style: str) -> None:
-        self.texts.append(Text(float(self.across(x)), float(self.up(y)), words, style))
+    def write(self, x: float, y: float, words: str) -> None:
+        self.texts.append(Text(float(self.across(x)), float(self.up(y)), words))
 
     def _points(self, x: ArrayLike, y: ArrayLike) -> Floats:
         xs, ys = np.broadcast_arrays(x, y)

@@ -13,12 +13,17 @@ from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
 from trial_replay.reporting.findings import Kind, Located, touched
 from trial_replay.reporting.thinning import extremes, stretches
 
-PANEL = Frame(240, 96)
+PANEL = Frame(240, 100, right=12)
 SQUARE = Frame(300, 280, left=50, bottom=50)
 WIDE = Frame(520, 280, left=58, bottom=50, right=28)
 STRIP = Frame(760, 36, left=8, right=16, top=2)
 MOST_STRATA, SCATTER_CELLS, BAND_SDS = 4, 160, 2
-PROBABILITY = axis(0, 1, 2)
+
+
+def probability_axis(values: Floats, steps: int = 3, title: str = "") -> Axis:
+    """As far up as some probabilities need: with many arms, all are small."""
+    greatest = np.fmax.reduce(values, axis=None, initial=0)
+    return axis(0, next((top for top in (0.1, 0.2, 0.4, 0.6) if greatest <= top), 1), steps, title)
 
 
 @dataclass(frozen=True)
@@ -90,12 +95,12 @@ class Figures:
 
     def probabilities(self) -> dict[str, list[Plot]]:
         """π, q and the realised fraction."""
+        shares = np.bincount(self.trial.decisions.arm) / self.size
+        y = probability_axis(np.append(np.fmax.reduce(self.replay.q), shares))
+        axes = {"π": axis(0, 1, 2), "q": y, "The realised fraction": y}
         rows = {}
         for arm, name in enumerate(self.trial.arms):
-            pi, q, fraction = rows[name] = [
-                self._over_time(f"{quantity} at each decision", PROBABILITY)
-                for quantity in ("π", "q", "The realised fraction")
-            ]
+            pi, q, fraction = rows[name] = [self._over_time(*each) for each in axes.items()]
             for index, track in enumerate(self.tracks):
                 given = np.cumsum(self.trial.decisions.arm[track.members] == arm)
                 for plot, style, places, values in (
@@ -132,28 +137,30 @@ class Figures:
         return [self._scatter(), course]
 
     def _scatter(self) -> Plot:
-        x, y = axis(0, 1, 5, "Recomputed q"), axis(0, 1, 5, "Recorded q")
+        both = (self.replay.q, self.replay.record.q.value[: self.size])
+        x = probability_axis(np.array([np.fmax.reduce(each) for each in both]), 5, "Recomputed q")
+        y = replace(x, title="Recorded q")
         plot = Plot("Recorded against recomputed q", SQUARE, x, y)
         plot.line([0, 1], [0, 1], "guide")
         failed, ambiguous = self.touched["failed"], self.touched["ambiguous"]
         layers: list[tuple[Shape, str, Bools]] = [
+            ("dot", "q", ~failed & ~ambiguous),
             ("ring", "ambiguous", ambiguous & ~failed),
             ("cross", "failed", failed),
-            ("dot", "q", ~failed & ~ambiguous),
         ]
         for shape, style, chosen in layers:
-            recomputed, recorded = self._occupied_cells(np.flatnonzero(chosen))
+            recomputed, recorded = self._occupied_cells(np.flatnonzero(chosen), x.high)
             plot.scatter(recomputed, recorded, shape, style)
         return plot
 
-    def _occupied_cells(self, rows: Ints) -> Floats:
+    def _occupied_cells(self, rows: Ints, top: float) -> Floats:
         """Points that would be drawn on top of one another are drawn once."""
         occupied = np.zeros((SCATTER_CELLS + 1,) * 2, dtype=bool)
         for batch in self.scope.batches(rows):
             pairs = np.array([self.replay.q[batch], self.replay.record.q.value[batch]])
-            cells = pairs[:, ~np.isnan(pairs).any(0)].clip(0, 1) * SCATTER_CELLS
+            cells = pairs[:, ~np.isnan(pairs).any(0)].clip(0, top) / top * SCATTER_CELLS
             occupied[tuple(cells.round().astype(int))] = True
-        return np.array(occupied.nonzero()) / SCATTER_CELLS
+        return np.array(occupied.nonzero()) / SCATTER_CELLS * top
 
     def counts(self) -> dict[str, list[Plot]]:
         """Realised minus expected, the arm's size, and its outcomes still to come."""

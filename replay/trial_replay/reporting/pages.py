@@ -1,5 +1,6 @@
 """Filling a template, and putting the page on disk."""
 
+import math
 import shutil
 from base64 import b64encode
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from trial_ledger.errors import InputError
 from trial_ledger.files import write_new
 from trial_ledger.text import plural, printable
 from trial_replay import __version__
+from trial_replay.simulation.result import Figure
 
 SQLITE_HEADER = b"SQLite format 3\0"
 Item = TypeVar("Item")
@@ -84,7 +86,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_visible,
     )
-    environment.filters |= {"figure": figure, "plural": plural, "csp_hash": _csp_hash}
+    environment.filters |= {
+        "figure": figure,
+        "places": _places,
+        "plural": plural,
+        "csp_hash": _csp_hash,
+    }
     environment.globals |= {"asset": _asset, "engine": f"trial-ledger {__version__}"}
     return environment
 
@@ -102,10 +109,20 @@ def _csp_hash(source: str) -> Markup:
     return Markup(f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'")
 
 
+def _places(found: Figure) -> int:
+    """Decimal places enough to show the Monte Carlo error, or else the mean."""
+    error = (
+        found.se
+        if found.se > 1e-9 * abs(found.mean)
+        else abs(found.mean) / 1000 * bool(found.mean % 1)
+    )
+    return max(-math.floor(math.log10(error)), 0) if error > 0 else 0
+
+
 def figure(value: float | None, form: str = ".4f") -> str:
     """A dash for no figure, a true minus sign, and no zero for a probability that is only small."""
     if value is None or value != value:
         return "–"
-    if form == ".4f" and (0 < abs(value) < 5e-5 or abs(value) >= 1e6) or abs(value) >= 1e15:
+    if abs(value) >= 1e15 or (form == ".4f" and 0 < abs(value) < 5e-5):
         form = ".1e"
     return format(value, form).replace("-", "−")

@@ -1,13 +1,13 @@
 """The audit as one page, whole or blinded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
 from trial_ledger.results import Result
-from trial_replay.auditing.audit import DEFAULT_ALPHA, replay_and_audit
+from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.result import Audit, Check, Verdict
 from trial_replay.auditing.scope import Scope
 from trial_replay.auditing.wording import finding_details, verdict_sentence
@@ -66,7 +66,7 @@ class Card:
     check: Check
     summary: str
     details: list[tuple[str, str]]
-    strip: Plot | None = field(default=None)
+    strip: Plot | None
 
 
 def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, object]:

@@ -1,0 +1,132 @@
+"""The pages of `whatif` and `simulate`: designs side by side, with benefit against precision."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trial_replay.reporting.charts import Axis, Frame, Plot, axis
+from trial_replay.reporting.figures import PANEL, probability_axis
+from trial_replay.reporting.pages import write_page
+from trial_replay.simulation.result import (
+    METHOD_NAMES,
+    Contrast,
+    Figure,
+    Performance,
+    SimulatedDesign,
+    Simulation,
+)
+from trial_replay.whatif.result import Curves, WhatIf
+
+TRADE_OFF = Frame(290, 230, left=52, bottom=36, right=16, top=8)
+MOST_SHADOWS, ERROR_BAR_SES = 12, 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A design in a comparison. `mark` stands for it in the plots."""
+
+    mark: str
+    name: str
+    performance: Performance
+    adaptive: bool = True
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entries: list[Entry]
+
+    def contrasts(self) -> dict[str, list[tuple[Entry, Contrast]]]:
+        """The designs' results, under a title for each contrast and method."""
+        found: dict[str, list[tuple[Entry, Contrast]]] = {}
+        for entry in self.entries:
+            for each in entry.performance.contrasts:
+                title = f"{each.arm} − {each.against}, {METHOD_NAMES[each.method]}"
+                found.setdefault(title, []).append((entry, each))
+        return found
+
+    def trade_offs(self) -> dict[str, Plot]:
+        plots = {}
+        for title, results in self.contrasts().items():
+            points = [
+                (entry, each.sd, entry.performance.benefit.expected_total)
+                for entry, each in results
+                if each.sd
+            ]
+            if points:
+                plots[title] = _trade_off(points)
+        return plots
+
+
+def _trade_off(points: list[tuple[Entry, Figure, Figure]]) -> Plot:
+    x = _axis_around([sd for _, sd, _ in points], "SD of the estimate (left is more precise)")
+    y = _axis_around([total for _, _, total in points], "Expected total outcome")
+    plot = Plot("Patient benefit against precision", TRADE_OFF, x, y)
+    for entry, sd, total in points:
+        style = "q" if entry.adaptive else "ink"
+        plot.line(_error_bar(sd), total.mean, f"thin {style}")
+        plot.line(sd.mean, _error_bar(total), f"thin {style}")
+        plot.scatter([sd.mean], [total.mean], "dot" if entry.adaptive else "square", f"big {style}")
+        plot.write(sd.mean, total.mean, entry.mark)
+    return plot
+
+
+def _error_bar(figure: Figure) -> list[float]:
+    reach = ERROR_BAR_SES * np.nan_to_num(figure.se)
+    return [figure.mean - reach, figure.mean + reach]
+
+
+def _axis_around(figures: list[Figure], title: str) -> Axis:
+    ends = np.nan_to_num([_error_bar(each) for each in figures])
+    margin = max(0.12 * np.ptp(ends), 1e-3 * np.abs(ends).max())
+    return axis(ends.min() - margin, ends.max() + margin, 5, title)
+
+
+def write_simulation_page(result: Simulation, path: Path | str) -> None:
+    scenarios = [(result.scenario, result.designs)]
+    scenarios += [(each.scenario, each.designs) for each in result.also]
+    comparisons = [(name, _with_balanced(designs)) for name, designs in scenarios]
+    write_page(Path(path), "simulation.html", result=result, scenarios=comparisons)
+
+
+def _with_balanced(designs: list[SimulatedDesign]) -> Comparison:
+    """Designs that differ only in how they adapt have one balanced twin between them."""
+    entries = [Entry(str(number), each.name, each) for number, each in enumerate(designs, 1)]
+    sharing: dict[str, list[int]] = {}
+    for number, design in enumerate(designs, 1):
+        sharing.setdefault(design.balanced.model_dump_json(), []).append(number)
+    for numbers in sharing.values():
+        mark, name = "B", "balanced"
+        if len(sharing) > 1:
+            mark, name = f"B{numbers[0]}", f"balanced twin of {', '.join(map(str, numbers))}"
+        entries.append(Entry(mark, name, designs[numbers[0] - 1].balanced, adaptive=False))
+    return Comparison(entries)
+
+
+def write_whatif_page(result: WhatIf, path: Path | str) -> None:
+    runs = [("0", "as run", result.factual.fresh)]
+    runs += [(str(number), each.name, each.fresh) for number, each in enumerate(result.designs, 1)]
+    entries = [Entry(mark, name, fresh) for mark, name, fresh in runs if fresh]
+    if result.balanced:
+        entries.append(Entry("B", "balanced", result.balanced, adaptive=False))
+    others = [each.shadow.curves for each in result.designs[:MOST_SHADOWS]]
+    every_q = [q for curves in (result.factual.curves, *others) for q in curves.q.values()]
+    y = probability_axis(np.concatenate(every_q))
+    write_page(
+        Path(path),
+        "whatif.html",
+        result=result,
+        shadows=[_shadow(result.factual.curves, each, y) for each in others],
+        comparison=Comparison(entries),
+    )
+
+
+def _shadow(factual: Curves, other: Curves, y: Axis) -> dict[str, Plot]:
+    x = axis(0, max(factual.decisions, default=1), 4, whole=True)
+    plots = {}
+    for arm in factual.q | other.q:
+        plots[arm] = Plot("q under both designs", PANEL, x, y)
+        for curves, style in ((factual, "guide factual"), (other, "q")):
+            if arm in curves.q:
+                plots[arm].line(curves.decisions, curves.q[arm], style)
+    return plots
