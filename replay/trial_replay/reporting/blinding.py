@@ -8,10 +8,9 @@ because it would show each outcome as it arrived.
 import re
 from dataclasses import dataclass
 
-import numpy as np
-
 from trial_replay.auditing.result import Audit, Check, Status, Verdict
 from trial_replay.history.trial import Trial
+from trial_replay.reporting.design_text import enrolment
 
 TELLING: tuple[Check, ...] = ("pi", "q", "limits", "stopping", "allocation")
 """Which of these failed could say where π or q lay: a missed stop means that an arm is winning."""
@@ -24,8 +23,7 @@ class Blinded:
     decisions: int
     checks: dict[Check, Status | None]
     """None where the result is withheld."""
-    days: list[str]
-    """The day of each assignment that has one, in order."""
+    enrolment: str | None
     root: str | None
     anchored: bool
     options: dict[str, float | int | str | None]
@@ -33,16 +31,15 @@ class Blinded:
 
 def blind(audit: Audit, trial: Trial | None) -> Blinded:
     troubled = any(audit.checks[check] in ("failed", "ambiguous") for check in TELLING)
-    times = trial.decisions.time if trial else np.array([], dtype=bytes)
     return Blinded(
-        trial=trial and _name(trial),
+        trial=_name(trial) if trial else None,
         verdict=audit.verdict,
         decisions=audit.decisions,
         checks={
             check: None if troubled and check in TELLING else status
             for check, status in audit.checks.items()
         },
-        days=sorted(time[:10].decode() for time in times.tolist() if time),
+        enrolment=enrolment(trial) if trial else None,
         root=audit.provenance.root,
         anchored=bool(audit.provenance.anchored_through),
         options=audit.provenance.options,

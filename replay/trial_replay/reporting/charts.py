@@ -111,9 +111,11 @@ class Plot:
         points = np.concatenate([self._points(x, low), self._points(x, high)[::-1]])
         self.paths.append((f"band {style}", _outline(points[~np.isnan(points[:, 1])])))
 
-    def shade(self, spans: list[tuple[float, float]], style: str) -> None:
-        """Stretches of x, over the whole height. The narrowest is still wide enough to see."""
+    def shade(self, spans: list[tuple[float, float]], style: str, *, above: bool = False) -> None:
+        """Stretches of x, behind the plot or as a bar above it. Even the narrowest can be seen."""
         top, bottom = self.up([self.y.high, self.y.low])
+        if above:
+            top, bottom = top - 4, top - 1
         outline = "".join(
             f"M{start:g} {top:g}H{max(end, start + 2):g}V{bottom:g}H{start:g}z"
             for start, end in self.across(spans)
@@ -136,8 +138,8 @@ class Plot:
 
 def _scaled(values: ArrayLike, along: Axis, start: float, end: float) -> Floats:
     """A value beyond the axis is drawn at its end."""
-    inside = np.clip(np.asarray(values, dtype=float), along.low, along.high)
-    return np.round(start + (inside - along.low) / (along.high - along.low) * (end - start), 1)
+    ends = (along.low, along.high)
+    return np.asarray(np.interp(np.asarray(values), ends, (start, end)).round(1))
 
 
 def _outline(points: Floats) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _by_interest(figures: Figures, findings: list[Located]) -> Ints:
     """The first, worst and last of each finding; more of each in turn; then the whole trial's."""
     distance = np.nan_to_num(np.abs(figures.difference))
     groups = [each.rows for each in findings if len(each.rows)]
-    wanted = [rows[[0, distance[rows].argmax(), -1]] for rows in groups]
+    wanted = [rows[[0, int(distance[rows].argmax()), -1]] for rows in groups]
     for each in (groups, [np.arange(figures.size)]):
         for most in (PRINTED_ROWS, MOST_ROWS // 10, MOST_ROWS // 2, MOST_ROWS):
             wanted += [evenly(rows, most // len(each)) for rows in each]
@@ -55,8 +56,8 @@ def _rows(figures: Figures, findings: list[Located], places: Ints) -> Iterator[R
     trial, replay = figures.trial, figures.replay
     numbers: list[list[int]] = [[] for _ in places]
     for finding in findings:
-        for index in np.flatnonzero(np.isin(places, finding.rows)):
-            numbers[index].append(finding.number)
+        for listed in compress(numbers, np.isin(places, finding.rows)):
+            listed.append(finding.number)
     for index, row in enumerate(places.tolist()):
         arm, stratum = trial.decisions.arm[row], trial.decisions.stratum[row]
         yield Row(

@@ -1,4 +1,4 @@
-"""A design's settings, and what each amendment changed, labelled in plain words."""
+"""A trial's dates, its design, and what was changed later, in plain words."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 
 from trial_ledger.design import Design
 from trial_ledger.events import Amendment
+from trial_ledger.times import DATE_LENGTH
 from trial_replay.history.trial import Trial
 
 MOST_LISTED = 40
@@ -57,6 +58,14 @@ class Change:
     settings: list[Setting]
 
 
+def enrolment(trial: Trial) -> str | None:
+    """The days of the first and last dated assignments."""
+    dated = trial.decisions.at.stated.nonzero()[0]
+    if not len(dated):
+        return None
+    return " to ".join(trial.decisions.time[dated[end]][:DATE_LENGTH].decode() for end in (0, -1))
+
+
 def settings(design: Design) -> list[Setting]:
     """What the design states, and the defaults that a reader could not do without."""
     values = _flat(design.model_dump(exclude_defaults=True))
@@ -80,10 +89,10 @@ def changes(trial: Trial) -> Iterator[Change]:
         yield Change("Amendment", later.effective_at, later.seq, later.reason, changed)
     for stop in trial.stops:
         yield Change("Enrolment stopped", stop.effective_at, stop.seq, stop.reason, [])
-    for row in trial.updates.stops.nonzero()[0]:
-        update = trial.updates[row]
-        what = f"Stopped at update {update.name}"
-        yield Change(what, update.time.decode(), int(update.origin.seq), str(update.stopped), [])
+    updates = trial.updates
+    for row in updates.stops.nonzero()[0]:
+        what, time = f"Stopped at update {updates.name[row]}", updates.time[row].decode()
+        yield Change(what, time, int(updates.origin.seq[row]), str(updates.stopped[row]), [])
     for void in trial.voids:
         what = f"Assignment of {void.participant} voided"
         yield Change(what, void.effective_at, void.seq, void.reason, [])
@@ -95,7 +104,7 @@ def _setting(key: str, value: str, before: str = "") -> Setting:
 
 
 def _flat(design: dict[str, Any]) -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in design.items():
         if isinstance(value, dict):
             flat |= {f"{name}.{key}": _in_words(each) for key, each in value.items()}

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from trial_ledger.times import DATE_LENGTH
 from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.auditing.scope import Scope
 from trial_replay.history.tally import first_to_see
 from trial_replay.history.trial import NONE
 from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
-from trial_replay.reporting.findings import Kind, Located, touched
+from trial_replay.reporting.findings import KINDS, Kind, Located, touched
 from trial_replay.reporting.thinning import extremes, stretches
 
 PANEL = Frame(240, 100, right=12)
@@ -40,26 +41,31 @@ class Figures:
     def __init__(self, scope: Scope, findings: list[Located]) -> None:
         self.scope, self.replay, self.trial = scope, scope.replay, scope.trial
         self.size, self.numbers = scope.size, np.arange(1, scope.size + 1)
-        self.touched: dict[Kind, Bools] = {
-            "ambiguous": touched(findings, self.size, "ambiguous"),
-            "failed": touched(findings, self.size, "failed"),
-        }
-        self._spans = {kind: self._spans_of(rows) for kind, rows in self.touched.items()}
+        self.findings = findings
+        # Shading most of a plot would hide the findings that are narrow.
+        self.broad = [each for each in findings if len(each.rows) > self.size / 2]
+        self.narrow = [each for each in findings if 0 < len(each.rows) <= self.size / 2]
+        self._marks = [
+            (kind, self._spans_of(self.narrow, kind), self._spans_of(self.broad, kind))
+            for kind in KINDS
+        ]
 
-    def _spans_of(self, chosen: Bools) -> list[tuple[float, float]]:
+    def _spans_of(self, findings: list[Located], kind: Kind) -> list[tuple[float, float]]:
+        chosen = touched(findings, self.size, kind)
         return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, 100)]
 
     def _over_time(self, description: str, y: Axis, frame: Frame = PANEL) -> Plot:
         x = axis(0, self.size, 4, whole=True) if frame is PANEL else self._dated_axis()
         plot = Plot(description, frame, x, y)
-        for kind, spans in self._spans.items():
-            plot.shade(spans, kind)
+        for kind, narrow, broad in self._marks:
+            plot.shade(narrow, kind)
+            plot.shade(broad, f"solid {kind}", above=True)
         return plot
 
     def _dated_axis(self) -> Axis:
         numbered, times = axis(0, self.size, 5, "Decision", whole=True), self.trial.decisions.time
         ticks = [
-            replace(tick, note=times[max(round(tick.value) - 1, 0)].decode()[:10])
+            replace(tick, note=times[max(round(tick.value) - 1, 0)].decode()[:DATE_LENGTH])
             for tick in numbered.ticks
         ]
         return replace(numbered, ticks=ticks)
@@ -69,8 +75,7 @@ class Figures:
         along = axis(0, self.size, 10, whole=True)
         plot = Plot("The decisions in this finding", STRIP, along, Axis(0, 1, []))
         plot.band([0, self.size], 0, 1, "track")
-        chosen = touched([finding], self.size, finding.kind)
-        plot.shade(self._spans_of(chosen), f"solid {finding.kind}")
+        plot.shade(self._spans_of([finding], finding.kind), f"solid {finding.kind}")
         return plot
 
     @cached_property
@@ -142,7 +147,9 @@ class Figures:
         y = replace(x, title="Recorded q")
         plot = Plot("Recorded against recomputed q", SQUARE, x, y)
         plot.line([0, 1], [0, 1], "guide")
-        failed, ambiguous = self.touched["failed"], self.touched["ambiguous"]
+        # `allocation` doubts the arms that were given, and not any q.
+        of_q = [each for each in self.findings if each.finding.check != "allocation"]
+        ambiguous, failed = (touched(of_q, self.size, kind) for kind in KINDS)
         layers: list[tuple[Shape, str, Bools]] = [
             ("dot", "q", ~failed & ~ambiguous),
             ("ring", "ambiguous", ambiguous & ~failed),

@@ -1,7 +1,7 @@
 """Findings numbered for the page, each with the decisions that it touches."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from trial_replay.arrays import Bools, Ints
 from trial_replay.auditing.result import Audit, Finding
 from trial_replay.history.trial import Trial
 
-Kind = Literal["failed", "ambiguous"]
+Kind = Literal["ambiguous", "failed"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)

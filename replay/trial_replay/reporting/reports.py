@@ -7,15 +7,15 @@ from pathlib import Path
 from pydantic import Field
 
 from trial_ledger.results import Result
-from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.result import Audit, Check, Verdict
+from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.scope import Scope
 from trial_replay.auditing.wording import finding_details, verdict_sentence
 from trial_replay.engine import Replay
 from trial_replay.reporting.blinding import blind
 from trial_replay.reporting.charts import Plot
 from trial_replay.reporting.decision_table import decision_table
-from trial_replay.reporting.design_text import changes, settings
+from trial_replay.reporting.design_text import changes, enrolment, settings
 from trial_replay.reporting.figures import Figures
 from trial_replay.reporting.findings import Kind, Located, locate
 from trial_replay.reporting.pages import check_destination, excerpt, write_page
@@ -53,7 +53,7 @@ def report(
         public_key=public_key,
     )
     if blinded:
-        size = write_page(path, "blinded.html", view=blind(audit, replay and replay.trial))
+        size = write_page(path, "blinded.html", view=blind(audit, replay.trial if replay else None))
     else:
         size = write_page(path, "audit.html", **_content(audit, replay, alpha))
     return Report(path=str(path), verdict=audit.verdict, blinded=blinded, bytes=size)
@@ -70,12 +70,14 @@ class Card:
 
 
 def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, object]:
-    trial, inputs, strata = replay and replay.trial, audit.provenance.inputs, audit.pi_by_stratum
+    trial = replay.trial if replay else None
+    inputs, strata = audit.provenance.inputs, audit.pi_by_stratum
     findings = locate(audit, trial)
     figures = Figures(Scope(replay, alpha), findings) if replay and audit.decisions else None
     later = list(changes(trial)) if trial else []
     return {
         "audit": audit,
+        "enrolment": trial and enrolment(trial),
         "sentence": verdict_sentence(audit),
         "findings": excerpt(_cards(findings, figures), len(findings), FINDINGS_BYTES),
         "figures": figures,

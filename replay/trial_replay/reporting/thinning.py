@@ -30,4 +30,4 @@ def stretches(chosen: Bools, buckets: int) -> list[tuple[int, int]]:
 
 def evenly(places: Ints, most: int) -> Ints:
     """At most so many of the places, from the first to the last."""
-    return places[np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(int)]
+    return places.take(np.linspace(0, len(places) - 1, min(most, len(places)), dtype=np.int64))
