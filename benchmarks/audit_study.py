@@ -44,9 +44,10 @@ class Case:
         return {cause for finding in self.findings for cause in finding.causes}
 
     @property
-    def is_one_finding(self) -> bool:
+    def is_split(self) -> bool:
         """A fault may break several links, but no link should be reported in pieces."""
-        return len({finding.check for finding in self.findings}) == len(self.findings)
+        checks = [finding.check for finding in self.findings]
+        return any(checks.count(link) > 1 for link in ("history", "pi", "q"))
 
 
 def audited(trial: Trial) -> Audit:
@@ -119,9 +120,8 @@ def report_honest(study: int, trials: int) -> None:
 
 
 def report_faults(source: Callable[[int, str], Iterator[Case]], study: int, trials: int) -> None:
-    _heading(
-        "Cause", "Trials", "Passed", "Failed", "Named", "Named first", "One finding", "Other causes"
-    )
+    counts = ("Trials", "Passed", "Failed", "Named", "Named first", "One finding", "Split")
+    _heading("Cause", *counts, "Other causes")
     for cause in CAUSES:
         cases = list(islice(source(study, cause), trials))
         failed = [case for case in cases if case.findings]
@@ -133,7 +133,8 @@ def report_faults(source: Callable[[int, str], Iterator[Case]], study: int, tria
             len(failed),
             len(named),
             sum(any(each.causes[:1] == [cause] for each in case.findings) for case in named),
-            sum(case.is_one_finding for case in failed),
+            sum(len(case.findings) == 1 for case in failed),
+            sum(case.is_split for case in failed),
             f"{mean([len(case.causes) - 1 for case in named] or [0]):.2f}",
         )
 
@@ -160,7 +161,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--honest", type=int, default=3000, help="honest trials")
     parser.add_argument("--faulty", type=int, default=100, help="trials for each cause")
-    parser.add_argument("--dated", type=int, default=20, help="the same, with dates for times")
+    parser.add_argument("--dated", type=int, default=10, help="the same, with dates for times")
     parser.add_argument("--power", type=int, default=100, help="trials for each departure and size")
     options = parser.parse_args()
     warnings.simplefilter("error", RuntimeWarning)

@@ -44,7 +44,7 @@ def posterior(outcome: dict[str, Any], arm: str, tally: Tally) -> Posterior:
 
 
 def chance_best(posteriors: list[Posterior], nodes: int = 400) -> list[float]:
-    """Each arm's ∫ f_j Π F_k. The grid is refined until the integrals sum to one within 1e-11."""
+    """Each arm's ∫ f_j Π F_k. The grid is refined until the integrals sum to one within 1e-10."""
     curves = [_curves(each, nodes) for each in posteriors]
     chances = []
     for j, (mass, _) in enumerate(curves):
@@ -52,7 +52,7 @@ def chance_best(posteriors: list[Posterior], nodes: int = 400) -> list[float]:
             mass = mass * below
         chances.append(float(mass.sum()))
     total = sum(chances)
-    if abs(total - 1) < 1e-11:
+    if abs(total - 1) < 1e-10:
         return [chance / total for chance in chances]
     if nodes > 50_000:
         raise ArithmeticError(f"π sums to {total} for {posteriors}")

@@ -38,8 +38,8 @@ OUTCOME_FAMILIES: tuple[Family, ...] = (
 """These are tried next, on numbers that were computed from outcomes."""
 
 PROBES, SAMPLE, MOST_GROUPS = 24, 200, 6
-MOSTLY = 0.9
-"""A cause must explain this share of the failures from its first to its last, or it fits by luck."""
+COST_OF_A_GAP = 4
+"""In a run of failures that one cause explains, this many fits make up for one that it does not."""
 NEARLY_ALL = 0.98
 NEAR_MISS = 25
 """How many times smaller than under the design a row's squared error is, if it just misses."""
@@ -104,8 +104,9 @@ def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | N
         hypotheses = _hypotheses(inquiry)
         for lenient in (False, True)[: 1 + undeclared]:
             inquiry = replace(inquiry, lenient=lenient)
-            if ranked := _choose(inquiry, hypotheses, sample, passed):
-                return Group(_explained_by_any(inquiry, ranked, np.sort(left)), ranked)
+            if group := _choose(inquiry, hypotheses, sample, passed):
+                rows = _between_others(scope, left, group.rows, sample)
+                return replace(group, rows=_explained_by_any(inquiry, group.hypotheses, rows))
     return None
 
 
@@ -127,23 +128,38 @@ def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
 
 def _choose(
     inquiry: Inquiry, hypotheses: list[Hypothesis], sample: Ints, passed: Ints
-) -> list[Hypothesis]:
+) -> Group | None:
     """Sift on the probes and then on a sample. Rank those that explain the most of it."""
     likely = [each for each in hypotheses if inquiry.is_likely(each)]
     tried = [(each, inquiry.explained(each, sample)) for each in likely]
-    tried = [(each, fits) for each, fits in tried if _is_unbroken(fits)]
     while tried:
-        widest = max((fits for _, fits in tried), key=np.count_nonzero)
+        widest = max((_main_run(fits) for _, fits in tried), key=np.count_nonzero)
+        if not widest.any():
+            break
         fitting = [each for each, fits in tried if fits[widest].mean() >= NEARLY_ALL]
         if ranked := _best_of_each_cause(Witnesses(inquiry, sample[widest], passed), fitting):
-            return ranked
+            return Group(sample[widest], ranked)
         tried = [(each, fits) for each, fits in tried if each not in fitting]
-    return []
+    return None
 
 
-def _is_unbroken(fits: Bools) -> bool:
-    places = np.flatnonzero(fits)
-    return bool(len(places) and fits[places[0] : places[-1] + 1].mean() >= MOSTLY)
+def _main_run(fits: Bools) -> Bools:
+    """A fault lasts a while. A hypothesis whose fits are mostly scattered has them by luck."""
+    score = np.append(0, np.where(fits, 1, -COST_OF_A_GAP).cumsum())
+    after = int((score - np.minimum.accumulate(score)).argmax())
+    first = int(score[: after + 1].argmin())
+    run = np.zeros_like(fits)
+    run[first:after] = fits[first:after]
+    return run if run.sum() >= 2 / 3 * fits.sum() else np.zeros_like(fits)
+
+
+def _between_others(scope: Scope, rows: Ints, run: Ints, sample: Ints) -> Ints:
+    """The rows from the sample's last one before a run to its first one after."""
+    times = scope.views.assigned
+    before = sample[: np.argmax(sample == run[0])]
+    after = sample[np.argmax(sample == run[-1]) + 1 :]
+    earliest, latest = times[before].max(initial=0), times[after].min(initial=scope.size)
+    return np.sort(rows[(times[rows] >= earliest) & (times[rows] <= latest)])
 
 
 def _best_of_each_cause(witnesses: Witnesses, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
@@ -161,7 +177,7 @@ def _explained_by_any(inquiry: Inquiry, hypotheses: list[Hypothesis], rows: Ints
         explained[~explained] = inquiry.explained(each, rows[~explained])
     # A fitted value is only as exact as the probes were, so a few other rows may just miss it.
     missed = rows[~explained]
-    if hypotheses[0].digits and 0 < len(missed) <= (1 - MOSTLY) * len(rows):
+    if hypotheses[0].digits and 0 < len(missed) <= len(rows) / 10:
         errors = inquiry.errors(hypotheses[0], missed)
         explained[~explained] = errors * NEAR_MISS < inquiry.errors(AS_DESIGNED, missed)
     return rows[explained]

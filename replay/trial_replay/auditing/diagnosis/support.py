@@ -44,4 +44,6 @@ class Witnesses:
         """The digits saved, less the digits spent."""
         errors = self.extents @ self.inquiry.errors(hypothesis, self.rows)
         saved = self.freedom / 2 * np.log10(self.errors / errors)
+        if hypothesis.digits > 1:  # One number can be matched by any fitted value, however round.
+            saved[self.freedom == 1] = 0
         return float(saved.max() - hypothesis.digits - DIGITS_OF_A_CAUSE)

@@ -1,0 +1,97 @@
+"""A quick version of benchmarks/audit_study.py, and what the diagnosis says of known faults."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from benchmarks import audit_study as study
+from benchmarks.generator.assigning import plain_plan
+from benchmarks.generator.best import chance_best, posterior
+from benchmarks.generator.faults import CAUSES, Fault
+from benchmarks.generator.trials import Trial
+
+SEED = 1
+
+
+def plain_trial(*faults, dates_only=False):
+    plan = replace(plain_plan(240), decimals={"pi": 4, "q": 4}, dates_only=dates_only)
+    plan.design["updates"] = {"when": "continuous"}
+    return Trial(plan, Random(SEED), *faults)
+
+
+def test_the_generator_shares_no_code_with_the_product():
+    code = (
+        "import sys, benchmarks.generator.truth, benchmarks.generator.files;"
+        "sys.exit(any(name.startswith('trial_') for name in sys.modules))"
+    )
+    assert not subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[2]
+    ).returncode
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [([(2, 0), (2, 2)], 1 / 20), ([(100, 10), (100, 90)], 1.0364e-33)],
+)
+def test_the_generator_knows_pi(counts, expected):
+    outcome = {"model": "binary", "better": "higher"}
+    posteriors = [posterior(outcome, "", (n, good, good)) for n, good in counts]
+    assert chance_best(posteriors)[0] == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+def test_honest_trials_raise_no_alarm():
+    cases = list(islice(study.honest_cases(SEED), 80))
+    assert [case.seed for case in cases if case.findings] == []
+    assert {case.verdict for case in cases if case.should_pass} == {"pass"}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_fault_fails_and_is_named(cause):
+    for case in islice(study.faulty_cases(SEED, cause), 2):
+        assert case.verdict == "fail", case.seed
+        assert cause in case.causes, case.seed
+
+
+@pytest.mark.parametrize("dates_only", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (Fault("wrong-gamma", "value", 1), "γ = 1 where the design says 0.5"),
+        (Fault("wrong-epsilon", "value", 0.12), "ε = 0.12 where the design says 0"),
+        (Fault("stale-data", "days", 8), "data 8 days stale"),
+        (Fault("swapped-arms", "q", ("B", "C")), "arms B and C swapped"),
+        (
+            Fault("wrong-prior", "every arm", {"alpha": 2, "beta": 8}),
+            "a prior of { alpha = 2, beta = 8 } where the design says { alpha = 1, beta = 1 }",
+        ),
+    ],
+)
+def test_the_fitted_value_is_the_true_one(fault, words, dates_only):
+    [finding] = study.audited(plain_trial(fault, dates_only=dates_only)).findings
+    assert finding.explanations == [f"consistent with {words}"]
+
+
+def test_two_faults_are_two_findings_with_their_own_spans():
+    first = Fault("pending-as-failure", "pending", span=range(50, 110))
+    second = Fault("flipped-outcome", "direction", span=range(160, 220))
+    findings = study.audited(plain_trial(first, second)).findings
+    assert sorted((each.began.number, each.ended.number, each.causes[0]) for each in findings) == [
+        (51, 110, "pending-as-failure"),
+        (161, 220, "flipped-outcome"),
+    ]
+
+
+def test_one_altered_row_is_given_no_cause():
+    trial = plain_trial()
+    trial.decisions[150] = replace(trial.decisions[150], q={"Control": 0.2, "B": 0.5, "C": 0.3})
+    [finding] = study.audited(trial).findings
+    assert (finding.check, finding.participants, finding.causes) == ("q", ["P00151"], [])
+
+
+def test_swapped_labels_fail_allocation():
+    assert all(islice(study.allocation_alarms(SEED, "two arms' labels swapped", 1000), 3))
