@@ -64,7 +64,7 @@ def test_workers_and_a_scheduler_are_not_mixed():
 def test_a_long_trial_lowers_the_default_and_says_so():
     def default(size):
         course = Planned(parsed(top={"planned_size": size}), SCENARIO).course
-        return workers.Effort().reps_for(course, 1000, passes=5)
+        return workers.Effort().reps_for(8 * workers.seconds_a_run(course), 1000)
 
     assert default(1000) == (1000, [])
     reps, (note,) = default(100_000)

@@ -23,10 +23,11 @@ from trial_replay.simulation.figures import figure
 from trial_replay.simulation.measures import infer
 from trial_replay.simulation.performance import Analysis
 from trial_replay.simulation.result import METHOD_NAMES, Figure, Method
-from trial_replay.simulation.workers import Effort, Job, run_jobs, side_reps
+from trial_replay.simulation.workers import Effort, Job, run_jobs, seconds_a_run, side_reps
 
 USUAL_REPS = 1000
-PASSES = 5
+PASSES = 4
+"""Coverage under three models, and the test."""
 
 
 def estimate(
@@ -47,7 +48,7 @@ def estimate(
     methods = [each for each in METHOD_NAMES if course.is_batched or "batched" not in each]
     analysis = Analysis.of(methods, alpha)
     fits = {method: fit(sample, method) for method in methods}
-    reps, notes = effort.reps_for(course, USUAL_REPS, PASSES)
+    reps, notes = effort.reps_for(PASSES * seconds_a_run(course, methods), USUAL_REPS)
     checks = None if facts.external else _Checks(facts, sample, analysis, reps, effort)
     contrasts = [
         EstimatedContrast(
@@ -106,13 +107,19 @@ class _Checks:
     ) -> None:
         course, unobserved = facts.own_course, facts.unobserved
         models = (facts.model(), facts.model(alike=True), facts.model(alike=True, drifting=True))
+        self._methods = methods = analysis.methods
         fresh = [
-            Job(partial(infer, Refitted(course, model, unobserved), analysis.methods), course, runs)
+            Job(
+                partial(infer, Refitted(course, model, unobserved), methods),
+                course,
+                runs,
+                0,
+                methods,
+            )
             for model, runs in zip(models, (reps, side_reps(reps), side_reps(reps)), strict=True)
         ]
         test = Job(partial(rerandomise, course, facts.outcome, unobserved), course, reps, stream=1)
         finished = run_jobs([*fresh, test], effort)
-        self._methods = analysis.methods
         self._covers = [analysis.covers(finished[job]) for job in fresh]
         self._observed, self._rerun = statistics(sample).distance[0], finished[test].distance
 

@@ -60,10 +60,12 @@ class Assessment:
     """The jobs that assess one design, and the figures once they are done."""
 
     def __init__(self, setting: Setting, null: Setting, analysis: Analysis, reps: int) -> None:
-        self.course, self._analysis = setting.course, analysis
-        methods = analysis.methods
-        self.fresh = Job(partial(measure, setting, methods), self.course, reps, FRESH_STREAM)
-        self.null = Job(partial(infer, null, methods), self.course, side_reps(reps), NULL_STREAM)
+        course, methods = setting.course, analysis.methods
+        self.course, self._analysis = course, analysis
+        self.fresh = Job(partial(measure, setting, methods), course, reps, FRESH_STREAM, methods)
+        self.null = Job(
+            partial(infer, null, methods), course, side_reps(reps), NULL_STREAM, methods
+        )
         self.jobs = (self.fresh, self.null)
 
     def performance(self, finished: Finished, latent_states: int = 0) -> Performance:

@@ -25,9 +25,11 @@ from trial_replay.simulation.variants import (
     named_designs,
     sweep,
 )
-from trial_replay.simulation.workers import Effort, Finished, run_jobs
+from trial_replay.simulation.workers import Effort, Finished, run_jobs, seconds_a_run
 
 USUAL_REPS = 2000
+PASSES = 2
+"""Roughly how many times the main runs are repeated by those that stand beside them."""
 
 ScenarioSource = Scenario | Path | str
 
@@ -56,7 +58,8 @@ def simulate(
     if save is not None:
         check_unused(Path(save))
     plans = [Planned(design, scenarios[0][1]) for _, design in variants]
-    reps, notes = min(effort.reps_for(plan.course, USUAL_REPS, passes=1) for plan in plans)
+    slowest = max(seconds_a_run(plan.course, analysis.methods) for plan in plans)
+    reps, notes = effort.reps_for(PASSES * slowest, USUAL_REPS)
     studies = [_Study(name, each, variants, analysis, reps) for name, each in scenarios]
     assessments = [each for study in studies for each in study.assessments.values()]
     finished = run_jobs([job for each in assessments for job in each.jobs], effort)

@@ -7,10 +7,11 @@ on who computes which.
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from trial_ledger.errors import InputError
 from trial_ledger.progress import report_progress
@@ -50,11 +51,11 @@ class Effort:
         if self.workers is not None and self.scheduler is not None:
             raise InputError("give workers or a scheduler, not both: a cluster has its own workers")
 
-    def reps_for(self, course: Course, usual: int, passes: int) -> tuple[int, list[str]]:
+    def reps_for(self, seconds_a_rep: float, usual: int) -> tuple[int, list[str]]:
         """The runs to make, and a note if a long trial has lowered the default."""
         if self.reps is not None:
             return self.reps, []
-        affordable = DEFAULT_SECONDS / (passes * _seconds_a_run(course))
+        affordable = DEFAULT_SECONDS / seconds_a_rep
         reps = int(np.clip(affordable // 20 * 20, FEWEST_DEFAULT_REPS, usual))
         note = f"This trial is long, so there are {reps} runs and not the usual {usual:,}."
         return reps, [f"{note} Ask for more with --reps."] * (reps < usual)
@@ -65,13 +66,14 @@ def side_reps(reps: int) -> int:
     return max(min(reps, CHUNK_RUNS), reps // 10)
 
 
-def _seconds_a_run(course: Course) -> float:
+def seconds_a_run(course: Course, methods: Sequence[str] = ()) -> float:
     """A rough model, so that no result depends on a clock."""
     arms, policy = len(course.arms), course.last
     needs_pi = policy.rule.pi_term or policy.design.stopping
     by_recurrence = course.binary and arms <= RECURRENCE_ARMS and not course.is_batched
     a_batch = 5e-6 if needs_pi and not by_recurrence else 3e-7
-    return arms * (len(course.leaders) * a_batch + course.size * 1e-8 + 5e-6)
+    a_participant = 1e-8 + 5e-8 * sum("aipw" in method for method in methods)
+    return arms * (len(course.leaders) * a_batch + course.size * a_participant + 5e-6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,8 @@ class Job(Generic[Summary]):
     reps: int
     stream: int = 0
     """Jobs of one stream use the same random numbers, which sharpens their comparison."""
+    methods: Sequence[str] = ()
+    """The estimators that `work` applies, for its cost."""
 
     def chunk_sizes(self) -> list[int]:
         course = self.course
@@ -101,6 +105,12 @@ class Finished:
         return cast(Summary, self._rows[job])
 
 
+@cache
+def _blas() -> Any:
+    """Finding the libraries takes longer than a small chunk does."""
+    return ThreadpoolController()
+
+
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     work: Callable[[np.random.Generator, int], Columns]
@@ -109,7 +119,7 @@ class _Chunk:
     microseconds: int
 
     def __call__(self) -> Columns:
-        with threadpool_limits(1):
+        with _blas().limit(limits=1):
             return self.work(np.random.default_rng(self.seed), self.runs)
 
 
@@ -127,7 +137,7 @@ def run_jobs(jobs: Iterable[Job[Any]], effort: Effort) -> Finished:
 
 
 def _chunks(job: Job[Any], seed: int) -> list[_Chunk]:
-    sizes, seconds = job.chunk_sizes(), _seconds_a_run(job.course)
+    sizes, seconds = job.chunk_sizes(), seconds_a_run(job.course, job.methods)
     seeds = np.random.SeedSequence(seed, spawn_key=[job.stream]).spawn(len(sizes))
     # A step costs about as much as a hundred runs add to it.
     return [

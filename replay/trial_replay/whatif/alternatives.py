@@ -1,7 +1,7 @@
 """Another design, laid over the factual timeline."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,12 +20,37 @@ from trial_replay.simulation.variants import (
     named_designs,
     sweep,
 )
+from trial_replay.whatif.shadow import Cast, cast
 
 
-def alternatives(
+@dataclass(frozen=True, eq=False)
+class Other:
+    """`designs` has one for the whole trial; or, with no file, one for each of the trial's."""
+
+    name: str
+    designs: list[Design]
+    course: Course
+    shadow: Cast
+
+
+def other_designs(
+    facts: Facts,
+    designs: DesignSource | Sequence[DesignSource],
+    changes: Changes | None,
+    from_decision: int,
+) -> list[Other]:
+    if not 1 <= from_decision <= facts.trial.size:
+        raise InputError(f"decision {from_decision}: this trial has 1 to {facts.trial.size:,}")
+    others = []
+    for name, versions in _variants(facts.trial, designs, changes):
+        course = course_under(facts, versions, from_decision - 1)
+        others.append(Other(name, versions, course, cast(facts, course)))
+    return others
+
+
+def _variants(
     trial: Trial, designs: DesignSource | Sequence[DesignSource], changes: Changes | None
 ) -> list[tuple[str, list[Design]]]:
-    """Each is one design for the whole trial; or, with no file, one for each of the trial's."""
     bases = [(name, [design]) for name, design in named_designs(designs)]
     bases = bases or [("", [version.design for version in trial.versions])]
     settings = list(sweep(changes, len(bases)))
