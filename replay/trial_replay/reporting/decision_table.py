@@ -13,7 +13,7 @@ from trial_replay.reporting.findings import Located
 from trial_replay.reporting.pages import Excerpt, excerpt
 from trial_replay.reporting.thinning import evenly
 
-MOST_ROWS, MOST_BYTES, PRINTED_ROWS = 5000, 1_500_000, 30
+MOST_ROWS, MOST_BYTES, PRINTED_ROWS = 5000, 1_300_000, 30
 
 
 @dataclass(frozen=True, order=True)

@@ -18,7 +18,7 @@ PANEL = Frame(240, 100, right=12)
 SQUARE = Frame(300, 280, left=50, bottom=50)
 WIDE = Frame(520, 280, left=58, bottom=50, right=28)
 STRIP = Frame(760, 36, left=8, right=16, top=2)
-MOST_STRATA, SCATTER_CELLS, BAND_SDS = 4, 160, 2
+MOST_STRATA, MOST_SPANS, SCATTER_CELLS, BAND_SDS = 4, 50, 100, 2
 
 
 def probability_axis(values: Floats, steps: int = 3, title: str = "") -> Axis:
@@ -52,7 +52,7 @@ class Figures:
 
     def _spans_of(self, findings: list[Located], kind: Kind) -> list[tuple[float, float]]:
         chosen = touched(findings, self.size, kind)
-        return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, 100)]
+        return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, MOST_SPANS)]
 
     def _over_time(self, description: str, y: Axis, frame: Frame = PANEL) -> Plot:
         x = axis(0, self.size, 4, whole=True) if frame is PANEL else self._dated_axis()
