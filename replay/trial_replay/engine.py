@@ -67,21 +67,21 @@ def distinct_views(views: Viewpoints) -> tuple[Ints | slice, Ints | slice]:
 class Replay:
     """A trial's decisions recomputed. Rows are its decisions in order, and then its updates.
 
-    With `as_named`, each decision is taken under the update that its record names, even if
-    another was in force.
+    A decision is recomputed under the update in force or, with `as_named`, under the one that its
+    record names. Its record is always that of the one it names.
     """
 
     def __init__(self, trial: Trial, *, as_named: bool = False) -> None:
         self.trial, self.policies = trial, trial.policies
         self.timeline, self.history = Timeline(trial), History(trial)
         of_updates = self.timeline.of_updates()
-        of_decisions = self.timeline.of_decisions(as_named=as_named)
-        self.views, self.record = of_decisions, record_of_updates(trial, of_updates)
-        record = record_of_decisions(trial, of_decisions, self.record, of_updates)
+        self.views = self.timeline.of_decisions(as_named=True)
+        updates_record = record_of_updates(trial, of_updates)
+        self.record = record_of_decisions(trial, self.views, updates_record, of_updates)
         if len(of_updates.version):
+            of_decisions = self.views if as_named else self.timeline.of_decisions()
             self.views = Viewpoints.joined([of_decisions, of_updates])
-            record = Record.joined([record, self.record])
-        self.record = record
+            self.record = Record.joined([self.record, updates_record])
         while drop := self._next_unlisted_drop():
             self._follow_drop(*drop)
 

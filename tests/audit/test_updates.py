@@ -3,7 +3,7 @@
 import pytest
 
 from folders import design_of, hour
-from trial_replay import audit, replay
+from trial_replay import audit, explain, replay
 
 RECORDED = {"records": {"draws": "exact"}, "updates": {"when": "recorded"}}
 EVERY_TWO = RECORDED | {"updates": {"when": 2}}
@@ -165,3 +165,14 @@ def test_a_suspended_arm_is_not_taken_for_a_dropped_one(ledger_of):
         "2,B,,0.2,0.4,0.4,0,0.5,0.5",
     )
     assert replay(ledger).pi[1, 0] == pytest.approx(1 / 6)
+
+
+def test_replay_sets_the_update_in_force_beside_the_one_that_was_used(ledger_of):
+    ledger = ledger_of(
+        design_of(top=RECORDED),
+        assignments=people("U0", "U0"),
+        outcomes=[{"participant": 0, "outcome": 1, "known_at": hour(1)}],
+        updates=[update(0), update(1, q_A="0.6667", q_B="0.3333")],
+    )
+    story = explain(ledger, "1")
+    assert (story.q["A"], story.recorded_q["A"]) == pytest.approx((2 / 3, 0.5))
