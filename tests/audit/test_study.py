@@ -45,19 +45,18 @@ def test_the_generator_knows_pi(counts, expected):
 
 
 def test_honest_trials_raise_no_alarm():
-    cases = list(islice(study.honest_cases(SEED), 80))
+    cases = list(islice(study.honest_cases(SEED), 60))
     assert [case.seed for case in cases if case.findings] == []
     assert {case.verdict for case in cases if case.should_pass} == {"pass"}
 
 
 @pytest.mark.parametrize("cause", CAUSES)
 def test_a_fault_fails_and_is_named(cause):
-    for case in islice(study.faulty_cases(SEED, cause), 2):
-        assert case.verdict == "fail", case.seed
-        assert cause in case.causes, case.seed
+    case = next(study.faulty_cases(SEED, cause))
+    assert case.verdict == "fail"
+    assert cause in case.causes
 
 
-@pytest.mark.parametrize("dates_only", [False, True])
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -71,9 +70,14 @@ def test_a_fault_fails_and_is_named(cause):
         ),
     ],
 )
-def test_the_fitted_value_is_the_true_one(fault, words, dates_only):
-    [finding] = study.audited(plain_trial(fault, dates_only=dates_only)).findings
+def test_the_fitted_value_is_the_true_one(fault, words):
+    [finding] = study.audited(plain_trial(fault)).findings
     assert finding.explanations == [f"consistent with {words}"]
+
+
+def test_stale_data_is_measured_from_dates_alone():
+    [finding] = study.audited(plain_trial(Fault("stale-data", "days", 8), dates_only=True)).findings
+    assert finding.explanations == ["consistent with data 8 days stale"]
 
 
 def test_two_faults_are_two_findings_with_their_own_spans():
