@@ -58,6 +58,14 @@ class Bounds(Columns):
     log_data: Interval
 
 
+def fewest_orders(account: Account) -> Floats:
+    """A quick lower bound for each row: how many high, and low, first outcomes each arm may add."""
+    history, changes = account.history, account.history.changes
+    high = changes.new > (0.5 if history.binary else history.centre[changes.arm])
+    counts = account.tied_sums(np.isnan(changes.old) * np.array([high, ~high], dtype=float))
+    return np.asarray(np.exp(np.log1p(counts).sum((0, 2)).clip(max=100)).round())
+
+
 def every_order(account: Account) -> Floats | None:
     """The running sums (kinds, orders, arms) that a single row may have seen, unless too many."""
     history = account.history

@@ -13,7 +13,7 @@ from trial_replay.history.record import UNDECLARED
 from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Reading, Viewpoints
 from trial_replay.models import Evidence
-from trial_replay.ties import Account, Distortion, bounds_of, every_order
+from trial_replay.ties import MAX_ORDERS, Account, Distortion, bounds_of, every_order, fewest_orders
 
 ORDERS_BUDGET = 50_000
 """How many orders of tied outcomes one batch of rows may try, before bounds alone decide."""
@@ -42,8 +42,8 @@ def fits_with_ties(
     # Bounds that are only estimates may not fail a row whose orders can all be tried.
     reads_data = link is Q and any(each.rule.data_term for each in account.policies)
     outside = rows[~fits[rows] & (reads_data or not account.history.binary)]
-    tries = []
-    for row in np.append(outside, rows[fits[rows]]):
+    rows, tries = np.append(outside, rows[fits[rows]]), []
+    for row in rows[fewest_orders(account[rows]) <= MAX_ORDERS] if budget else ():
         if budget <= 0:
             break
         orders = every_order(account[row : row + 1])

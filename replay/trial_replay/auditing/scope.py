@@ -201,4 +201,4 @@ class Scope:
         if (missing := np.isnan(q)).any():
             rest = np.maximum(1 - np.nansum(q, -1, keepdims=True), 0)
             q = np.where(missing, rest * self.views.eligible[: self.size][rows], q)
-        return np.where(whole, q, self.replay.q[rows])
+        return np.where(whole, q.clip(0, 1), self.replay.q[rows])
