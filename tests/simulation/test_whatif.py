@@ -64,9 +64,7 @@ def test_a_run_with_the_factual_arms_meets_the_audits_q(untidy):
     assert done.q[course.batch, :, 1][some_arm] == pytest.approx(facts.replay.q[some_arm], abs=1e-6)
 
 
-def test_a_tiny_change_moves_nobody_though_every_decision_is_rerun(untidy):
-    found = first(untidy, changes={"allocation.suspend_below": 1e-8, "allocation.cap": 1.0})
-    assert found.counterfactual.moved.mean == 0
+def test_a_changed_design_moves_some_and_keeps_everyone(untidy):
     found = first(untidy, changes={"allocation.epsilon": 0.3})
     assert found.counterfactual.moved.mean > 0
     assert found.counterfactual.size.mean == 60

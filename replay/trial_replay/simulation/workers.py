@@ -24,6 +24,8 @@ MAX_REPS = 1_000_000
 CHUNK_RUNS = 500
 CHUNK_NUMBERS = 2**25
 """About the most numbers that one chunk holds."""
+OVERHEAD_RUNS = 100
+"""Stepping through a course costs about as much as this many runs add to it."""
 SECONDS_WORTH_A_POOL = 0.5
 DEFAULT_SECONDS = 30
 """The default number of runs is lowered to fit about this long on one core."""
@@ -55,7 +57,7 @@ class Effort:
         """The runs to make, and a note if a long trial has lowered the default."""
         if self.reps is not None:
             return self.reps, []
-        affordable = DEFAULT_SECONDS / seconds_a_rep
+        affordable = DEFAULT_SECONDS / seconds_a_rep - OVERHEAD_RUNS
         reps = int(np.clip(affordable // 20 * 20, FEWEST_DEFAULT_REPS, usual))
         note = f"This trial is long, so there are {reps} runs and not the usual {usual:,}."
         return reps, [f"{note} Ask for more with --reps."] * (reps < usual)
@@ -139,9 +141,8 @@ def run_jobs(jobs: Iterable[Job[Any]], effort: Effort) -> Finished:
 def _chunks(job: Job[Any], seed: int) -> list[_Chunk]:
     sizes, seconds = job.chunk_sizes(), seconds_a_run(job.course, job.methods)
     seeds = np.random.SeedSequence(seed, spawn_key=[job.stream]).spawn(len(sizes))
-    # A step costs about as much as a hundred runs add to it.
     return [
-        _Chunk(job.work, own, runs, round(1e6 * seconds * (runs + 100)))
+        _Chunk(job.work, own, runs, round(1e6 * seconds * (runs + OVERHEAD_RUNS)))
         for own, runs in zip(seeds, sizes, strict=True)
     ]
 
