@@ -106,7 +106,7 @@ def features(scratch, sizes):
         with tempfile.TemporaryDirectory(dir=scratch) as name:
             work = Path(name)
             process(COMMAND, "log", ledger, "--jsonl", output=(lines := work / "events.jsonl"))
-            by_api = in_python("features", folder, ledger, lines, key, work)
+            by_api = in_python("features", folder, ledger, size, lines, key, work)
             for feature, words in {
                 "import": [work / "imported.db", folder],
                 "append": [work / "appended.db", lines],
@@ -130,6 +130,8 @@ def features(scratch, sizes):
                     "2026-01-01T00:00",
                 ],
             }.items():
+                if feature not in by_api:
+                    continue
                 found.setdefault(feature, []).append(
                     (*process(COMMAND, feature, *words), by_api[feature])
                 )
@@ -140,11 +142,8 @@ def features(scratch, sizes):
         "Peak MB",
     )
     for feature, runs in found.items():
-        row(
-            f"`{feature}`",
-            *(f"{command:.2f} / {api:.2f}" for command, _, api in runs),
-            f"{runs[-1][1]:.0f}",
-        )
+        cells = [f"{command:.2f} / {api:.2f}" for command, _, api in runs]
+        row(f"`{feature}`", *cells, *["not run"] * (len(sizes) - len(runs)), f"{runs[-1][1]:.0f}")
 
 
 def start(scratch, _):

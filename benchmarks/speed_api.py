@@ -72,7 +72,7 @@ def decide_and_audit(folder, ledger):
     ]
 
 
-def features(folder, ledger, lines, key, work):
+def features(folder, ledger, size, lines, key, work):
     def retract():
         with api.LiveTrial(f"{work}/api copy.db") as trial:
             trial.outcome("P0", None, reason="x", known_at="2026-01-01T00:00")
@@ -98,6 +98,8 @@ def features(folder, ledger, lines, key, work):
         "estimate": lambda: api.estimate(ledger),
         "outcome": retract,
     }
+    if size > 100_000:  # They rerun every decision in turn, many times over.
+        del calls["whatif"], calls["estimate"]
     return {name: seconds(call) for name, call in calls.items()}
 
 

@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from trial_ledger.design import Design
+from trial_replay.counterfactual import whatif
 from trial_replay.inference import estimate
 from trial_replay.simulation import Scenario, simulate
 from trial_replay.simulation.factual import Facts, read_facts
 from trial_replay.simulation.saving import save_trial
 from trial_replay.simulation.scenario import Planned
-from trial_replay.whatif import whatif
 
 SIZE, REPS = 200, 199
 DESIGN = Design.model_validate(

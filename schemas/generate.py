@@ -9,6 +9,7 @@ from trial_ledger.importing.mapping import Mapping
 from trial_ledger.importing.summary import ImportResult
 from trial_ledger.verification import Verification
 from trial_replay.auditing.result import Audit
+from trial_replay.counterfactual.result import WhatIf
 from trial_replay.decisions import DecisionTable
 from trial_replay.explaining import Calculation, Explanation
 from trial_replay.inference.result import Estimates
@@ -16,7 +17,6 @@ from trial_replay.live.results import Assigned
 from trial_replay.rules import RULES
 from trial_replay.simulation.result import Simulation
 from trial_replay.simulation.scenario import Scenario
-from trial_replay.whatif.result import WhatIf
 
 FOLDER = Path(__file__).parent
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

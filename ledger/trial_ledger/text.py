@@ -1,5 +1,7 @@
 """Words for people to read."""
 
+import math
+
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
@@ -10,3 +12,9 @@ def printable(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def places(error: float, value: float) -> int:
+    """Enough decimals to show the error's first digit, or else four digits of the value."""
+    scale = error if error > 1e-9 * abs(value) else abs(value) / 1000
+    return min(max(-math.floor(math.log10(scale)), 0), 12) if scale > 0 else 0

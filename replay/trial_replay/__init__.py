@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from trial_ledger.errors import InputError as InputError
     from trial_ledger.verification import verify as verify
     from trial_replay.auditing import audit as audit
+    from trial_replay.counterfactual import whatif as whatif
     from trial_replay.deciding import decide as decide
     from trial_replay.designs import read_design as read_design
     from trial_replay.engine import replay as replay
@@ -24,20 +25,21 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "InputError": "trial_ledger.errors",
+    "LiveTrial": "trial_replay.live",
     "append_events": "trial_replay.intake",
     "audit": "trial_replay.auditing",
     "calculate": "trial_replay.explaining",
+    "decide": "trial_replay.deciding",
+    "estimate": "trial_replay.inference",
     "explain": "trial_replay.explaining",
     "import_folder": "trial_replay.intake",
+    "init": "trial_replay.live",
     "read_design": "trial_replay.designs",
     "replay": "trial_replay.engine",
-    "decide": "trial_replay.deciding",
     "report": "trial_replay.reporting",
     "simulate": "trial_replay.simulation",
-    "estimate": "trial_replay.inference",
-    "init": "trial_replay.live",
-    "LiveTrial": "trial_replay.live",
     "verify": "trial_ledger.verification",
+    "whatif": "trial_replay.counterfactual",
 }
 
 

@@ -9,11 +9,11 @@ from folders import design_of, hour, parsed, write_design
 from tests.live.trials import start
 from tests.simulation.histories import NORMAL, UNTIDY, imported, in_order
 from trial_ledger.errors import InputError
+from trial_replay.counterfactual import shadows, whatif
 from trial_replay.intake import import_folder
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.factual import read_facts
 from trial_replay.simulation.runs import Runner
-from trial_replay.whatif import shadows, whatif
 
 ECMO = Path(__file__).parents[2] / "examples" / "ecmo"
 

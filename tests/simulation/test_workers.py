@@ -9,10 +9,10 @@ import pytest
 from folders import design_of, parsed, write_design
 from tests.simulation.histories import UNTIDY
 from trial_ledger.errors import InputError
+from trial_replay.counterfactual import whatif
 from trial_replay.inference import estimate
 from trial_replay.simulation import Scenario, pools, simulate, workers
 from trial_replay.simulation.scenario import Planned
-from trial_replay.whatif import whatif
 
 SCENARIO = Scenario(means={"A": 0.3, "B": 0.5}, strata={"x": 1.0, "y": 1.0}, missing=0.1)
 DESIGN = parsed(top={"planned_size": 20, "strata": ["x", "y"]})

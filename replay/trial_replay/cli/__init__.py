@@ -1,10 +1,8 @@
 """The `trial-ledger` command. Commands parse, call the Python API and render; nothing more."""
 
-import sys
-from importlib import import_module
-
 import typer
 
+from trial_replay.cli import auditing, demo, evidence, exploring, importing, live, reporting
 from trial_replay.cli.common import Commands
 
 app = typer.Typer(
@@ -16,12 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for _group in ("demo", "importing", "auditing", "reporting", "exploring", "live", "evidence"):
-    try:
-        app.add_typer(import_module(f"trial_replay.cli.{_group}").commands)
-    except Exception as _error:  # TEMPORARY while the groups are being written
-        if not (isinstance(_error, ModuleNotFoundError) and _group in str(_error)):
-            print(f"skipped {_group}: {_error!r}", file=sys.stderr)
+for group in (demo, importing, auditing, reporting, exploring, live, evidence):
+    app.add_typer(group.commands)
 
 
 def main() -> None:

@@ -44,7 +44,7 @@ def audit(
     Exits with 0 for pass, 1 for fail and 3 for incomplete.
     """
     from trial_replay.auditing import audit
-    from trial_replay.cli.audit_text import audit_lines
+    from trial_replay.cli.text.audit import audit_lines
 
     result = audit(
         ledger,
@@ -79,7 +79,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Tell one decision's story: what was known, π, each step to q, and the record."""
-    from trial_replay.cli.decision_text import explanation_lines
+    from trial_replay.cli.text.decision import explanation_lines
     from trial_replay.explaining import explain
 
     result = explain(ledger, participant, as_of=as_of, timezone=timezone)
@@ -116,7 +116,7 @@ def calc(
     as_json: AsJson = False,
 ) -> None:
     """Work out π and q without a ledger, or the fixed-count benchmark."""
-    from trial_replay.cli.decision_text import calculation_lines
+    from trial_replay.cli.text.decision import calculation_lines
     from trial_replay.designs import read_design
     from trial_replay.explaining import Calculation, calculate
 

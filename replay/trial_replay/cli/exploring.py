@@ -84,8 +84,8 @@ def whatif(
     as_json: AsJson = False,
 ) -> None:
     """Show what other designs would have done in this trial."""
-    from trial_replay import whatif as api
-    from trial_replay.cli.whatif_text import whatif_lines
+    from trial_replay import counterfactual as api
+    from trial_replay.cli.text.whatif import whatif_lines
     from trial_replay.simulation.variants import parse_changes
 
     changes = parse_changes(settings or ())
@@ -139,7 +139,7 @@ def simulate(
 ) -> None:
     """Compare designs' benefit, precision and reliability under a scenario."""
     from trial_replay import simulation as api
-    from trial_replay.cli.simulation_text import simulation_lines
+    from trial_replay.cli.text.simulation import simulation_lines
     from trial_replay.simulation.variants import parse_changes
 
     result = api.simulate(
@@ -175,7 +175,7 @@ def estimate(
 ) -> None:
     """Estimate treatment contrasts, with each interval's coverage under this design."""
     from trial_replay import inference as api
-    from trial_replay.cli.estimates_text import estimates_lines
+    from trial_replay.cli.text.estimates import estimates_lines
 
     result = api.estimate(
         ledger, as_of=as_of, alpha=alpha, reps=reps, seed=seed, workers=workers, scheduler=scheduler

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from trial_ledger.text import plural
 from trial_replay.cli.common import EXIT_BAD_INPUT, Actor, AsJson, LedgerPath, Timezone, emit
 
 if TYPE_CHECKING:
@@ -88,9 +89,9 @@ def import_lines(result: "ImportResult") -> Iterator[str]:
         yield from _file_lines(file)
     if result.ignored_files:
         yield f"Files not read: {', '.join(result.ignored_files)}"
-    held = f"; {_counted(result.already_held, 'event')} already there" * bool(result.already_held)
+    held = f"; {plural(result.already_held, 'event')} already there" * bool(result.already_held)
     if result.problems:
-        yield f"{_counted(len(result.problems), 'problem')} to put right:"
+        yield f"{plural(len(result.problems), 'problem')} to put right:"
         yield from (f"  {line}" for problem in result.problems for line in problem.split("\n"))
     elif result.added:
         verb = "Would add" if result.dry_run else "Added"
@@ -105,15 +106,11 @@ def _file_lines(file: "FileSummary") -> Iterator[str]:
     notes = [_by_type(file.events)] if file.events else []
     notes += [f"{file.pending:,} with no outcome yet"] * bool(file.pending)
     notes += [f"{file.filtered_out:,} filtered out"] * bool(file.filtered_out)
-    rows = _counted(file.rows, "row") + ", newest first" * file.newest_first
+    rows = plural(file.rows, "row") + ", newest first" * file.newest_first
     yield f"{file.name}: {rows}" + f" -> {'; '.join(notes)}" * bool(notes)
     if file.ignored_columns:
         yield f"  columns not read: {', '.join(file.ignored_columns)}"
 
 
 def _by_type(counts: dict[str, int]) -> str:
-    return ", ".join(_counted(count, kind) for kind, count in counts.items())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return ", ".join(plural(count, kind) for kind, count in counts.items())

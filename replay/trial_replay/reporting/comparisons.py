@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trial_replay.counterfactual.result import Curves, WhatIf
 from trial_replay.reporting.charts import Axis, Frame, Plot, axis
 from trial_replay.reporting.figures import PANEL, probability_axis
 from trial_replay.reporting.pages import write_page
@@ -16,7 +17,6 @@ from trial_replay.simulation.result import (
     SimulatedDesign,
     Simulation,
 )
-from trial_replay.whatif.result import Curves, WhatIf
 
 TRADE_OFF = Frame(290, 230, left=52, bottom=36, right=16, top=8)
 MOST_SHADOWS, ERROR_BAR_SES = 12, 2

@@ -1,6 +1,5 @@
 """Filling a template, and putting the page on disk."""
 
-import math
 import shutil
 from base64 import b64encode
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from markupsafe import Markup, escape
 
 from trial_ledger.errors import InputError
 from trial_ledger.files import write_new
-from trial_ledger.text import plural, printable
+from trial_ledger.text import places, plural, printable
 from trial_replay import __version__
 from trial_replay.simulation.result import Figure
 
@@ -111,12 +110,7 @@ def _csp_hash(source: str) -> Markup:
 
 def _places(found: Figure) -> int:
     """Decimal places enough to show the Monte Carlo error, or else the mean."""
-    error = (
-        found.se
-        if found.se > 1e-9 * abs(found.mean)
-        else abs(found.mean) / 1000 * bool(found.mean % 1)
-    )
-    return max(-math.floor(math.log10(error)), 0) if error > 0 else 0
+    return places(found.se, found.mean) if found.se or found.mean % 1 else 0
 
 
 def figure(value: float | None, form: str = ".4f") -> str:

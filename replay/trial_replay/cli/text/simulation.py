@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trial_replay.cli.columns import (
+from trial_replay.cli.text.columns import (
     Column,
     headings,
     noted,

@@ -8,6 +8,7 @@ import numpy as np
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Opening
+from trial_replay.counterfactual.shadow import Cast, cast
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.history.viewpoints import Timeline, Viewpoints
 from trial_replay.simulation.course import Course
@@ -20,7 +21,6 @@ from trial_replay.simulation.variants import (
     named_designs,
     sweep,
 )
-from trial_replay.whatif.shadow import Cast, cast
 
 
 @dataclass(frozen=True, eq=False)

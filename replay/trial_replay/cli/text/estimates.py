@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from trial_replay.cli.columns import noted, paragraph, percent, places, with_error
+from trial_ledger.text import places
 from trial_replay.cli.common import table
+from trial_replay.cli.text.columns import noted, paragraph, percent, with_error
 from trial_replay.inference.result import EstimatedContrast, Estimates, Interval
 from trial_replay.simulation.result import METHOD_NAMES
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from trial_replay.cli.audit_text import wrapped
 from trial_replay.cli.common import figure, table
+from trial_replay.cli.text.audit import wrapped
 
 if TYPE_CHECKING:
     from trial_replay.explaining import Calculation

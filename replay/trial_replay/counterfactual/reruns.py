@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from trial_replay.arrays import Floats, Ints
+from trial_replay.counterfactual import coupling
+from trial_replay.counterfactual.alternatives import Other, course_under
+from trial_replay.counterfactual.result import (
+    Counterfactual,
+    Coupled,
+    Spread,
+)
 from trial_replay.simulation.course import Course, balanced
 from trial_replay.simulation.factual import Facts, Refitted
 from trial_replay.simulation.figures import figure
 from trial_replay.simulation.performance import Analysis, Assessment
 from trial_replay.simulation.result import Performance
 from trial_replay.simulation.workers import Effort, Finished, Job, run_jobs, side_reps
-from trial_replay.whatif import coupling
-from trial_replay.whatif.alternatives import Other, course_under
-from trial_replay.whatif.result import (
-    Counterfactual,
-    Coupled,
-    Spread,
-)
 
 COUPLED_STREAM = 2
 

@@ -1,9 +1,9 @@
 """Figures side by side, a column for each design, within the width of a terminal."""
 
-import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from trial_ledger.text import places
 from trial_replay.cli.common import table
 from trial_replay.simulation.result import Figure
 
@@ -12,12 +12,6 @@ LONGEST_HEADING = 20
 
 Column = dict[tuple[str, str], str]
 """Cells, by their section and their row's label."""
-
-
-def places(error: float, value: float) -> int:
-    """Enough decimals to show the error's first digit, or else four digits of the value."""
-    scale = error if error > 1e-9 * abs(value) else abs(value) / 1000
-    return min(max(-math.floor(math.log10(scale)), 0), 12) if scale > 0 else 0
 
 
 def with_error(found: Figure | None, sign: str = "") -> str:

@@ -8,6 +8,16 @@ from typing import Any, TextIO
 import numpy as np
 
 from trial_replay.arrays import Floats, Ints
+from trial_replay.counterfactual.alternatives import Other, other_designs
+from trial_replay.counterfactual.reruns import Reruns
+from trial_replay.counterfactual.result import (
+    Alternative,
+    Curves,
+    Factual,
+    Shadow,
+    WhatIf,
+)
+from trial_replay.counterfactual.shadow import Cast
 from trial_replay.csv_output import write_csv
 from trial_replay.simulation.factual import Facts, read_facts
 from trial_replay.simulation.performance import Analysis
@@ -17,16 +27,6 @@ from trial_replay.simulation.workers import (
     Effort,
     seconds_a_run,
 )
-from trial_replay.whatif.alternatives import Other, other_designs
-from trial_replay.whatif.reruns import Reruns
-from trial_replay.whatif.result import (
-    Alternative,
-    Curves,
-    Factual,
-    Shadow,
-    WhatIf,
-)
-from trial_replay.whatif.shadow import Cast
 
 USUAL_REPS = 1000
 PASSES = 8

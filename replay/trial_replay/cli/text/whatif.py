@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from trial_replay.cli.columns import (
+from trial_ledger.text import places
+from trial_replay.cli.text.columns import (
     Column,
     headings,
     noted,
@@ -13,9 +14,9 @@ from trial_replay.cli.columns import (
     side_by_side,
     with_error,
 )
-from trial_replay.cli.simulation_text import BENEFIT, precision_and_reliability
+from trial_replay.cli.text.simulation import BENEFIT, precision_and_reliability
+from trial_replay.counterfactual.result import Counterfactual, Shadow, Spread, WhatIf
 from trial_replay.simulation.result import Figure, Performance
-from trial_replay.whatif.result import Counterfactual, Shadow, Spread, WhatIf
 
 EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
 
