@@ -10,7 +10,6 @@ from trial_replay.cli.text.columns import (
     noted,
     paragraph,
     percent,
-    places,
     side_by_side,
     with_error,
 )
