@@ -1,10 +1,13 @@
 """Array types and helpers. Unless a name says otherwise, the last axis runs over the arms."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -28,6 +31,17 @@ class Columns:
             return None if columns[0] is None else np.concatenate(columns)
 
         return cls(**{key: join([getattr(part, key) for part in parts]) for key in vars(parts[0])})
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """Our matrix products are small, and BLAS threads that wait for more only take up a core."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
+    return limit
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
 
 
 def chunks(rows: int, arms: int) -> Iterator[slice]:

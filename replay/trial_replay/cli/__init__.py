@@ -1,5 +1,8 @@
 """The `trial-ledger` command. Commands parse, call the Python API and render; nothing more."""
 
+import gc
+import os
+
 import typer
 
 from trial_replay.cli import auditing, demo, evidence, exploring, importing, live, reporting
@@ -19,4 +22,7 @@ for group in (demo, importing, auditing, reporting, exploring, live, evidence):
 
 
 def main() -> None:
+    # Neither BLAS threads nor frequent searches for cycles repay their cost in one command.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
     app(prog_name="trial-ledger")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.arrays import Bools, Floats, Ints, one_thread
 from trial_replay.posterior import blocks
 from trial_replay.posterior.curves import BetaCurves, Curves, NormalCurves, StudentCurves
 from trial_replay.posterior.families import Beta, Normal, Posterior, StudentT
@@ -26,7 +26,8 @@ def log_best(
     step = BATCH_ARMS // shape[-1]
     for rows in (slice(first, first + step) for first in range(0, len(logs), step)):
         arms = CURVES[type(posterior)](np.array([field[rows].T for field in fields], float))
-        logs[rows] = among_eligible(arms, mask[rows].T, tolerance).T
+        with one_thread():
+            logs[rows] = among_eligible(arms, mask[rows].T, tolerance).T
     return logs.reshape(shape)
 
 

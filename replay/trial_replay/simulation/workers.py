@@ -7,15 +7,13 @@ on who computes which.
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from trial_ledger.errors import InputError
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Columns
+from trial_replay.arrays import Columns, one_thread
 from trial_replay.posterior.running import MAX_ARMS as RECURRENCE_ARMS
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.pools import cores, in_pool, on_cluster
@@ -107,12 +105,6 @@ class Finished:
         return cast(Summary, self._rows[job])
 
 
-@cache
-def _blas() -> Any:
-    """Finding the libraries takes longer than a small chunk does."""
-    return ThreadpoolController()
-
-
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     work: Callable[[np.random.Generator, int], Columns]
@@ -121,7 +113,7 @@ class _Chunk:
     microseconds: int
 
     def __call__(self) -> Columns:
-        with _blas().limit(limits=1):
+        with one_thread():
             return self.work(np.random.default_rng(self.seed), self.runs)
 
 
