@@ -158,7 +158,7 @@ def _row(*cells: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--honest", type=int, default=3000, help="honest trials")
     parser.add_argument("--faulty", type=int, default=100, help="trials for each cause")
     parser.add_argument("--dated", type=int, default=10, help="the same, with dates for times")

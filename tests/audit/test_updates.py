@@ -176,3 +176,17 @@ def test_replay_sets_the_update_in_force_beside_the_one_that_was_used(ledger_of)
     )
     story = explain(ledger, "1")
     assert (story.q["A"], story.recorded_q["A"]) == pytest.approx((2 / 3, 0.5))
+
+
+@pytest.mark.parametrize(("n", "verdict"), [(3, "pass"), (2, "incomplete"), (4, "fail")])
+def test_n_is_unsure_on_the_day_that_an_update_took_effect(ledger_of, n, verdict):
+    # The other stratum's two participants may have come before the update, or after it.
+    q = 1 / (1 + 2 ** -(n / 8))
+    ledger = ledger_of(
+        design_of(top=RECORDED | {"strata": ["x", "y"], "planned_size": 4}, gamma="n/2N"),
+        assignments=f"""participant,arm,stratum,assigned_at,q 1,A,x,2024-01-01,0.5
+            2,A,y,2024-01-05,0.5 3,A,y,2024-01-05,0.5 4,A,x,2024-01-05,{q:.6f}""",
+        outcomes="participant,outcome,known_at 1,1,2024-01-02",
+        updates="update,data_cutoff,effective_at U,2024-01-03,2024-01-05",
+    )
+    assert audit(ledger).verdict == verdict

@@ -7,7 +7,7 @@ import numpy as np
 from trial_replay.arrays import Bools, Ints, groups
 from trial_replay.auditing.fit import Claim, Comparison, Link, Q, band_of
 from trial_replay.auditing.scope import Scope
-from trial_replay.clock import HOUR
+from trial_replay.clock import HOUR, LATEST
 from trial_replay.engine import Cases
 from trial_replay.history.record import UNDECLARED
 from trial_replay.history.trial import NONE
@@ -57,6 +57,10 @@ def fits_with_ties(
         fits[tried] = False
         fits[tried[fits_as(scope, link, account[tried], claim[tried], cases)]] = True
     return fits
+
+
+def _fits_in_some_order(scope: Scope, link: Link, account: Account, claim: Claim) -> Bools:
+    return fits_as(scope, link, account, claim) | fits_with_ties(scope, link, account, claim)
 
 
 def fits_a_fair_reading(scope: Scope, link: Link, rows: Ints) -> Bools:
@@ -121,9 +125,7 @@ def fits_another_order(scope: Scope, link: Link, rows: Ints) -> Bools:
         account = replace(account, views=replace(account.views, known_by=cutoff.start[update]))[
             part
         ]
-        fits[part] = fits_as(scope, link, account, claim[part]) | fits_with_ties(
-            scope, link, account, claim[part]
-        )
+        fits[part] = _fits_in_some_order(scope, link, account, claim[part])
     return fits
 
 
@@ -135,12 +137,28 @@ def fits_another_design(scope: Scope, link: Link, rows: Ints) -> Bools:
         if len(part := np.flatnonzero(scope.read_otherwise(rows, reading) & ~fits)):
             account = replace(scope.account(rows[part]), views=scope.views_if(reading)[rows[part]])
             claim = scope.claim(rows[part]).assuming_draws()
-            fits[part] = fits_as(scope, link, account, claim) | fits_with_ties(
-                scope, link, account, claim
-            )
+            fits[part] = _fits_in_some_order(scope, link, account, claim)
+    fits[~fits] = _fits_a_smaller_n(scope, link, rows[~fits])
     # With no time at all, a decision may fall under any design in between, too.
     untimed = np.append(~scope.trial.decisions.at.stated, False)[rows.clip(max=scope.size)]
     return np.asarray(fits | (untimed & scope.read_otherwise(rows, "latest")))
+
+
+def _fits_a_smaller_n(scope: Scope, link: Link, rows: Ints) -> Bools:
+    """Under γ = n/2N, those assigned on the day that an update took effect may not have counted."""
+    views, fits = scope.views[rows], np.zeros(len(rows), dtype=bool)
+    grows = np.array([policy.allocation.gamma == "n/2N" for policy in scope.replay.policies])
+    began = np.append(scope.trial.updates.effective.start, LATEST)[views.update]
+    doubt = (views.assigned - scope.replay.timeline.assigned_before(began)) * grows[views.version]
+    for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1) if link is Q else ():
+        if len(part := np.flatnonzero((doubt >= fewer) & ~fits)):
+            other = replace(views, assigned=views.assigned - fewer)[part]
+            account, claim = (
+                replace(scope.account(rows[part]), views=other),
+                scope.claim(rows[part]),
+            )
+            fits[part] = _fits_in_some_order(scope, link, account, claim.assuming_draws())
+    return fits
 
 
 def too_branched(scope: Scope, link: Link, rows: Ints) -> Bools:
