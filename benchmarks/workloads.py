@@ -96,7 +96,9 @@ def run_trial(workload, size, delay, random):
 def write_trial(folder, workload, size, seed=0):
     """One participant a minute, with π and q to six places."""
     delay, arms = int(np.clip(size // 100, 10, 1440)), np.array(workload.arms)
-    stratum, eligible, arm, value, pi, q = run_trial(workload, size, delay, np.random.default_rng(seed))
+    stratum, eligible, arm, value, pi, q = run_trial(
+        workload, size, delay, np.random.default_rng(seed)
+    )
     folder.mkdir(parents=True)
     lines = [f"{key} = {toml(each)}\n" for key, each in workload.design(size).items()]
     (folder / "design.toml").write_text("".join(lines))

@@ -18,6 +18,11 @@ def counted(scope: Scope, rows: Ints) -> str:
     return " and ".join(plural(count, noun) for count, noun in parts if count) or "nothing"
 
 
+def covered(scope: Scope, rows: Ints) -> str:
+    """As `counted`, with the decisions that an update speaks for."""
+    return counted(scope, np.append(decisions_of(scope, rows), rows[rows >= scope.size]))
+
+
 def subject(trial: Trial, row: int) -> str:
     if row < trial.size:
         return f"participant {trial.decisions.participant[row]}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trial_replay.arrays import Floats, Ints, any_arm, groups
-from trial_replay.auditing.findings import counted, finding, subject
+from trial_replay.auditing.findings import counted, covered, finding, subject
 from trial_replay.auditing.fit import Q_ACCURACY
 from trial_replay.auditing.result import Example
 from trial_replay.auditing.scope import Checked, Scope
@@ -20,7 +20,7 @@ def check_limits(scope: Scope) -> Checked:
     bound = scope.has_q & ~scope.malformed_q & views.adaptive & binds[views.version] & ~renormalised
     if not bound.any():
         return Checked(False, "no q was recorded where the limits apply")
-    checked = Checked(True, counted(scope, np.flatnonzero(bound)))
+    checked = Checked(True, covered(scope, np.flatnonzero(bound)))
     # A q that follows the rule keeps to its limits, except under "pin".
     pins = np.array([each.allocation.limits == "pin" for each in policies])
     rows = np.flatnonzero(bound & (pins[views.version] | ~scope.q_passed))

@@ -7,7 +7,7 @@ from trial_replay.arrays import Bools, Ints, any_arm
 from trial_replay.auditing import doubt
 from trial_replay.auditing.diagnosis import Group, diagnose
 from trial_replay.auditing.examples import example_of, tie_range
-from trial_replay.auditing.findings import counted, decisions_of, expected_shift, finding
+from trial_replay.auditing.findings import counted, covered, decisions_of, expected_shift, finding
 from trial_replay.auditing.fit import (
     ASSUMED_DRAWS,
     HISTORY,
@@ -115,7 +115,7 @@ def _check(scope: Scope, link: Link, rows: Ints, undated: Bools) -> tuple[Checke
                 left = left[~explained]
         mismatched.append(left)
         report_progress(f"Checking {link.noun}", batch[-1] + 1, rows[-1] + 1)
-    checked = Checked(True, counted(scope, rows))
+    checked = Checked(True, covered(scope, rows))
     failed = np.concatenate(mismatched)
     checked.failures = [
         _failure(scope, link, group) for group in diagnose(scope, link, failed, rows[~undated])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trial_replay.arrays import Bools, Floats, any_arm
-from trial_replay.auditing.findings import counted, finding, subject
+from trial_replay.auditing.findings import counted, covered, finding, subject
 from trial_replay.auditing.fit import PI_ACCURACY, Q_ACCURACY
 from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.history.record import Written
@@ -13,7 +13,7 @@ def check_simplex(scope: Scope) -> Checked:
     present = np.flatnonzero(scope.has_pi | scope.has_q)
     if not len(present):
         return Checked(False, "no π or q was recorded")
-    checked = Checked(True, counted(scope, present))
+    checked = Checked(True, covered(scope, present))
     for noun, written, has, span, accuracy, malformed in (
         ("π", scope.record.pi, scope.has_pi, scope.replay.span, PI_ACCURACY, scope.malformed_pi),
         ("q", scope.record.q, scope.has_q, scope.views.eligible, Q_ACCURACY, scope.malformed_q),
