@@ -43,7 +43,8 @@ class Batch:
         self._header: Import | None = None
         self._unwritten: list[Event] = []
         self._added: Counter[str] = Counter()
-        self._already_held = 0
+        self._already_held: Counter[str] = Counter()
+        self._imported_before: Counter[str] = Counter()
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -85,7 +86,7 @@ class Batch:
             return False
         self._held[key] -= 1
         self._claimed.append(key)
-        self._already_held += 1
+        self._already_held[event.type] += 1
         return True
 
     def end_file(self) -> None:
@@ -109,7 +110,10 @@ class Batch:
             ledger=str(self._path),
             dry_run=self._dry_run,
             added=dict(self._added),
-            already_held=self._already_held,
+            already_held=self._already_held.total(),
+            no_longer_listed=self._imported_before - self._already_held
+            if self._already_held
+            else {},
             files=self.files,
             ignored_files=self.ignored_files,
             problems=self.problems.lines(),
@@ -122,6 +126,7 @@ class Batch:
                 self.admission.note(event)
                 key = _identity(event)
                 held[key] = held.get(key, 0) + 1
+            self._imported_before.update(e.type for e in page if e.file and e.type != "design")
             report_progress("Verifying the ledger", tree.size, size)
 
     def _write(self) -> None:

@@ -90,8 +90,22 @@ def _delimited(source: Source, score: HeaderScore) -> Iterator[Page]:
             if not rows:
                 return
             lines: Sequence[int] = range(line, reader.line_num + 1)
-            yield Page(lines if len(lines) == len(rows) else _first_lines(rows, line)[:-1], rows)
+            if len(lines) != len(rows):
+                lines = _first_lines(rows, line)[:-1]
+                _refuse_swallowed_rows(source.name, Page(lines, rows), separator)
+            yield Page(lines, rows)
             line = reader.line_num + 1
+
+
+def _refuse_swallowed_rows(name: str, page: Page, separator: str) -> None:
+    """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
+    for number, row in zip(*page, strict=True):
+        for cell in row:
+            lines = cell.split("\n")
+            ends_at_a_cell = len(lines) > 1 and cell.endswith((separator, "\n"))
+            if ends_at_a_cell and (lines[0] + lines[-1]).count(separator) == len(row) - 1:
+                problem = "this quoted cell seems to hold the next row: is a quote stray?"
+                raise InputError(f"{name}, row {number}, {shown(cell)}: {problem}")
 
 
 def _first_lines(rows: list[list[str]], line: int) -> list[int]:

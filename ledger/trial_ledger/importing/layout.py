@@ -98,6 +98,8 @@ class Layout:
 
     def match(self, header: Sequence[str], file: str) -> None:
         self.header = [" ".join(cell.replace("\0", "").split()) for cell in header]
+        while self.header and not self.header[-1]:  # So that a row's surplus cells show as such.
+            self.header.pop()
         try:
             if not any(self.header):
                 raise ValueError("the file is empty; it needs at least a row of column names")

@@ -31,6 +31,8 @@ class ImportResult(Result):
     added: dict[str, int]
     """New events by type. A dry run counts those that it would add."""
     already_held: int
+    no_longer_listed: dict[str, int]
+    """Events from earlier imports that this one, which repeats others, lacks. They still stand."""
     files: list[FileSummary]
     ignored_files: list[str]
     problems: list[str]

@@ -27,6 +27,8 @@ def demo(
 ) -> None:
     """Import, audit and report on a simulated trial with one planted fault."""
     exports, ledger, page = folder / "exports", folder / "demo.db", folder / "report.html"
+    if page.exists() and not ledger.exists():
+        raise InputError(f"{page} is not the demo's own file: give the demo another folder")
     _copy_example(exports)
 
     def run(*words: object) -> None:

@@ -98,6 +98,9 @@ def import_lines(result: "ImportResult") -> Iterator[str]:
         yield f"{verb} {_by_type(result.added)} to {result.ledger}{held}."
     else:
         yield f"Nothing new for {result.ledger}{held}."
+    if result.no_longer_listed and not result.problems:
+        yield f"Not in these files, but still in the ledger: {_by_type(result.no_longer_listed)}."
+        yield "  To change an outcome, add a row with a later known_at. To start afresh, use a new ledger."
     if result.dry_run:
         yield "This was a dry run: nothing was written."
 

@@ -87,7 +87,6 @@ def recorded_sample(facts: Facts) -> Sample:
         eligible=course.views.eligible,
         reference=course.reference,
         binary=course.binary,
-        first_guess=course.first_guess,
     )
 
 

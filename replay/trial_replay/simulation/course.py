@@ -63,12 +63,6 @@ class Course:
         design = self.last.design
         return self.arms.index(design.control or design.arms[0])
 
-    @property
-    def first_guess(self) -> Floats:
-        """Each arm's prior mean if outcomes are normal, and otherwise 0."""
-        outcome = self.last.design.outcome
-        return np.array([getattr(outcome.prior_of(arm), "mean", 0.0) for arm in self.arms])
-
     @cached_property
     def phase(self) -> Floats:
         """How far through the trial each participant comes, from 0 to 1."""

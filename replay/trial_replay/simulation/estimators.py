@@ -37,8 +37,6 @@ class Sample:
     """Shaped (participants, arms)."""
     reference: int
     binary: bool
-    first_guess: Floats
-    """What AIPW predicts for an arm with no outcome yet."""
 
     def evidence_by(self, group: Ints | None) -> Evidence:
         """Shaped (groups, runs, arms)."""
@@ -136,17 +134,20 @@ def _aipw_within(sample: Sample, rows: Ints | slice, runs: slice, weighting: Wei
     arm, outcome = sample.arm[rows, runs], sample.outcome[rows, runs]
     eligible, reference = sample.eligible[rows], sample.reference
 
+    # For an arm with no outcome yet. A measurement has no natural zero, so the first one stands in.
+    guess = 0.0 if sample.binary else outcome[(arm < arms).argmax(0), np.arange(arm.shape[1])]
+
     def mean_and_residuals(k: int, among: Bools) -> tuple[Floats, Floats]:
         counted = (arm < arms) & among[:, None]
         q = sample.q[sample.q_row[rows], k, runs] * counted
         given = (arm == k) & (q > 0)
-        gain = given * (outcome - sample.first_guess[k])
+        gain = given * (outcome - guess)
         earlier = (gain.cumsum(0) - gain) / np.maximum(given.cumsum(0) - given, 1)
         score = earlier + np.where(given, (gain - earlier) / q, 0)
         h = weighting(q, counted)
         h /= np.where(given.any(0), h.sum(0), np.nan)
         mean = (h * score).sum(0)
-        return mean + sample.first_guess[k], h * (score - mean)
+        return mean + guess, h * (score - mean)
 
     base, found = mean_and_residuals(reference, eligible[:, reference]), []
     for k in range(arms):

@@ -51,7 +51,6 @@ class Runs:
             eligible=course.views.eligible,
             reference=course.reference,
             binary=course.binary,
-            first_guess=course.first_guess,
         )
 
     @cached_property

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from trial_ledger.design import Design
+from trial_ledger.design import Allocation, Design
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import check_design, read_design
@@ -73,6 +73,8 @@ def changed(design: Design, settings: Changes, name: str) -> Design:
 
 def _put(content: dict[str, Any], key: str, value: object) -> None:
     *tables, leaf = key.split(".")
+    if not tables and leaf in Allocation.model_fields:
+        raise InputError(f"{shown(key)}: name its table too, as in allocation.{leaf}")
     for table in tables:
         if content.get(table) is None:
             content[table] = {}
