@@ -127,3 +127,11 @@ def test_pi_printed_as_zero_allows_a_small_q():
     assert q_band(policy, situation, pi.map(log)).hull().high[0, 0] == pytest.approx(
         0.022, abs=2e-4
     )
+
+
+def test_a_floor_that_does_not_bind_leaves_the_band_as_tight():
+    none, every = np.zeros((1, 3)), np.ones((1, 3), bool)
+    situation = Situation(Evidence(none, none), every, every, np.zeros(1, int), np.ones(1, bool))
+    pi = Interval(np.array([[0.15, 0.25, 0.45]]), np.array([[0.25, 0.35, 0.55]])).map(log)
+    hull = q_band(Policy(parsed("ABC", epsilon=0.3, floor=0.1)), situation, pi).hull()
+    assert hull.high[0, 2] == pytest.approx(0.1 + 0.7 * 0.55 / 0.95)

@@ -168,26 +168,28 @@ def _suspensions(
 def _limited(policy: Policy, weights: Interval, pool: Pool) -> tuple[Ints, Interval]:
     """Bounds on the free arms' log q, and the row that each set of bounds belongs to."""
     epsilon, method = policy.allocation.epsilon, policy.allocation.limits
-    rows = np.arange(len(pool.free))
     shares = _shares(weights, pool.free).map(lambda s: steps.with_epsilon(s, pool.free, epsilon))
     log_q = shares.map(lambda bound: bound + log(pool.rest))
-    if not policy.has_limits:
-        return rows, log_q
     floor, cap = log(pool.floor), log(np.maximum(pool.cap, 0))
-    if method == "clip":
-        clipped = log_q.map(
-            lambda bound: np.where(pool.impossible, 0.0, np.clip(bound, floor, cap))
-        )
-        return rows, _shares(clipped, pool.free).map(lambda bound: bound + log(pool.rest))
-    # Only ratios matter from here on, and the weights bound those more tightly than shares do.
-    ratios = shares if epsilon else weights
+    capped = any_arm(log_q.high > cap) & policy.has_limits
+    binding = capped | any_arm(pool.free & (log_q.low < floor))
     # Until an arm is capped while there is a floor, "pin" and "proportional" agree.
-    differs = (method == "pin") & (pool.floor > 0) & (log_q.high > cap) & ~pool.impossible
-    plain, pinned = rows[~differs.any(-1)], rows[differs.any(-1)]
-    parts = [(plain, _proportional(ratios[plain], pool[plain]))]
+    pinning = capped & (method == "pin") & any_arm((pool.floor > 0) & ~pool.impossible)
+    clear, plain, pinned = map(np.flatnonzero, (~binding, binding & ~pinning, pinning))
+    # Only ratios matter under limits, and the weights bound those more tightly than shares do.
+    ratios = shares if epsilon else weights
+    parts = [(clear, log_q[clear])]
+    if len(plain):
+        limit, given = (_clipped, log_q) if method == "clip" else (_proportional, ratios)
+        parts.append((plain, limit(given[plain], pool[plain])))
     parts += [(pinned[row], q) for row, q in _pins(ratios[pinned], pool[pinned])]
-    low, high = (np.concatenate([getattr(q, end) for _, q in parts]) for end in ("low", "high"))
-    return np.concatenate([row for row, _ in parts]), Interval(low, high)
+    return np.concatenate([row for row, _ in parts]), Interval.joined([q for _, q in parts])
+
+
+def _clipped(log_q: Interval, pool: Pool) -> Interval:
+    floor, cap = log(pool.floor), log(np.maximum(pool.cap, 0))
+    clipped = log_q.map(lambda bound: np.where(pool.impossible, 0.0, np.clip(bound, floor, cap)))
+    return _shares(clipped, pool.free).map(lambda bound: bound + log(pool.rest))
 
 
 def _proportional(ratios: Interval, pool: Pool) -> Interval:
