@@ -135,3 +135,18 @@ def test_a_floor_that_does_not_bind_leaves_the_band_as_tight():
     pi = Interval(np.array([[0.15, 0.25, 0.45]]), np.array([[0.25, 0.35, 0.55]])).map(log)
     hull = q_band(Policy(parsed("ABC", epsilon=0.3, floor=0.1)), situation, pi).hull()
     assert hull.high[0, 2] == pytest.approx(0.1 + 0.7 * 0.55 / 0.95)
+
+
+def test_the_band_encloses_q_where_suspension_and_pins_both_branch():
+    limits = {"suspend_below": 0.05, "floor": 0.02, "cap": 0.4, "limits": "pin"}
+    policy, random = Policy(parsed("ABCDEF", gamma=0.1, **limits)), np.random.default_rng(0)
+    for _ in range(10):
+        situation = situations(policy, random)
+        log_pi = log_shares(random.normal(0, 6, situation.active.shape), situation.eligible)
+        pi = Interval(np.exp(log_pi) - 5e-5, np.exp(log_pi) + 5e-5).map(
+            lambda end: log(end.clip(0, 1))
+        )
+        band = q_band(policy, situation, pi)
+        assert (
+            band.admits(policy.q(situation, log_pi), 1e-8 + 0 * np.exp(log_pi)) | band.unbounded
+        ).all()

@@ -82,7 +82,9 @@ def q_band(
     if policy.allocation.suspend_below and policy.allocation.epsilon < 1:
         case, pool = _suspensions(policy, weights, pool, recorded)
     branch, log_q = _limited(policy, weights[case], pool)
-    case, pool = case[branch], pool[branch]
+    # A case that lost one branch to the limit is not enclosed by the others.
+    whole = ~np.isin(case[branch], np.delete(case, branch))
+    case, pool, log_q = case[branch[whole]], pool[branch[whole]], log_q[whole]
     log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
     if policy.renormalises:
         closed = any_arm(situation.active & ~situation.eligible)[case, None]
