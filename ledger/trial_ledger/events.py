@@ -174,4 +174,7 @@ Event = Annotated[
     | Reveal,
     Field(discriminator="type"),
 ]
-EVENT: TypeAdapter[Event] = TypeAdapter(Event, config=ConfigDict(defer_build=True))
+# Most values are salts, ids and times, which never repeat: caching them costs an eighth of a read.
+EVENT: TypeAdapter[Event] = TypeAdapter(
+    Event, config=ConfigDict(defer_build=True, cache_strings="keys")
+)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from operator import attrgetter, itemgetter
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,9 @@ class Gatherer:
         }
         chances = {
             "stratum": Column("stratum", self.strata.codes, NONE),
-            "update": Column("update", _objects, None),
+            "update": Column(
+                "update", lambda names: _objects([name and intern(name) for name in names]), None
+            ),
             "pi": Column("pi", self._cells, [np.nan]),
             "q": Column("q", self._cells, [np.nan]),
         }
