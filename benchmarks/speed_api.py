@@ -98,7 +98,7 @@ def features(folder, ledger, size, lines, key, work):
         "estimate": lambda: api.estimate(ledger),
         "outcome": retract,
     }
-    if size > 100_000:  # They rerun every decision in turn, many times over.
+    if size > 10_000:  # They rerun every decision in turn, many times over.
         del calls["whatif"], calls["estimate"]
     return {name: seconds(call) for name, call in calls.items()}
 
