@@ -31,10 +31,12 @@ def write_csv(
     csv.writer(stream, lineterminator="\n").writerow(map(as_text, header))
     for start in range(0, len(text_columns[0]), ROWS_AT_ONCE):
         rows, texts = slice(start, start + ROWS_AT_ONCE), _Lines()
-        csv.writer(texts, lineterminator=",").writerows(
+        csv.writer(texts, lineterminator="\n").writerows(
             zip(*(map(as_text, column[rows]) for column in text_columns), strict=True)
         )
         # The JSON writer prints floats in their shortest exact form, several times faster than repr.
         numbers = to_json(np.column_stack([column[rows] for column in number_columns]).tolist())
         lines = numbers.decode()[2:-2].replace("NaN", "").split("],[")
-        stream.write("".join([f"{text}{line}\n" for text, line in zip(texts, lines, strict=True)]))
+        stream.write(
+            "".join([f"{text[:-1]},{line}\n" for text, line in zip(texts, lines, strict=True)])
+        )
