@@ -79,8 +79,8 @@ class Replay:
         updates_record = record_of_updates(trial, of_updates)
         self.record = record_of_decisions(trial, self.views, updates_record, of_updates)
         if len(of_updates.version):
-            of_decisions = self.views if as_named else self.timeline.of_decisions()
-            self.views = Viewpoints.joined([of_decisions, of_updates])
+            self.views = self.views if as_named else self.timeline.of_decisions()
+            self.views = Viewpoints.joined([self.views, of_updates])
             self.record = Record.joined([self.record, updates_record])
         while drop := self._next_unlisted_drop():
             self._follow_drop(*drop)

@@ -144,6 +144,8 @@ class Scope:
         return readings
 
     def read_otherwise(self, rows: Ints, reading: Reading) -> Bools:
+        if not len(rows):  # Other readings take as much memory again, so wait until one is needed.
+            return np.zeros(0, dtype=bool)
         other = self.views_if(reading)
         return np.asarray(
             (other.version != self.views.version) | (other.update != self.views.update)

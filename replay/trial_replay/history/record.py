@@ -72,19 +72,17 @@ def record_of_decisions(
     draws, own = _draws(trial, decisions.origin, views.version), pi.present | q.present
     if not (under := views.update != NONE).any():
         return Record(pi, q, draws, own)
-    update = of_updates[views.update]
-    draws = np.where(under & (trial.updates.draws[views.update] > 0), update.draws, draws)
+    draws = np.where(
+        under & (trial.updates.draws[views.update] > 0), of_updates.draws[views.update], draws
+    )
     open_to_all = ~any_arm(update_views.active[views.update] & views.active & ~views.eligible)
     renormalised = np.array([policy.renormalises for policy in trial.policies])[views.version]
     inherits = under & (open_to_all | renormalised)
     # An amendment since the update may have given a decision its own q, from another π.
     amended = q.present & (update_views.version[views.update] != views.version)
-    return Record(
-        _either(inherits & ~pi.present & ~amended, update.pi, pi),
-        _either(inherits & ~q.present, _restricted(update.q, views.eligible, ~open_to_all), q),
-        draws,
-        own,
-    )
+    pi = _either(inherits & ~pi.present & ~amended, of_updates.pi[views.update], pi)
+    inherited = _restricted(of_updates.q[views.update], views.eligible, ~open_to_all)
+    return Record(pi, _either(inherits & ~q.present, inherited, q), draws, own)
 
 
 def _either(choice: Bools, chosen: Written, other: Written) -> Written:
