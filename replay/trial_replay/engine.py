@@ -33,8 +33,18 @@ class Cases(Columns):
     log_pi: Floats
 
 
+def _situation(views: Viewpoints, evidence: Evidence) -> Situation:
+    return Situation(evidence, views.active, views.eligible, views.assigned, views.adaptive)
+
+
+def span_of(policies: Sequence[Policy], version: Ints, arms: Viewpoints | Situation) -> Bools:
+    """`Policy.span`, for rows under several designs."""
+    renormalises = np.array([policy.renormalises for policy in policies])
+    return np.where(renormalises[version, None], arms.active, arms.eligible)
+
+
 def cases_of(policies: Sequence[Policy], views: Viewpoints, evidence: Evidence) -> Cases:
-    situation = Situation(evidence, views.active, views.eligible, views.assigned, views.adaptive)
+    situation = _situation(views, evidence)
     log_pi = np.full(views.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
     for key, rows in groups(views.stratum * len(policies) + views.version):
@@ -109,10 +119,7 @@ class Replay:
     def cases(self, rows: Ints | slice) -> Cases:
         """The rows' cases, with the π that is already known."""
         views = self.views[rows]
-        evidence = self.history.evidence(views)
-        situation = Situation(
-            evidence, views.active, views.eligible, views.assigned, views.adaptive
-        )
+        situation = _situation(views, self.history.evidence(views))
         return Cases(views.version, situation, self.log_pi[rows])
 
     def cases_from(self, views: Viewpoints) -> Cases:
@@ -121,11 +128,9 @@ class Replay:
 
     def at_the_end(self) -> Cases:
         """π from every outcome, over the arms still active: a row, or one for each stratum."""
-        listed = self.timeline.listed
-        active = listed[-1]
+        active = self.timeline.listed[-1]
         if len(self.views.version) and not self.trial.design.strata:
-            last = self.views[-1]
-            active = active & (last.active | ~listed[last.version])
+            active = active & self.timeline.not_dropped(self.views[-1])
         return self.cases_from(self.timeline.at_the_end(active))
 
     def _compute(self, start: int, log_pi: Floats, q: Floats) -> tuple[Floats, Floats]:
@@ -147,10 +152,7 @@ class Replay:
     @cached_property
     def span(self) -> Bools:
         """The arms that each row's π is over."""
-        renormalises = np.array([policy.renormalises for policy in self.policies])
-        return np.where(
-            renormalises[self.views.version, None], self.views.active, self.views.eligible
-        )
+        return span_of(self.policies, self.views.version, self.views)
 
     def scheduled_analyses(self) -> Ints:
         """The decisions at which [stopping] is judged, other than at recorded updates."""

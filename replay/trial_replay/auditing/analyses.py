@@ -73,7 +73,7 @@ def arms_entering(scope: Scope) -> Bools:
     if scope.trial.live:
         order = _in_ledger_order(scope)
         previous[order] = np.append(NONE, order[:-1])
-    kept = views.active[previous] | ~listed[views.version[previous]] | (previous == NONE)[:, None]
+    kept = scope.replay.timeline.not_dropped(views)[previous] | (previous == NONE)[:, None]
     return np.asarray(listed[views.version] & kept)
 
 
@@ -91,7 +91,7 @@ def _lone_stop(scope: Scope, index: int) -> Analyses:
     row = np.maximum(assigned - 1, 0)
     earlier = _in_ledger_order(scope, stop.seq) if trial.live else row
     last = scope.views[np.append(row, earlier)[-1:]]
-    active = timeline.listed[version] & (last.active | ~timeline.listed[last.version])
+    active = timeline.listed[version] & timeline.not_dropped(last)
     views = replace(
         last,
         version=version,

@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, groups
 from trial_replay.auditing.result import Check
-from trial_replay.engine import Cases, q_of
+from trial_replay.engine import Cases, q_of, span_of
 from trial_replay.history.record import UNDECLARED, Written
 from trial_replay.montecarlo import could_give, share_range
 from trial_replay.rules import Policy
@@ -53,11 +53,7 @@ class Comparison:
 
     @property
     def span(self) -> Bools:
-        situation = self.cases.situation
-        renormalises = np.array([policy.renormalises for policy in self.policies])
-        return np.where(
-            renormalises[self.cases.version, None], situation.active, situation.eligible
-        )
+        return span_of(self.policies, self.cases.version, self.cases.situation)
 
 
 def history_fits(comparison: Comparison) -> Bools:

@@ -61,7 +61,7 @@ def _unruled(scope: Scope) -> list[str]:
     if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
         notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
     unruled = np.array([each.stopping is None for each in designs])[views.version]
-    dropped = (scope.replay.timeline.listed[views.version] & ~views.active)[unruled].any(0)
+    dropped = (~scope.replay.timeline.not_dropped(views))[unruled].any(0)
     if dropped.any():
         arms = ", ".join(compress(trial.arms, dropped))
         notes.append(

@@ -172,7 +172,7 @@ class Timeline:
             maybe_before[rows] = np.minimum(source.maybe_before, place[rows])
             assigned[rows] = source.assigned
             known_by[rows], maybe_by[rows] = source.known_by, source.maybe_by
-            active[rows] &= source.active | ~self.listed[source.version]
+            active[rows] &= self.not_dropped(source)
         if decisions.draws is not None:
             active[~rows] &= decisions.draws.active[~rows] | (
                 decisions.draws.number[~rows, None] == 0
@@ -190,6 +190,10 @@ class Timeline:
             assigned=assigned,
             adaptive=(updated | rows) & (place >= self.burn_in[version]),
         )
+
+    def not_dropped(self, views: Viewpoints) -> Bools:
+        """The active arms, and those that only another design lists and so may yet come in."""
+        return np.asarray(views.active | ~self.listed[views.version])
 
     def as_known_now(self, views: Viewpoints) -> Viewpoints:
         """The same participants, with everything that has been learned of them since."""

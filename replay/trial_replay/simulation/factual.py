@@ -108,7 +108,7 @@ class Facts:
     @cached_property
     def dropped(self) -> Bools:
         """The arms that each decision's design listed but the trial no longer offered."""
-        return np.asarray(self.replay.timeline.listed[self.views.version] & ~self.views.active)
+        return ~self.replay.timeline.not_dropped(self.views)
 
     @cached_property
     def closed(self) -> Bools:
