@@ -16,6 +16,7 @@ MAX_STRATA = 1000
 MAX_COUNT = 10**9
 THRESHOLD_SLACK = 1e-9
 """A value this close to a threshold counts as equal to it, and does not trigger it."""
+DURATION_PATTERN = r"^[0-9]{1,5}(\.[0-9]{1,3})? (hour|day|week)s?$"
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
@@ -106,6 +107,10 @@ class Schedule(Strict):
         expecting('"continuous", "recorded", a count or a list of counts'),
     ] = "continuous"
     lag: Count = 0
+    within: Annotated[
+        Count | Annotated[str, Field(pattern=DURATION_PATTERN)] | None,
+        expecting('a number of participants, or a time like "14 days" or "36 hours"'),
+    ] = None
 
 
 class Stopping(Strict):
@@ -210,6 +215,9 @@ def _check_timing(design: Design) -> None:
     if isinstance(when, list):
         _require(when == sorted(set(when)), "updates.when", when, "counts must increase")
     _require(when != "recorded" or not lag, "updates.lag", lag, "a recorded cut-off has no lag")
+    within = design.updates.within
+    problem = "continuous updates take effect at once"
+    _require(when != "continuous" or within is None, "updates.within", within, problem)
     if stopping := design.stopping:
         _require(not design.strata, "strata", design.strata, "cannot be used with [stopping]")
         equal, low, high = 1 / len(design.arms), stopping.inferiority, stopping.superiority

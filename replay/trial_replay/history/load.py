@@ -101,6 +101,7 @@ class _Assembly:
             effective=self.spans(table["time"], table["seq"]),
             cutoff_time=table["cutoff"],
             cutoff=self.spans(table["cutoff"], table["seq"]),
+            lists_active=table["active"].any(-1),
             **{
                 name: table[name]
                 for name in ("active", "stopped", "draws", "n", "total", "pi", "q")
@@ -121,6 +122,7 @@ class _Assembly:
             origin=_origins(table),
             participant=table["participant"],
             person=table["person"],
+            order=table["order"],
             arm=table["arm"],
             stratum=table["stratum"],
             open=~table["closed"],

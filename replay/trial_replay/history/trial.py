@@ -63,6 +63,7 @@ class Decisions(Columns):
     participant: Texts
     person: Ints
     """A number for the participant, the same each time they were assigned."""
+    order: Floats
     arm: Ints
     stratum: Ints
     open: Bools
@@ -102,6 +103,8 @@ class Updates(Columns):
     cutoff: Spans
     active: Bools
     """All False where the record does not say."""
+    lists_active: Bools
+    """Whether the row names its active arms, and does not just leave the others' cells empty."""
     stopped: Texts
     draws: Ints
     n: Floats
