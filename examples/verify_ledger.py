@@ -26,7 +26,8 @@ query = "SELECT seq, CAST(body AS BLOB), hash FROM events NOT INDEXED ORDER BY s
 for n, (seq, body, stored) in enumerate(database.execute(query), 1):
     leaves.append(sha256(b"\0" + (body or b"")).digest())
     require(seq == n and stored == root(leaves[-(n & -n) :]).hex(), f"event {n} has changed")
-    require([json.loads(body)[key] for key in ("v", "seq")] == [1, n], f"event {n}: wrong v or seq")
+    event = json.loads(body)
+    require(event["v"] in (1, 2) and event["seq"] == n, f"event {n}: wrong v or seq")
 require(leaves, "event 1 is missing")
 print(f"self-consistent: {len(leaves)} events, root {root(leaves).hex()}")
 

@@ -1,7 +1,7 @@
 """What a ledger lets in: any event that a replay can interpret, however badly the trial went."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from trial_ledger.design import MAX_ARMS, Design
 from trial_ledger.errors import InputError, shown
@@ -17,7 +17,7 @@ from trial_ledger.events import (
     Update,
     Void,
 )
-from trial_ledger.times import is_zoned, zone_named
+from trial_ledger.times import is_future, is_zoned, zone_named
 
 TIME_FIELDS: dict[type, tuple[str, ...]] = {
     Assignment: ("assigned_at",),
@@ -27,6 +27,7 @@ TIME_FIELDS: dict[type, tuple[str, ...]] = {
     Void: ("effective_at",),
     Stop: ("effective_at",),
 }
+ORDER_FOR_ALL = "give it for all assignments, or for none"
 MIXED_CLOCKS = (
     "times with and without a zone are mixed (another is {}); "
     "say which zone is meant with --timezone"
@@ -40,6 +41,13 @@ class AdmissionError(InputError):
         stated = "is missing" if value is None else f"= {shown(value)}"
         super().__init__(f"{field} {stated}: {problem}")
         self.field, self.value, self.problem = field, value, problem
+
+
+def check_calendar(event: Event) -> None:
+    """Raise AdmissionError for a time that does not exist."""
+    for field in TIME_FIELDS.get(type(event), ()):
+        if time := getattr(event, field):
+            _moment(field, time)
 
 
 def _moment(field: str, time: str) -> datetime:
@@ -57,13 +65,15 @@ class Admission:
         self.arms: dict[str, None] = {}
         self.strata: dict[str, None] = {}
         # Not a set, which the garbage collector would walk again and again.
-        self.participants: dict[str, None] = {}
+        self.participants: dict[str, bool] = {}
+        """Whether the assignment of each has an `order`."""
         self.timezone: str | None = None
         self._updates: dict[str, dict[str | None, bytes]] = {}
         self._always_stratified = self._always_continuous = True
-        self._committed = False
-        self._has_order = self._has_decision = False
+        self.committed = False
+        self.has_order = self._has_decision = False
         self._time_by_zoning: dict[bool, str] = {}
+        self._surely_past = (datetime.now(UTC) - timedelta(days=2)).date().isoformat()
 
     def note(self, event: Event) -> None:
         self._note_facts(event)
@@ -92,8 +102,7 @@ class Admission:
 
     def _note_facts(self, event: Event) -> None:
         if type(event) is Assignment:
-            self.participants[event.participant] = None
-            self._has_order = event.order is not None
+            self.participants[event.participant] = self.has_order = event.order is not None
             self._has_decision = event.decision is not None
         elif type(event) is Update:
             self._updates.setdefault(event.update, {})[event.stratum] = event.content()
@@ -106,7 +115,7 @@ class Admission:
         elif type(event) is Import:
             self.timezone = event.timezone or self.timezone
         elif type(event) is Commitment:
-            self._committed = True
+            self.committed = True
 
     def _check_assignment(self, event: Assignment) -> None:
         self._check_arms("arm", (event.arm,))
@@ -121,8 +130,8 @@ class Admission:
         if self.participants and self._has_decision != (event.decision is not None):
             problem = "a ledger either draws all its assignments, or takes all from elsewhere"
             raise AdmissionError("participant", event.participant, problem)
-        if self.participants and self._has_order != (event.order is not None):
-            raise AdmissionError("order", event.order, "give it for all assignments, or for none")
+        if self.participants and self.has_order != (event.order is not None):
+            raise AdmissionError("order", event.order, ORDER_FOR_ALL)
 
     def _check_outcome(self, event: Outcome) -> None:
         self._check_assigned(event.participant)
@@ -137,8 +146,9 @@ class Admission:
             self._check_arms(field, getattr(event, field))
         if event.stratum is not None:
             self._check_stratum(event.stratum)
-        if self._updates.get(event.update, {}).get(event.stratum) not in (None, event.content()):
-            problem = "already recorded with other content; a changed update needs a new id"
+        held = self._updates.get(event.update, {}).get(event.stratum)
+        if not event.revises and held not in (None, event.content()):
+            problem = "already recorded with other content; another update needs its own id"
             raise AdmissionError("update", event.update, problem)
 
     def _check_amendment(self, event: Amendment) -> None:
@@ -152,15 +162,20 @@ class Admission:
         if len(self.arms.keys() | design.arms) > MAX_ARMS:
             problem = f"a trial has at most {MAX_ARMS} arms, closed ones included"
             raise AdmissionError("arms", design.arms, problem)
-        if self._committed and self._is_future(event.effective_at):
+        if self.committed and self._is_future("effective_at", event.effective_at):
             problem = "in the future; amend a live trial when the change takes effect"
             raise AdmissionError("effective_at", event.effective_at, problem)
 
-    def _is_future(self, time: str) -> bool:
-        moment = _moment("effective_at", time)
-        if self.timezone and not moment.tzinfo:
-            moment = moment.replace(tzinfo=zone_named(self.timezone))
-        return moment > (datetime.now(UTC) if moment.tzinfo else datetime.now())
+    def check_is_past(self, event: Event) -> None:
+        """Raise AdmissionError for a time that is yet to come."""
+        for field in TIME_FIELDS.get(type(event), ()):
+            time = getattr(event, field)
+            if time and time >= self._surely_past and self._is_future(field, time):
+                raise AdmissionError(field, time, "that is in the future")
+
+    def _is_future(self, field: str, time: str) -> bool:
+        _moment(field, time)
+        return is_future(time, zone_named(self.timezone) if self.timezone else None)
 
     def _check_timezone(self, name: str) -> None:
         zone_named(name)

@@ -21,24 +21,33 @@ _WHITESPACE = b" \t\r\n"
 _WHITESPACE_AS_QUOTE = bytes.maketrans(_WHITESPACE, b'""""')
 
 
-def encode(events: Sequence[Event], first_seq: int, actor: str) -> list[bytes]:
-    """Each event's content, behind a fresh envelope."""
+def encode(events: Sequence[Event], first_seq: int, actor: str, write_from: int = 1) -> list[bytes]:
+    """Each event's content, behind a fresh envelope. `write_from` is the write's first seq."""
     stamp = b'"recorded_at":"%s","actor":%s' % (now().encode(), to_json(actor))
     salts = os.urandom(SALT_DIGITS // 2 * len(events)).hex().encode()
     return [
-        b'{"v":%d,"seq":%d,"type":"%s",%s,"salt":"%s",%s%s%s'
+        b'{"v":%d,"seq":%d,"type":"%s",%s,"salt":"%s",%s%s%s%s'
         % (
             FORMAT_VERSION,
             first_seq + index,
             event.type.encode(),
             stamp,
             salts[index * SALT_DIGITS : (index + 1) * SALT_DIGITS],
-            b"" if event.file is None else b'"file":%s,' % to_json(event.file),
+            _continuation(event, first_seq + index, write_from)
+            if event.file is None
+            else b'"file":%s,' % to_json(event.file),
             b"" if event.row is None else b'"row":%d,' % event.row,
+            b"" if event.revises is None else b'"revises":%d,' % event.revises,
             event.content()[1:],
         )
         for index, event in enumerate(events)
     ]
+
+
+def _continuation(event: Event, seq: int, write_from: int) -> bytes:
+    """An import within a write comes from another ledger's log, and that ledger stood before it."""
+    is_start = seq == write_from or (event.type == "import" and seq > 2)
+    return b"" if is_start else b'"continues":true,'
 
 
 def decode(bodies: Sequence[bytes], first_seq: int) -> list[Event]:

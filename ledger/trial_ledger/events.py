@@ -1,4 +1,4 @@
-"""The events of a ledger, version 1. Their fields and defaults are a permanent format."""
+"""The events of a ledger, formats 1 and 2. Their fields and defaults are a permanent format."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from trial_ledger.design import Count, Design, Location, Name, Size
 from trial_ledger.documents import Strict
 from trial_ledger.times import TIME_PATTERN
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Time = Annotated[str, Field(pattern=TIME_PATTERN)]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -21,13 +21,19 @@ class Envelope(Strict):
 
     model_config = ConfigDict(frozen=False)
 
-    v: Literal[1] = Field(1, exclude=True)
+    v: Literal[1, 2] = Field(2, exclude=True)
     seq: int = Field(0, exclude=True, description="The event's place in the ledger, from 1.")
     recorded_at: str = Field("", exclude=True, description="When the ledger stored it, in UTC.")
     actor: str = Field("", exclude=True, description="Who stored it.")
     salt: str = Field("", exclude=True, description="Random, so that a hash reveals nothing.")
     file: str | None = Field(None, exclude=True, description="A file of the latest import event.")
     row: int | None = Field(None, exclude=True, description="The row of that file.")
+    revises: Size | None = Field(
+        None, exclude=True, description="The seq of the first version of the row that it replaces."
+    )
+    continues: bool = Field(
+        False, exclude=True, description="Stored in one write with the event before it."
+    )
 
     def content(self) -> bytes:
         """The event as JSON, without the envelope: equal bytes mean the same fact."""

@@ -16,6 +16,7 @@ from trial_ledger.events import (
     Void,
 )
 from trial_ledger.merkle import Tree
+from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.store import Ledger
 
 SECONDS_LENGTH = len("2024-01-08T14:00:00")
@@ -32,7 +33,8 @@ def read_log(ledger: Path | str, *, since: int = 1) -> Iterator[tuple[bytes, Eve
 def describe(event: Event) -> str:
     """One line for people: seq, time, actor, type and what happened."""
     time, reason = event.recorded_at[:SECONDS_LENGTH], getattr(event, "reason", None)
-    facts = ", ".join(fact for fact in _facts(event) if fact)
+    revises = f"revises event {event.revises}" if event.revises else None
+    facts = ", ".join(filter(None, [*_facts(event), revises]))
     because = f" ({reason})" if reason else ""
     return f"{event.seq:>6}  {time}Z  {event.actor}  {event.type:<10}  {facts}{because}"
 
@@ -60,7 +62,7 @@ def _facts(event: Event) -> list[str | None]:
                 event.update,
                 event.stratum and f"stratum {event.stratum}",
                 f"data to {event.data_cutoff}",
-                event.stopped and f"stopped ({event.stopped})",
+                stop_reason(event.stopped) and f"stopped ({event.stopped})",
             ]
         case Void():
             return [event.participant, f"from {event.effective_at}"]

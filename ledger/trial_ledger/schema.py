@@ -17,6 +17,9 @@ _REFUSALS = {
     "events_are_added_at_the_end": "BEFORE INSERT ON events "
     "WHEN new.seq IS NOT ifnull((SELECT max(seq) FROM events), 0) + 1",
 }
+_LATEST_VERSIONS = (
+    "SELECT max(seq) FROM events GROUP BY ifnull(json_extract(body, '$.revises'), seq)"
+)
 _VIEWS = {
     "designs": (("design", "amendment"), "effective_at reason design"),
     "imports": (("import",), "files timezone"),
@@ -39,17 +42,26 @@ def create_schema(connection: sqlite3.Connection) -> None:
 
     database = Database(connection, execute_plugins=False)
     database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     columns = {"seq": int, "body": str, "hash": str}
     database.create_table("events", columns, pk="seq", not_null=["body", "hash"])
     for name, when in _REFUSALS.items():
         refusal = "SELECT RAISE(ABORT, 'a ledger is append-only')"
         database.execute(f"CREATE TRIGGER {name} {when} BEGIN {refusal}; END")
-    database.create_view("log", _select("type recorded_at actor participant reason"))
+
+
+def upgrade_schema(connection: sqlite3.Connection) -> None:
+    """Mark a file that is about to take events as being in this format, and give it the views."""
+    if run(connection, "PRAGMA user_version")[0][0] >= FORMAT_VERSION:
+        return
+    run(connection, f"PRAGMA user_version = {FORMAT_VERSION}")
+    views = {"log": _select("type recorded_at actor participant reason revises")}
     for name, (types, fields) in _VIEWS.items():
         among = ", ".join(map(repr, types))
-        where = f"WHERE json_extract(body, '$.type') IN ({among})"
-        database.create_view(name, f"{_select(f'{fields} recorded_at actor')}\n{where}")
+        where = f"WHERE json_extract(body, '$.type') IN ({among}) AND seq IN ({_LATEST_VERSIONS})"
+        views[name] = f"{_select(f'{fields} recorded_at actor revises')}\n{where}"
+    for name, query in views.items():
+        run(connection, f"DROP VIEW IF EXISTS {name}")
+        run(connection, f"CREATE VIEW {name} AS {query}")
 
 
 def _select(fields: str) -> str:
@@ -81,6 +93,6 @@ def has_schema(connection: sqlite3.Connection, name: object) -> bool:
 
 def newer_format(subject: str, version: int) -> InputError:
     return InputError(
-        f"{subject} is in ledger format {version}, and this release reads format "
+        f"{subject} is in ledger format {version}, and this release reads up to format "
         f"{FORMAT_VERSION}: upgrade trial-ledger"
     )

@@ -14,7 +14,7 @@ from trial_ledger.database import connect, explaining, primary_code, run
 from trial_ledger.errors import InputError, IntegrityError, shown
 from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
-from trial_ledger.schema import create_schema, has_schema
+from trial_ledger.schema import create_schema, has_schema, upgrade_schema
 
 PAGE_EVENTS = 256
 """Few enough that a page of events stays in the processor's cache."""
@@ -37,6 +37,8 @@ class Ledger:
 
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
         self.path = Path(path)
+        self._write_from = 0
+        """The first seq that the present transaction stored, if any."""
         self._created = create and not self.path.exists()
         if not self._created and not self.path.is_file():
             raise InputError(f"{self.path}: no such ledger")
@@ -153,6 +155,7 @@ class Ledger:
     def transaction(self) -> Iterator[None]:
         """Hold the write lock. What is appended inside is stored whole, or not at all."""
         self._query("BEGIN IMMEDIATE")
+        self._write_from = 0
         try:
             with explaining(self.path):
                 self._blank = self._blank and not has_schema(self.connection, self.path)
@@ -172,7 +175,11 @@ class Ledger:
         tree, actor, pending = self._tree_to_grow(), _actor_named(actor), iter(events)
         while batch := list(islice(pending, PAGE_EVENTS)):
             first = tree.size + 1
-            page = bodies.encode(batch, first, actor)
+            if not self._write_from:
+                self._write_from = first
+                with explaining(self.path):
+                    upgrade_schema(self.connection)
+            page = bodies.encode(batch, first, actor, self._write_from)
             rows = zip(range(first, first + len(page)), page, tree.extend(page), strict=True)
             places = ",".join(["(?, CAST(? AS TEXT), ?)"] * len(page))
             self._query(f"INSERT INTO events VALUES {places}", list(chain.from_iterable(rows)))

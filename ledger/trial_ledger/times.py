@@ -10,6 +10,11 @@ TIME_PATTERN = (
     r"(T[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?(Z|[+-][0-9]{2}:[0-9]{2})?)?$"
 )
 DATE_LENGTH = len("2024-01-08")
+TIME_COLUMNS = ("assigned_at", "known_at", "observed_at", "data_cutoff", "effective_at")
+CLOCK_ERROR = timedelta(minutes=5)
+"""How far another system's clock may run ahead of this one."""
+_EASTERNMOST = timezone(timedelta(hours=14))
+_DAY = timedelta(days=1)
 
 
 def now() -> str:
@@ -18,6 +23,37 @@ def now() -> str:
 
 def is_zoned(time: str) -> bool:
     return len(time) > DATE_LENGTH and (time[-1] == "Z" or time[-6] in "+-")
+
+
+def moment_of(time: str, zone: tzinfo | None) -> datetime:
+    """When a time begins. One that states no zone is in `zone`, or else in UTC."""
+    moment = datetime.fromisoformat(time)
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone or UTC)
+
+
+def is_future(time: str, zone: tzinfo | None) -> bool:
+    """Whether a time is yet to come: in `zone`, or with none, everywhere on earth."""
+    return moment_of(time, zone or _EASTERNMOST) > datetime.now(UTC) + CLOCK_ERROR
+
+
+def resolution(time: str) -> timedelta:
+    """The day, minute, second or less that a time stands for, if trailing zeros are padding."""
+    moment = datetime.fromisoformat(time)
+    if moment.microsecond:
+        return timedelta(microseconds=10 ** (6 - len(f"{moment.microsecond:06}".rstrip("0"))))
+    if moment.second:
+        return timedelta(seconds=1)
+    return timedelta(minutes=1) if moment.hour or moment.minute else _DAY
+
+
+def is_same_time(one: str, other: str, zone: tzinfo | None) -> bool:
+    """Whether two times could be one, written to different precision or in different zones."""
+    coarse, fine = sorted((one, other), key=resolution, reverse=True)
+    if not zone and is_zoned(one) != is_zoned(other):
+        return len(coarse) == DATE_LENGTH and fine.startswith(coarse)
+    gap, unit = moment_of(fine, zone) - moment_of(coarse, zone), resolution(coarse)
+    rounded_up = timedelta() if unit == _DAY else unit / 2
+    return -rounded_up <= gap < unit
 
 
 def zone_named(name: str) -> tzinfo:

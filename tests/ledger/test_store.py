@@ -85,7 +85,7 @@ def test_the_first_bad_event_is_named(ledger, script, event):
         ('"arm":"A"', '"arm":"A","note":1', "unknown key"),
         ('"seq":6', '"seq":7', "says it is event 7"),
         ('"actor":"site-1",', "", "actor is required"),
-        ('"v":1,', "", "v is required"),
+        ('"v":2,', "", "v is required"),
         ('"arm":"A"', '"arm":' + "[" * 5000, "not valid JSON"),
     ],
 )
@@ -147,12 +147,12 @@ def test_a_file_that_is_no_ledger_exits_2(cli, tmp_path, content):
 def test_a_newer_format_is_neither_read_nor_extended(cli, ledger, in_header):
     *earlier, last = bodies_of(ledger)
     if in_header:
-        sql(ledger, "PRAGMA user_version = 2")
+        sql(ledger, "PRAGMA user_version = 3")
     else:
-        rewrite(ledger, [*earlier, last.replace('"v":1', '"v":2,"novelty":1')])
+        rewrite(ledger, [*earlier, last.replace('"v":2', '"v":3,"novelty":1')])
     result = cli("verify", ledger)
     assert result.exit_code == 2
-    assert "format 2" in result.stderr
+    assert "format 3" in result.stderr
     with pytest.raises(InputError, match="upgrade"):
         append(ledger)
 

@@ -42,8 +42,8 @@ def test_pi_follows_outcomes_corrections_and_voids(trial):
     trial.outcome("2", 0, reason="typing error")
     assert next_pi(trial, "7") == pytest.approx(1 / 2)
     result = trial.outcome("2", 1, reason="first reading", known_at="2020-01-01T00:00Z")
-    assert "stays in force" in result.summary
-    assert next_pi(trial, "8") == pytest.approx(1 / 2)
+    assert "Corrected" in result.summary
+    assert next_pi(trial, "8") == pytest.approx(5 / 6)
 
 
 @pytest.mark.parametrize(

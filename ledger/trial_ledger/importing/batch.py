@@ -1,18 +1,18 @@
 """Adding a batch of events to a ledger: only what is new, and all of that or none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from hashlib import blake2s
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
-from trial_ledger.admission import Admission
+from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Event, Import, Opening
+from trial_ledger.importing.held import Held, Row
+from trial_ledger.importing.matching import Matcher
 from trial_ledger.importing.summary import (
     FileSummary,
     ImportResult,
@@ -21,9 +21,14 @@ from trial_ledger.importing.summary import (
 )
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
+from trial_ledger.revisions import Cell, changes, merged, with_cells
+from trial_ledger.settings import differences
+from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.store import Ledger
+from trial_ledger.times import zone_named
 
 EVENTS_PER_WRITE = 1024
+_VALUE, _REMARKS = Cell("value"), ("reason", "observed_at")
 
 DesignCheck = Callable[[Design, object], None]
 """Raises InputError for a design that cannot be replayed. Its second argument names the source."""
@@ -38,11 +43,18 @@ class Batch:
         self.ignored_files: list[str] = []
         self._path, self._actor, self._dry_run = path, actor, dry_run
         self._ledger: Ledger | None = None
-        self._held: dict[bytes, int] = {}
-        self._claimed: list[bytes] = []
+        self.held = Held()
+        self.matcher = Matcher(self.held)
+        self.size = 0
+        """The seq of the last event, stored or about to be."""
+        self._imports: list[Import] = []
         self._header: Import | None = None
         self._unwritten: list[Event] = []
         self._added: Counter[str] = Counter()
+        self._completed: Counter[str] = Counter()
+        self._restated: Counter[str] = Counter()
+        self._restated_columns: dict[str, None] = {}
+        self._outdated = 0
         self._already_held: Counter[str] = Counter()
         self._imported_before: Counter[str] = Counter()
 
@@ -58,6 +70,7 @@ class Batch:
                 self._read(self._ledger)
             with suppress(TooManyProblemsError):
                 yield
+            self._check_order()
             if self.problems and not self._dry_run:
                 raise self.problems.error()
             if self._header and [event.type for event in self._unwritten] == ["design"]:
@@ -69,6 +82,7 @@ class Batch:
         if not self.admission.designs:
             self.admission.admit(opening)
             self._unwritten.append(opening)
+            self.size += 1
         elif difference := _difference(self.admission.designs[0], opening.design):
             raise InputError(
                 f"{where}: {difference}. A ledger's first design never changes: record a change "
@@ -79,80 +93,112 @@ class Batch:
         """Head the events that follow. The header is stored only if one of them is new."""
         self.admission.admit(header)
         self._header = header.model_copy(update={"timezone": self.admission.timezone})
+        if self.admission.timezone:
+            self.matcher.zone = zone_named(self.admission.timezone)
+        files = {file.sha256 for file in header.files}
+        self.matcher.is_old_export = any(
+            files <= {file.sha256 for file in earlier.files} and header.mapping == earlier.mapping
+            for earlier in self._imports
+        )
 
-    def is_held(self, event: Event) -> bool:
-        """Whether the ledger has this event, as many times as the present file has had it."""
-        if not self._held or not self._held.get(key := _identity(event)):
-            return False
-        self._held[key] -= 1
-        self._claimed.append(key)
+    def add(self, event: Event, row: Row | None = None) -> None:
+        """Store a new event, or what it adds to a held row. Raises AdmissionError."""
+        if row is None:
+            self._store(event)
+        elif event.content() == row.versions[-1]:
+            self.pass_over(event)
+        elif self.matcher.is_old_export and self.matcher.repeats(event, row):
+            self._outdated += bool(self.matcher.changes(event, row))
+            self.pass_over(event)
+        else:
+            self._revise(event, row)
+
+    def pass_over(self, event: Event) -> None:
+        """Count an event that the ledger holds already."""
         self._already_held[event.type] += 1
-        return True
 
-    def end_file(self) -> None:
-        """Occurrences are counted within one file."""
-        for key in self._claimed:
-            self._held[key] += 1
-        self._claimed.clear()
+    def _revise(self, event: Event, row: Row) -> None:
+        old = row.cells(event)
+        new = merged(old, event, self.matcher.zone)
+        changed = changes(old, new, self.matcher.zone)
+        if self.admission.committed:
+            # What a ledger's own draws rested on is never rewritten, only followed by more.
+            if changed.keys() - {Cell("reason")} or old.get(_VALUE) != new.get(_VALUE):
+                self._store(event.model_copy(update={"revises": None}))
+                return
+            new = old | {cell: new[cell] for cell in new if cell.field in _REMARKS}
+        if new == old:
+            self.pass_over(event)
+            return
+        revision = with_cells(event, new)
+        revision.revises = row.seq
+        self._store(revision)
+        row.versions += (revision.content(),)
+        (self._restated if changed else self._completed)[event.type] += 1
+        self._restated_columns |= dict.fromkeys(cell.column for cell in changed)
 
-    def add(self, event: Event) -> None:
-        """Store a new event, or raise AdmissionError."""
-        self.admission.admit(event)
+    def _store(self, event: Event) -> None:
+        admission = self.admission
+        if event.type == "update":
+            event.stopped = stop_reason(event.stopped)
+        elif self._imports and event.type == "assignment" and event.order is not None:
+            admission.has_order = True  # The held rows may be about to gain theirs.
+        admission.check_is_past(event)
+        admission.admit(event)
         if self._header:
             self._unwritten.append(self._header)
             self._header = None
+            self.size += 1
         self._unwritten.append(event)
+        self.size += 1
         if len(self._unwritten) >= EVENTS_PER_WRITE:
             self._write()
 
+    def _check_order(self) -> None:
+        ordered = self.admission.participants
+        if not self.problems and any(ordered.values()) and not all(ordered.values()):
+            lacking = next(name for name, has_order in ordered.items() if not has_order)
+            problem = f"participant {shown(lacking)} of the ledger has none; {ORDER_FOR_ALL}"
+            self.problems.add(AdmissionError("order", None, problem))
+
     def result(self) -> ImportResult:
+        listed = self._already_held + self._completed + self._restated
         return ImportResult(
             ledger=str(self._path),
             dry_run=self._dry_run,
             added=dict(self._added),
+            completed=dict(self._completed),
+            restated=dict(self._restated),
+            restated_columns=list(self._restated_columns),
+            outdated=self._outdated,
             already_held=self._already_held.total(),
-            no_longer_listed=self._imported_before - self._already_held
-            if self._already_held
-            else {},
+            no_longer_listed=self._imported_before - listed if listed else {},
             files=self.files,
             ignored_files=self.ignored_files,
             problems=self.problems.lines(),
         )
 
     def _read(self, ledger: Ledger) -> None:
-        tree, size, held = Tree(), ledger.size, self._held
-        for page in ledger.read(tree, size):
+        tree, self.size = Tree(), ledger.size
+        for page in ledger.read(tree, self.size):
             for event in page:
                 self.admission.note(event)
-                key = _identity(event)
-                held[key] = held.get(key, 0) + 1
-            self._imported_before.update(e.type for e in page if e.file and e.type != "design")
-            report_progress("Verifying the ledger", tree.size, size)
+                self.held.note(event)
+                if event.type == "import":
+                    self._imports.append(event)
+            self._imported_before.update(e.type for e in page if e.file and not e.revises)
+            report_progress("Verifying the ledger", tree.size, self.size)
 
     def _write(self) -> None:
-        self._added.update(map(attrgetter("type"), self._unwritten))
+        self._added.update([event.type for event in self._unwritten if not event.revises])
         if self._ledger and not self._dry_run and not self.problems:
             for actor, events in groupby(self._unwritten, attrgetter("actor")):
                 self._ledger.append(events, actor or self._actor)
         self._unwritten.clear()
 
 
-def _identity(event: Event) -> bytes:
-    return blake2s(event.content(), digest_size=15).digest()
-
-
 def _difference(stored: Design, given: Design) -> str:
-    old, new = (dict(_flattened(design.model_dump())) for design in (stored, given))
     return "; ".join(
-        f"{key} = {shown(new.get(key))}, but the ledger has {shown(old.get(key))}"
-        for key in old | new
-        if old.get(key) != new.get(key)
+        f"{key} = {shown(new)}, but the ledger has {shown(old)}"
+        for key, (old, new) in differences(stored, given).items()
     )
-
-
-def _flattened(table: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -1,7 +1,8 @@
 """Readers of one column's cells. A reader surveys the whole column before it reads any of it."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from trial_ledger.errors import shown
@@ -28,6 +29,18 @@ class Reader:
 class Text(Reader):
     def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
         return cells if all(cells) and "".join(cells).isascii() else super().read_page(cells)
+
+
+class StopReason(Reader):
+    """The text of a `stopped` cell, or what the mapping says that it means."""
+
+    def __init__(self, codes: Mapping[str, str]) -> None:
+        self._codes = Vocabulary(codes)
+
+    def read(self, cell: str) -> Any:
+        with suppress(KeyError):
+            return self._codes.find(cell)
+        return super().read(cell)
 
 
 class Choice(Reader):

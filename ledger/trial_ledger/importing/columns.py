@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from trial_ledger.admission import Admission
 from trial_ledger.errors import InputError, shown
-from trial_ledger.importing.cells import Arms, Choice, Reader, Text
+from trial_ledger.importing.cells import Arms, Choice, Reader, StopReason, Text
 from trial_ledger.importing.dates import Time
-from trial_ledger.importing.layout import TIME_COLUMNS
 from trial_ledger.importing.mapping import Codes, Spelling
 from trial_ledger.importing.names import Vocabulary
 from trial_ledger.importing.numbers import (
@@ -17,6 +16,7 @@ from trial_ledger.importing.numbers import (
     Tally,
     WholeNumber,
 )
+from trial_ledger.times import TIME_COLUMNS
 
 
 class Terms:
@@ -44,6 +44,8 @@ class Terms:
                 return Probability(field, spelling, commas)
             case "outcome":
                 return OutcomeValue(spelling, commas, self._codes)
+            case "stopped":
+                return StopReason(self._codes.stopped)
             case "sum":
                 return Number(spelling, commas)
             case "order" | "n":
@@ -59,8 +61,7 @@ class Terms:
         if field in ("arm", "eligible", "active", "stratum"):
             return set(spelling.missing) - {*self.arms.meanings, *self.strata.meanings}
         if field == "stopped":
-            noes = ("false", "no", "n", "0")
-            return {*spelling.missing, *noes, *map(str.upper, noes), *map(str.title, noes)}
+            return set(spelling.missing) - set(self._codes.stopped)
         return set(spelling.missing)
 
 

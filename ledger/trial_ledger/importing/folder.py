@@ -8,20 +8,23 @@ from pydantic import ValidationError
 
 from trial_ledger.admission import Admission, AdmissionError
 from trial_ledger.errors import InputError, complaint
-from trial_ledger.events import EVENT, Event, Import, Opening
+from trial_ledger.events import EVENT, Assignment, Event, Import, Opening
 from trial_ledger.importing.batch import Batch
 from trial_ledger.importing.columns import Terms
 from trial_ledger.importing.exports import Export, Exports
+from trial_ledger.importing.held import Row
 from trial_ledger.importing.layout import AMENDMENTS, ASSIGNMENTS, OUTCOMES, UPDATES, Name, Shape
 from trial_ledger.importing.long import widened
 from trial_ledger.importing.mapping import Codes
 from trial_ledger.importing.summary import FileSummary
 from trial_ledger.importing.table import Record, Table
+from trial_ledger.revisions import Cell
 
 OUTCOME_FIELDS = {"outcome", "known_at"}
+IDENTIFYING = {Cell("arm"), Cell("assigned_at"), Cell("order")}
 RENUMBERED = (
-    "the ledger has another row under this number. Numbered rows must keep their order and "
-    "content; if the export runs newest first, say newest_first = true in mapping.toml"
+    "the ledger has another row under this number. Numbered rows must keep their order; "
+    "if the export runs newest first, say newest_first = true in mapping.toml"
 )
 
 
@@ -33,7 +36,7 @@ class FolderImport:
         self._numbered = exports.mapping.assignments.number_rows
         self._unloaded: set[str] = set()
         self._refused: set[tuple[str, object]] = set()
-        self._pending = 0
+        self._pending = self._edited = 0
 
     def run(self, timezone: str | None) -> None:
         exports, batch = self._exports, self._batch
@@ -155,22 +158,28 @@ class FolderImport:
     def _offer(self, export: Export, events: Iterable[Event]) -> None:
         table, batch, made = export.table, self._batch, Counter[str]()
         self._pending = 0
-        for event in events:
+        for event, row in batch.matcher.match_table(events):
             made[event.type] += 1
-            if batch.is_held(event):
-                continue
             try:
                 if self._numbered and event.type == "assignment":
-                    self._check_number_is_free(event.participant)
-                batch.add(event)
+                    self._check_numbering(event, row, table)
+                batch.add(event, row)
             except AdmissionError as error:
                 self._report(table, event, error)
-        batch.end_file()
         batch.files += _summaries(export, made, self._pending)
 
-    def _check_number_is_free(self, participant: str) -> None:
-        if participant in self._batch.admission.participants:
-            raise AdmissionError("participant", participant, RENUMBERED)
+    def _check_numbering(self, event: Assignment, row: Row | None, table: Table) -> None:
+        """One row that differs in a whole export was edited. More have probably moved."""
+        matcher, held = self._batch.matcher, self._batch.admission.participants
+        if row is None:
+            moved = event.participant in held
+        elif IDENTIFYING.isdisjoint(matcher.changes(event, row)) or matcher.repeats(event, row):
+            moved = False
+        else:
+            self._edited += 1
+            moved = self._edited > 1 or table.rows - table.filtered_out < len(held)
+        if moved:
+            raise AdmissionError("participant", event.participant, RENUMBERED)
 
     def _report(self, table: Table, event: Event, error: AdmissionError) -> None:
         if (

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from pydantic import ValidationError
 
-from trial_ledger.admission import AdmissionError
+from trial_ledger.admission import AdmissionError, check_calendar
 from trial_ledger.bodies import without_repeats
 from trial_ledger.documents import TOO_DEEP
 from trial_ledger.errors import InputError, described
@@ -15,6 +15,7 @@ from trial_ledger.events import EVENT, Event, Import, Precision, SourceFile
 from trial_ledger.importing.batch import Batch, DesignCheck
 from trial_ledger.importing.files import Source
 from trial_ledger.importing.formats import PAGE_ROWS
+from trial_ledger.importing.held import Row, key_of
 from trial_ledger.importing.numbers import PrecisionSeen
 from trial_ledger.importing.summary import FileSummary
 from trial_ledger.progress import report_progress
@@ -52,6 +53,9 @@ class Append:
         self._unreadable: set[int] = set()
         self._inherited: set[str] = set()
         self._own_name = source.name
+        self._keys: dict[int, object] = {}
+        self._revised: dict[int, tuple[Row, int] | None] = {}
+        """By each seq that a line revises: its row here, and how many versions the lines gave."""
 
     def run(self, timezone: str | None) -> None:
         self._source.require_lines()
@@ -99,6 +103,8 @@ class Append:
         for number, line in self._lines("Reading"):
             rows += 1
             fields = self._as_written(number, line)
+            if type(revises := fields.get("revises")) is bytes and revises.isdigit():
+                self._revised[int(revises[:20])] = None
             if fields.get("type") == "import":
                 self._inherited = _file_names(fields)
                 names |= self._inherited
@@ -138,6 +144,8 @@ class Append:
             raise AdmissionError("type", event.type, DRAWN_ELSEWHERE)
         if event.type == "assignment" and event.decision:
             raise AdmissionError("decision.number", event.decision.number, DRAWN_ELSEWHERE)
+        if event.revises and event.type not in ("assignment", "outcome", "update", "amendment"):
+            raise AdmissionError("revises", event.revises, f"a {event.type} cannot be revised")
         if event.type == "design" or event.type == "amendment":
             self._check_design(event.design, f"{self._source.name}, line {number}")
         if event.type == "design":
@@ -152,8 +160,36 @@ class Append:
             _put_in_order(event)
             if event.file not in self._inherited:
                 vars(event).update(file=own.name, row=number)
-            if not batch.is_held(event):
-                batch.add(event)
+            if event.revises:
+                self._revise(event, event.revises)
+            else:
+                self._state(event)
+
+    def _state(self, event: Event) -> None:
+        """Offer a line that does not say which row it is a version of."""
+        batch, from_log = self._batch, bool(event.salt)
+        row = batch.matcher.match_line(event, from_log=from_log)
+        if row and from_log and batch.matcher.changes(event, row):
+            batch.pass_over(event)
+        else:
+            batch.add(event, row)
+        if event.seq in self._revised:
+            self._keys[event.seq] = _kind_of(event)
+            self._revised[event.seq] = row or Row(batch.size, event.file, (event.content(),)), 1
+
+    def _revise(self, event: Event, revises: int) -> None:
+        """`revises` is the seq of an earlier line, or else of an event in this ledger."""
+        batch = self._batch
+        check_calendar(event)
+        held = [(row, 1) for row in batch.held.rows_like(event) if row.seq == revises]
+        row, given = self._revised.get(revises) or next(iter(held), (None, 0))
+        if row is None or self._keys.get(revises, _kind_of(event)) != _kind_of(event):
+            raise AdmissionError("revises", revises, "that is not the first version of this row")
+        self._revised[revises] = row, given + 1
+        if event.salt and event.content() in row.versions[given:]:
+            batch.pass_over(event)
+        else:
+            batch.add(event, row)
 
     def _refuse(self, number: int, problem: str) -> None:
         self._batch.problems.add_row(self._source.name, number, problem)
@@ -176,6 +212,10 @@ class _Numerals:
         self._seen.note(b" ".join(self._page).decode().lower().split())
         self._page.clear()
         return self._seen.result
+
+
+def _kind_of(event: Event) -> object:
+    return event.type, key_of(event)
 
 
 def _file_names(header: dict[str, Any]) -> set[str]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.mapping import FileMapping, listed
 from trial_ledger.importing.names import Vocabulary, folded, nearest, squashed
+from trial_ledger.times import TIME_COLUMNS
 
 MAX_COLUMNS = 2000
-TIME_COLUMNS = ("assigned_at", "known_at", "observed_at", "data_cutoff", "effective_at")
 _PER_ARM = re.compile(r"(pi|π|q|n|sum)[\s_.:(\[-](.+)", re.IGNORECASE | re.DOTALL)
 
 

@@ -2,10 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from trial_ledger.design import Name
 from trial_ledger.documents import Strict, expecting
+from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS, stop_reason
+
+_STOP_CODES = (*RULE_REASONS, *OTHER_REASONS, "no")
 
 Words = Annotated[
     str | Annotated[list[str], Field(min_length=1)], expecting("text in quotes, or a list of it")
@@ -57,6 +60,12 @@ class AssignmentsMapping(UpdatesMapping):
         return self
 
 
+def _known_reason(text: str) -> str:
+    if (reason := stop_reason(text) or "no") not in _STOP_CODES:
+        raise ValueError(f"your text goes on the left, and on the right one of {list(_STOP_CODES)}")
+    return reason
+
+
 class Codes(Strict):
     """What the export writes, and then what it means."""
 
@@ -65,6 +74,9 @@ class Codes(Strict):
     outcome: dict[
         str, Annotated[float | Literal["missing"], expecting('a number, or "missing"')]
     ] = Field({})
+    stopped: dict[str, Annotated[str, AfterValidator(_known_reason)]] = Field(
+        {}, description=f"Your text, and then one of {', '.join(_STOP_CODES)}."
+    )
 
 
 class Mapping(Spelling):

@@ -29,7 +29,14 @@ class ImportResult(Result):
     ledger: str
     dry_run: bool
     added: dict[str, int]
-    """New events by type. A dry run counts those that it would add."""
+    """New events by type, apart from versions of held rows. A dry run counts those that it would add."""
+    completed: dict[str, int]
+    """Rows of the ledger, by type, that gained cells or more precise times."""
+    restated: dict[str, int]
+    """Rows of the ledger, by type, in which a cell changed. Both versions stay."""
+    restated_columns: list[str]
+    outdated: int
+    """Rows of an export that was imported before, and that a later one has restated since."""
     already_held: int
     no_longer_listed: dict[str, int]
     """Events from earlier imports that this one, which repeats others, lacks. They still stand."""

@@ -1,11 +1,15 @@
 """Events stored after a decision that claim to be from before it. They leave it in doubt at best."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from trial_replay.arrays import Ints
 from trial_replay.auditing.findings import counted, finding
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Scope
+from trial_replay.clock import LATEST
+from trial_replay.history.trial import NONE, Origins, Trial
 
 MOST_NAMED = 5
 
@@ -24,6 +28,7 @@ def backdated(scope: Scope) -> list[Finding]:
         newest_outcome = history.greatest(views, outcome_seqs)
     newest = {
         "An outcome, correction or void": newest_outcome,
+        "The known_at of an outcome": _dated_later(scope),
         "An amendment": np.array([version.seq for version in trial.versions])[views.version],
         "An update": np.append(trial.updates.origin.seq, 0)[views.update],
         "An assignment": np.maximum.accumulate(trial.decisions.origin.seq),
@@ -39,11 +44,42 @@ def backdated(scope: Scope) -> list[Finding]:
             named = ", ".join(map(str, events[:MOST_NAMED])) + ", …" * (len(events) > MOST_NAMED)
             summary = (
                 f"{kind} was backdated (event seq {named}), and changes the history or design of "
-                f"{counted(scope, rows)} already in the ledger. --as-of {stored[rows].min()} "
-                "audits the ledger as it stood."
+                f"{counted(scope, rows)} already in the ledger. --as-of {_before(trial, events[0])} "
+                "audits the ledger as it stood before."
             )
             found.append(finding(scope, "q", summary, rows, events=events.tolist()))
     return found
+
+
+def _dated_later(scope: Scope) -> Ints:
+    """For each decision, the latest event to date an outcome out of its history, or 0.
+
+    Undated outcomes make a history only where the design declares them immediate.
+    """
+    trial, views, history = scope.trial, scope.views[: scope.size], scope.replay.history
+    newest = np.zeros(scope.size, dtype=np.int64)
+    declared = np.array([each.design.records.outcomes is not None for each in trial.versions])
+    if not (trial.dated_later and declared.any()):
+        return newest
+    first_stored = trial.outcomes.origin.seq[history.changes.row].tolist()
+    seqs = np.array([trial.dated_later.get(seq, 0) for seq in first_stored], dtype=np.int64)
+    ever = np.full(scope.size, LATEST)
+    undated = replace(views, known_by=ever, maybe_by=ever)
+    imports = np.searchsorted([source.batch.seq for source in trial.sources], seqs)
+    for batch in np.unique(imports[seqs > 0]):
+        chosen = imports == batch
+        lost = history.count(undated, chosen) > history.count(views, chosen, "maybe")
+        newest[lost & declared[views.version]] = seqs[chosen].min()
+    return newest
+
+
+def _before(trial: Trial, seq: int) -> int:
+    """The last event before the import, or the lone write, that stored event `seq`."""
+    origins = Origins.joined([trial.decisions.origin, trial.outcomes.origin, trial.updates.origin])
+    lone = [each.seq for each in trial.versions if each.file is None]
+    if seq in lone or seq in origins.seq[origins.source == NONE]:
+        return seq - 1
+    return max(source.batch.seq for source in trial.sources if source.batch.seq < seq) - 1
 
 
 def _last_of_batch(scope: Scope, batches: Ints) -> Ints:

@@ -96,13 +96,28 @@ def import_lines(result: "ImportResult") -> Iterator[str]:
     elif result.added:
         verb = "Would add" if result.dry_run else "Added"
         yield f"{verb} {_by_type(result.added)} to {result.ledger}{held}."
+        yield from _revision_lines(result)
     else:
         yield f"Nothing new for {result.ledger}{held}."
+    if result.outdated and not result.problems:
+        yield (
+            f"These files were imported before. A later export restated "
+            f"{plural(result.outdated, 'row')} of them, and its version stands."
+        )
     if result.no_longer_listed and not result.problems:
         yield f"Not in these files, but still in the ledger: {_by_type(result.no_longer_listed)}."
-        yield "  To change an outcome, add a row with a later known_at. To start afresh, use a new ledger."
     if result.dry_run:
         yield "This was a dry run: nothing was written."
+
+
+def _revision_lines(result: "ImportResult") -> Iterator[str]:
+    if result.completed:
+        verb = "Would complete" if result.dry_run else "Completed"
+        yield f"{verb} {_by_type(result.completed)} with cells that the ledger lacked."
+    if result.restated:
+        verb = "Would restate" if result.dry_run else "Restated"
+        yield f"{verb} {_by_type(result.restated)}, changing {', '.join(result.restated_columns)}."
+        yield "  Both versions stay in the ledger, and the audit lists each change."
 
 
 def _file_lines(file: "FileSummary") -> Iterator[str]:

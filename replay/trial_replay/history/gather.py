@@ -22,15 +22,17 @@ from trial_ledger.events import (
     Outcome,
     Update,
 )
+from trial_ledger.stop_reasons import stop_reason
 from trial_replay.designs import check_design
 from trial_replay.history.trial import NONE, Source
+from trial_replay.history.versions import Revised, Revision
 
 Table = dict[str, NDArray[Any]]
 
 PAGES_IN_BLOCK = 128
 """Pages are joined this many at a time, since many small arrays leave memory in pieces."""
 
-_FIELDS_STATED = attrgetter("__pydantic_fields_set__")
+_FIELDS_STATED, _REVISES = attrgetter("__pydantic_fields_set__"), attrgetter("revises")
 
 
 class Positions(dict[Any, int]):
@@ -78,6 +80,25 @@ class Pages:
         table = self._joined(self._blocks + self._pages)
         return {name: table.get(name, self._blank(name, self.rows)) for name in self.columns}
 
+    def patched(self, table: Table, revised: Sequence[Revised]) -> Table:
+        """A copy of the table, with these rows in place of their first versions."""
+        if not revised:
+            return table
+        pages = Pages(self.arms, **self.columns)
+        # The files that these rows name belong to earlier imports than the latest.
+        pages.add([each.event.model_copy(update={"file": None}) for each in revised])
+        new = pages.table()
+        rows = np.searchsorted(table["seq"], new["seq"])
+        new["seq"] = np.array([each.seq for each in revised])
+        new["source"], new["row"] = table["source"][rows], table["row"][rows]
+        for index, (_, sourced, _) in enumerate(revised):
+            if sourced:
+                new["source"][index], new["row"][index] = sourced.source, sourced.event.row or NONE
+        patched = {name: table[name].astype(np.result_type(table[name], new[name])) for name in new}
+        for name, column in patched.items():
+            column[rows] = new[name]
+        return patched
+
     def _blank(self, name: str, rows: int) -> NDArray[Any]:
         blank = np.array(self.columns[name].blank)
         return np.broadcast_to(blank, (rows, len(self.arms))[: blank.ndim + 1])
@@ -113,6 +134,8 @@ class Gatherer:
         self.sources: list[Source] = []
         self.rare: list[Event] = []
         """Designs, stops and the like: few enough to keep whole."""
+        self.revisions: list[Revision] = []
+        """Later versions of rows. The pages hold the first."""
         self._source_named = Positions({None: NONE})
         self.pages = self._layout()
 
@@ -165,7 +188,7 @@ class Gatherer:
             "time": Column("effective_at", _times, b""),
             "cutoff": Column("data_cutoff", _times, b""),
             "active": Column("active", self._listed, [False]),
-            "stopped": Column("stopped", _objects, None),
+            "stopped": Column("stopped", lambda texts: _objects([*map(stop_reason, texts)]), None),
             "draws": Column("draws", _counts, 0),
             "n": Column("n", self._cells, [np.nan]),
             "total": Column("sum", self._cells, [np.nan]),
@@ -178,9 +201,9 @@ class Gatherer:
 
     def add(self, page: Sequence[Event]) -> None:
         start = 0
-        if not self.pages.keys() >= set(map(type, page)):
+        if not self.pages.keys() >= set(map(type, page)) or any(map(_REVISES, page)):
             for index, event in enumerate(page):
-                if type(event) not in self.pages:
+                if type(event) not in self.pages or event.revises:
                     self._add_rows(page[start:index])
                     self._add_rare(event)
                     start = index + 1
@@ -193,7 +216,12 @@ class Gatherer:
                 pages.add([e for e in events if type(e) is kind] if len(kinds) > 1 else events)
 
     def _add_rare(self, event: Event) -> None:
-        self.rare.append(event)
+        if event.revises:
+            source = self._source_named[event.file]
+            batch = event.seq if source == NONE else self.sources[source].batch.seq
+            self.revisions.append(Revision(event, source, batch))
+        else:
+            self.rare.append(event)
         if isinstance(event, Import):
             for file in event.files:
                 self._source_named[file.name] = len(self.sources)
@@ -207,6 +235,7 @@ class Gatherer:
         elif isinstance(event, Commitment):
             # A ledger that draws takes an undated outcome as known when it was stored.
             self.pages[Outcome].columns["recorded"] = Column("recorded_at", _times, b"")
+            self.pages[Outcome].columns["format"] = Column("v", np.array, 0)
 
     def _enrol(self, participants: list[str]) -> NDArray[Any]:
         places = count(self.pages[Assignment].rows)

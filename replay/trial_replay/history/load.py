@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.errors import IntegrityError
 from trial_ledger.events import (
     Amendment,
     Assignment,
@@ -24,10 +24,13 @@ from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
+from trial_ledger.writes import require_stood_at
 from trial_replay.arrays import Bools, Ints, Texts, groups
 from trial_replay.clock import EARLIEST, LATEST, Spans, spans_of
+from trial_replay.history.corrections import takes_effect
 from trial_replay.history.gather import Gatherer, Positions, Table
 from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
+from trial_replay.history.versions import Revised, Versions
 
 Kind = TypeVar("Kind")
 
@@ -36,28 +39,52 @@ def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None =
     """The trial as its ledger stood at event `as_of`. Raises IntegrityError if it does not verify."""
     gatherer, tree = Gatherer(), Tree()
     with Ledger(ledger) as store, collector_paused():
-        last = store.size
-        if as_of is not None and not 1 <= as_of <= last:
-            raise InputError(f"{ledger}: there is no event {as_of}; the last is {last}")
-        for page in store.read(tree, as_of or last):
+        if as_of is not None:
+            require_stood_at(store, as_of)
+        last = as_of or store.size
+        for page in store.read(tree, last):
             gatherer.add(page)
-            report_progress("Reading events", tree.size, as_of or last)
-    return _Assembly(gatherer, tree, timezone).trial()
+            report_progress("Reading events", tree.size, last)
+        zones = [e.timezone for e in gatherer.rare if isinstance(e, Import) and e.timezone]
+        versions = Versions(store, gatherer.revisions, zone_named(zones[0]) if zones else None)
+    tables = {kind: pages.table() for kind, pages in gatherer.pages.items()}
+    timezone = timezone or next(iter(zones), None)
+
+    def assembled(undone_from: int | None) -> Trial:
+        trial = _Assembly(gatherer, tables, versions.rows(undone_from), tree, timezone).trial()
+        return replace(trial, dated_later=versions.dated_later())
+
+    return replace(
+        assembled(None),
+        restatements=versions.restatements(),
+        earlier_versions=[assembled(seq) for seq in versions.restating_imports()],
+    )
 
 
 class _Assembly:
-    def __init__(self, gatherer: Gatherer, tree: Tree, timezone: str | None) -> None:
-        self.gatherer, self.tree = gatherer, tree
+    def __init__(
+        self,
+        gatherer: Gatherer,
+        tables: dict[type, Table],
+        revised: list[Revised],
+        tree: Tree,
+        timezone: str | None,
+    ) -> None:
+        self.gatherer, self.tree, self.timezone = gatherer, tree, timezone
+        self.revised = {each.event.seq: each.event for each in revised}
         if [event.seq for event in self.rare(Opening)] != [1]:
             raise IntegrityError(1, "a ledger must open with its design, and only once")
-        zones = [event.timezone for event in self.rare(Import) if event.timezone]
-        self.timezone = timezone or next(iter(zones), None)
-        self.zone = zone_named(self.timezone) if self.timezone else None
-        self.assignments = gatherer.pages[Assignment].table()
+        self.zone = zone_named(timezone) if timezone else None
+        self.tables = {
+            kind: pages.patched(tables[kind], [row for row in revised if type(row.event) is kind])
+            for kind, pages in gatherer.pages.items()
+        }
+        self.assignments = self.tables[Assignment]
         self.live = bool(self.assignments["number"].any())
 
     def rare(self, kind: type[Kind]) -> list[Kind]:
-        return [event for event in self.gatherer.rare if isinstance(event, kind)]
+        events = (self.revised.get(event.seq, event) for event in self.gatherer.rare)
+        return [event for event in events if isinstance(event, kind)]
 
     def spans(self, times: Texts, seq: Ints) -> Spans:
         return Spans(seq, seq + 1) if self.live else spans_of(times, self.zone)
@@ -92,7 +119,7 @@ class _Assembly:
         )
 
     def updates(self) -> Updates:
-        table = self.gatherer.pages[Update].table()
+        table = self.tables[Update]
         updates = Updates(
             origin=_origins(table),
             name=table["update"],
@@ -101,7 +128,7 @@ class _Assembly:
             effective=self.spans(table["time"], table["seq"]),
             cutoff_time=table["cutoff"],
             cutoff=self.spans(table["cutoff"], table["seq"]),
-            lists_active=table["active"].any(-1),
+            lists_active=np.asarray(table["active"].any(-1)),
             **{
                 name: table[name]
                 for name in ("active", "stopped", "draws", "n", "total", "pi", "q")
@@ -143,7 +170,7 @@ class _Assembly:
         return decisions if (order == place).all() else decisions[order]
 
     def outcomes(self, decisions: Decisions) -> Outcomes:
-        table = self.gatherer.pages[Outcome].table()
+        table = self.tables[Outcome]
         owner_of = _owner_finder(decisions)
         origin, at = _origins(table), self.spans(table["time"], table["seq"])
         rows = Outcomes(
@@ -156,7 +183,8 @@ class _Assembly:
         )
         if self.live:
             known = np.where(table["time"] == b"", table.get("recorded", b""), table["time"])
-            rows = rows[_not_superseded(rows.owner, spans_of(known, self.zone).start)]
+            formats = table.get("format", np.ones(len(known), dtype=np.int64))
+            rows = rows[_taking_effect(rows, spans_of(known, self.zone).start, formats)]
         if voids := self.rare(Void):
             rows = self.voided(rows, voids, owner_of)
         order = np.lexsort((rows.known.start, rows.owner))
@@ -224,12 +252,16 @@ def _owner_finder(decisions: Decisions) -> _OwnerFinder:
     return owner_of
 
 
-def _not_superseded(owner: Ints, known: Ints) -> Ints:
-    """The rows, in ledger order, that were their participant's newest when they were stored."""
-    newest: dict[int, int] = {}
+def _taking_effect(rows: Outcomes, known: Ints, formats: Ints) -> Ints:
+    """The outcome rows of a live trial that replaced their participant's value when stored."""
+    in_force: dict[int, tuple[int, int]] = {}
     kept = []
-    for row, (participant, time) in enumerate(zip(owner.tolist(), known.tolist(), strict=True)):
-        if time >= newest.get(participant, EARLIEST):
-            newest[participant] = time
+    columns = (rows.owner, known, rows.origin.source, formats)
+    for row, (owner, time, source, version) in enumerate(
+        zip(*(c.tolist() for c in columns), strict=True)
+    ):
+        latest, its_source = in_force.get(owner, (EARLIEST, NONE))
+        if takes_effect(version, is_earlier=time < latest, same_file=source == its_source != NONE):
+            in_force[owner] = time, source
             kept.append(row)
     return np.array(kept, dtype=np.int64)

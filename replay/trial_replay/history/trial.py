@@ -4,8 +4,9 @@ In a ledger that made its own assignments, every `Spans` counts events and not m
 there the order of events alone decides what was known. The `time` columns keep the written times.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from trial_replay.rules import Policy
 NONE = -1
 """In a column of positions: no stratum, update, source or row."""
 
+Table = Literal["assignment", "outcome", "update", "amendment"]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -38,6 +41,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Origins(Columns):
+    """When a row was first stored, and the file and row that gave its π and q, or its outcome."""
+
     seq: Ints
     source: Ints
     row: Ints
@@ -118,6 +123,18 @@ class Updates(Columns):
 
 
 @dataclass(frozen=True)
+class Restatement:
+    """A later import changed cells of a row. Cells that it only filled in are not listed."""
+
+    table: Table
+    name: str
+    """The participant, the update's name, or the amendment's first `effective_at`."""
+    seq: int
+    changes: dict[str, tuple[Any, Any]]
+    """Old and new, by column: `arm`, `outcome`, `q_A`, or `design.allocation.gamma`."""
+
+
+@dataclass(frozen=True)
 class Trial:
     arms: list[str]
     strata: list[str]
@@ -136,6 +153,12 @@ class Trial:
     timezone: str | None
     events: int
     root: str
+    restatements: list[Restatement] = field(default_factory=list)
+    earlier_versions: list["Trial"] = field(default_factory=list)
+    """The trial with its restated cells as first stated, and then as they stood before each later
+    import that changed one: at most the seven latest. Each has every row and completion."""
+    dated_later: dict[int, int] = field(default_factory=dict)
+    """By the seq of an outcome that was stored with no `known_at`, the event that gave it one."""
 
     @property
     def size(self) -> int:
@@ -156,5 +179,6 @@ class Trial:
 
     def batch_of(self, origins: Origins) -> Ints:
         """The seq of the import that each event came in with, or else its own."""
-        imports = np.array([source.batch.seq for source in self.sources] + [0])
-        return np.where(origins.source == NONE, origins.seq, imports[origins.source])
+        imports = np.array([0] + [source.batch.seq for source in self.sources])
+        latest = imports[np.searchsorted(imports, origins.seq, "right") - 1]
+        return np.where(origins.source == NONE, origins.seq, latest)

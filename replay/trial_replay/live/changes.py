@@ -8,6 +8,7 @@ from trial_ledger.admission import AdmissionError
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Amendment, Event, Outcome, Stop, Void
+from trial_ledger.stop_reasons import stop_reason
 from trial_replay.live.cohort import Report
 from trial_replay.live.deciding import next_update
 from trial_replay.live.results import Recorded
@@ -42,7 +43,8 @@ def outcome(
     times: tuple[str | None, str | None],
 ) -> Change | Recorded:
     """`times` are when it became known and when it was observed, if they were given."""
-    (known_at, observed_at), reports = times, state.participant(name).reports
+    (known_at, observed_at), participant = times, state.participant(name)
+    latest = participant.in_force
     event = Outcome(
         participant=name,
         value=value,
@@ -51,35 +53,35 @@ def outcome(
         reason=None if reason is None else _stated(reason),
     )
     known = state.clock.moment(event.known_at or "")
-    if same := _same_report(reports, event, known if known_at else None):
+    # In a ledger that draws, a correction may go back to an earlier report and must take effect.
+    reports = [latest] if latest and reason and state.commitment else participant.reports
+    if same := _same_report(reports, latest, event, known if known_at else None):
         return already(same.seq, f"This outcome of {name} is recorded")
-    if not reports:
+    if latest is None:
         if value is None:
             raise InputError(f"participant = {shown(name)}: there is no outcome to retract")
         return Change([event], f"Recorded the outcome of {name}")
-    latest = max(reports)
     if reason is None:
         raise InputError(
             f"participant = {shown(name)}: event {latest.seq} recorded another outcome; "
             "a correction needs --reason"
         )
-    if known >= latest.known:
+    if state.commitment or known >= latest.known:
         verb = "Retracted" if value is None else "Corrected"
         return Change([event], f"{verb} the outcome of {name}")
     if known_at is None:
         raise InputError(
             f"participant = {shown(name)}: event {latest.seq} is dated later than this computer's "
-            "clock, and would stay in force; check the clock, or give --known-at"
+            "clock, and would stay in force; check the clock, or import its row with the right date"
         )
     summary = f"Recorded an earlier outcome of {name}; that of event {latest.seq} stays in force"
     return Change([event], summary)
 
 
 def _same_report(
-    reports: Sequence[Report], event: Outcome, known: datetime | None
+    reports: Sequence[Report], latest: Report | None, event: Outcome, known: datetime | None
 ) -> Report | None:
     """A report that this event would only repeat: the one in force, or an older one by its time."""
-    latest = max(reports, default=None)
     for report in reports:
         older = latest is not None and known is not None and known < latest.known
         if (
@@ -95,9 +97,11 @@ def _same_report(
 def update(state: State, stop: str | None, effective_at: str | None) -> Change | Recorded:
     analyses = state.commitment and state.design.updates.when == "recorded"
     if stop is not None:
+        if stop_reason(_stated(stop)) is None:
+            raise AdmissionError("stop", stop, "that means no stop; give the reason for stopping")
         if state.stop:
             return already(state.stop.seq, "The trial is stopped")
-        event = Stop(effective_at=_effective(state, effective_at), reason=_stated(stop))
+        event = Stop(effective_at=_effective(state, effective_at), reason=stop)
         analyses = analyses and not state.reveal
         return Change(next_update(state, stop) if analyses else [event], "Stopped enrolment")
     if not state.commitment:
@@ -108,7 +112,11 @@ def update(state: State, stop: str | None, effective_at: str | None) -> Change |
             'only when = "recorded" takes updates by hand'
         )
     _effective(state, effective_at)
-    if (last := state.last_update) and last.seq == state.tree.size and not last.stopped:
+    if (
+        (last := state.last_update)
+        and last.seq == state.tree.size
+        and not stop_reason(last.stopped)
+    ):
         return already(last.seq, f"Update {last.update} covers everything")
     require_open(state)
     events = next_update(state, None)

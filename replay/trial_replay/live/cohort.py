@@ -11,12 +11,14 @@ from trial_replay.models import Evidence
 
 
 class Report(NamedTuple):
-    """One outcome event. Of a participant's, the greatest is in force."""
+    """One outcome event."""
 
     known: datetime
     seq: int
     value: float | None
     observed_at: str | None
+    source: tuple[int, str] | None
+    """The seq of its import, and its file."""
 
 
 @dataclass(slots=True)
@@ -26,11 +28,12 @@ class Participant:
     arm: str
     stratum: str | None
     reports: tuple[Report, ...] = ()
+    in_force: Report | None = None
     voided_by: int | None = None
 
     @property
     def value(self) -> float | None:
-        return max(self.reports).value if self.reports and not self.voided_by else None
+        return self.in_force.value if self.in_force and not self.voided_by else None
 
 
 class Tally(NamedTuple):
@@ -74,9 +77,11 @@ class Cohort:
         self.in_order.append(participant)
         self.named[name] = participant
 
-    def report(self, participant: Participant, report: Report) -> None:
+    def report(
+        self, participant: Participant, reports: tuple[Report, ...], in_force: Report
+    ) -> None:
         self._count(participant, -1)
-        participant.reports += (report,)
+        participant.reports, participant.in_force = reports, in_force
         self._count(participant, +1)
 
     def void(self, participant: Participant, seq: int) -> None:

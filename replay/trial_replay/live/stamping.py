@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 
 from trial_ledger.admission import TIME_FIELDS, AdmissionError
 from trial_ledger.events import Commitment, Event, Import
-from trial_ledger.times import TIME_PATTERN, is_zoned, now, zone_named
+from trial_ledger.times import TIME_PATTERN, is_zoned, moment_of, now, zone_named
 
 
 class Clock:
@@ -25,8 +25,7 @@ class Clock:
                     self._zoned = is_zoned(time)
 
     def moment(self, time: str) -> datetime:
-        moment = datetime.fromisoformat(time)
-        return moment if moment.tzinfo else moment.replace(tzinfo=self._zone or UTC)
+        return moment_of(time, self._zone)
 
     def stamp(self, field: str, given: str | None) -> str:
         """The time that was given for a field, or else now."""

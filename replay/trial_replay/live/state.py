@@ -14,6 +14,7 @@ from trial_ledger.events import (
     Assignment,
     Commitment,
     Event,
+    Import,
     Opening,
     Outcome,
     Reveal,
@@ -22,7 +23,9 @@ from trial_ledger.events import (
     Void,
 )
 from trial_ledger.merkle import Tree
+from trial_ledger.stop_reasons import stop_reason
 from trial_replay.designs import check_design
+from trial_replay.history.corrections import takes_effect
 from trial_replay.history.viewpoints import is_scheduled_update
 from trial_replay.live.cohort import Cohort, Participant, Report, Tallies
 from trial_replay.live.stamping import Clock
@@ -70,7 +73,8 @@ class State:
         self.clock = Clock()
         self.commitment: str | None = None
         self.reveal: Reveal | None = None
-        self.stop: Stop | Update | None = None
+        self._stops: dict[int, Stop | Update] = {}
+        self._import = 0
         self.last_update: Update | None = None
         self.update_names: set[str] = set()
         self.dropped: set[str] = set()
@@ -81,6 +85,11 @@ class State:
     @property
     def design(self) -> Design:
         return self.regime.event.design
+
+    @property
+    def stop(self) -> Stop | Update | None:
+        """The event that ended enrolment, if any."""
+        return next(iter(self._stops.values()), None)
 
     @property
     def assigned(self) -> int:
@@ -111,7 +120,9 @@ class State:
             raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
         self.admission.note(event)
         self.clock.note(event)
-        if type(event) is Assignment:
+        if event.revises:
+            self._note_revision(event, event.revises)
+        elif type(event) is Assignment:
             self._note_assignment(event)
         elif type(event) is Outcome:
             self._note_outcome(event)
@@ -122,11 +133,27 @@ class State:
         elif type(event) is Opening or type(event) is Amendment:
             self.regime = Regime(event, list(self.admission.arms))
         elif type(event) is Stop:
-            self.stop = self.stop or event
+            self._stops[event.seq] = event
+        elif type(event) is Import:
+            self._import = event.seq
         elif type(event) is Commitment:
             self.commitment = self.commitment or event.commitment
         elif type(event) is Reveal:
             self.reveal = self.reveal or event
+
+    def _note_revision(self, event: Event, first: int) -> None:
+        """A ledger that draws takes only revisions that change no decision."""
+        if self.commitment:
+            return
+        event = event.model_copy(update={"seq": first})
+        if type(event) is Outcome:
+            self._note_outcome(event)
+        elif type(event) is Update and stop_reason(event.stopped):
+            self._stops[first] = event
+        elif type(event) is Update:
+            self._stops.pop(first, None)
+        elif type(event) is Amendment and first == self.regime.event.seq:
+            self.regime = Regime(event, list(self.admission.arms))
 
     def _note_assignment(self, event: Assignment) -> None:
         if event.decision:
@@ -138,14 +165,26 @@ class State:
     def _note_outcome(self, event: Outcome) -> None:
         time = event.known_at or (self.commitment and event.recorded_at)
         known = self.clock.moment(time) if time else _UNDATED
-        report = Report(known, event.seq, event.value, event.observed_at)
-        self.cohort.report(self.participant(event.participant), report)
+        source = (self._import, event.file) if event.file else None
+        report = Report(known, event.seq, event.value, event.observed_at, source)
+        participant = self.participant(event.participant)
+        reports = (*(each for each in participant.reports if each.seq != event.seq), report)
+        latest = participant.in_force
+        if not self.commitment:
+            latest = max(reports)
+        elif latest is None or takes_effect(
+            event.v,
+            is_earlier=known < latest.known,
+            same_file=bool(source) and source == latest.source,
+        ):
+            latest = report
+        self.cohort.report(participant, reports, latest)
 
     def _note_update(self, event: Update) -> None:
         self.last_update = event
         self.update_names.add(event.update)
-        if event.stopped:
-            self.stop = self.stop or event
+        if stop_reason(event.stopped):
+            self._stops[event.seq] = event
         if self.commitment:
             self._hold(self.freeze(event.update), event.stratum)
             self._keep_only(event.active or self.active)

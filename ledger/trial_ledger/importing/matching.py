@@ -1,0 +1,170 @@
+"""Which row of the ledger, if any, each row of a later file is a version of."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from datetime import tzinfo
+from itertools import pairwise
+
+from trial_ledger.admission import AdmissionError, check_calendar
+from trial_ledger.events import Event
+from trial_ledger.importing.held import Held, Row, key_of
+from trial_ledger.revisions import Cell, Cells, Changes, cells_of, changes, merged
+from trial_ledger.times import is_same_time, moment_of
+
+Match = tuple[Event, Row | None]
+
+_WHEN = {
+    "assignment": Cell("assigned_at"),
+    "outcome": Cell("known_at"),
+    "amendment": Cell("effective_at"),
+}
+_WHAT = {"assignment": Cell("arm"), "outcome": Cell("value"), "amendment": Cell("design")}
+_PLACE_IN_TRIAL = {Cell("assigned_at"), Cell("order"), Cell("update")}
+
+
+class Matcher:
+    """Matches the rows of one import or append. No two rows of a file match the same held row."""
+
+    def __init__(self, held: Held) -> None:
+        self._held = held
+        self.zone: tzinfo | None = None
+        self.is_old_export = False
+        """Whether these very files were imported before, so that any later version stands."""
+        self.matched: set[Row] = set()
+
+    def changes(self, event: Event, row: Row, version: int = -1) -> Changes:
+        """The cells of a held row that the event contradicts."""
+        if event.content() == row.versions[version]:
+            return {}
+        old = row.cells(event, version)
+        return changes(old, merged(old, event, self.zone), self.zone)
+
+    def repeats(self, event: Event, row: Row) -> bool:
+        """Whether the event agrees with any version of a held row."""
+        return any(not self.changes(event, row, at) for at in range(len(row.versions)))
+
+    def match_table(self, events: Iterable[Event]) -> Iterator[Match]:
+        """Each row of a table with its held row. Those that need the whole table come last."""
+        listed: dict[str, Counter[Hashable]] = defaultdict(Counter)
+        waiting: dict[tuple[str, Hashable], tuple[Sequence[Row], list[Event]]] = {}
+        matched = []
+        for event in events:
+            if not (self._held.rows and (rows := self._candidates(event))):
+                yield event, None
+                continue
+            key = key_of(event)
+            turn = listed[event.type][key]
+            listed[event.type][key] = turn + 1
+            if len(rows) > 1:
+                rows = tuple(sorted(rows, key=lambda row: row.file != event.file))
+            if (event.type, key) in waiting:
+                waiting[event.type, key][1].append(event)
+            elif turn >= len(rows):
+                yield event, None
+            elif self._agrees(event, rows[turn]):
+                matched.append(rows[turn])
+                yield event, rows[turn]
+            else:
+                waiting[event.type, key] = rows[turn:], [event]
+        exported_again = {
+            kind: _listed_with_a_neighbour(list(self._held.rows[kind]), listed[kind])
+            for kind in {kind for kind, _ in waiting}
+        }
+        for (kind, key), (free, rest) in waiting.items():
+            for event, row in self._aligned(rest, free, again=key in exported_again[kind]):
+                matched += [row] if row else []
+                yield event, row
+        self.matched.update(matched)
+
+    def match_line(self, event: Event, *, from_log: bool) -> Row | None:
+        """The held row that an appended event repeats, completes, or restates at the same time."""
+        rows = [row for row in self._candidates(event) if row not in self.matched]
+        if event.type == "outcome" and event.value is None:  # A retraction, not an empty cell.
+            rows = [row for row in rows if Cell("value") not in row.cells(event, 0)]
+        agrees = self.repeats if from_log else self._agrees
+        found = next((row for row in rows if agrees(event, row)), None)
+        if found is None and not from_log:
+            undated = event.type == "outcome" and event.known_at is None
+            always = undated or event.type == "update"
+            found = next((r for r in rows[::-1] if always or self._is_same_time(event, r)), None)
+        if found:
+            self.matched.add(found)
+        return found
+
+    def _candidates(self, event: Event) -> tuple[Row, ...]:
+        try:
+            check_calendar(event)
+        except AdmissionError:  # It cannot be compared, and is refused as a new row.
+            return ()
+        return self._held.rows_like(event)
+
+    def _agrees(self, event: Event, row: Row) -> bool:
+        return self.repeats(event, row) if self.is_old_export else not self.changes(event, row)
+
+    def _aligned(self, events: list[Event], rows: Sequence[Row], *, again: bool) -> list[Match]:
+        """Pair one key's rows, surest first. `again`: the file is a later export of these rows."""
+        found: dict[int, Row] = {}
+        free = list(rows)
+
+        def pair(fits: Callable[[Event, Row], bool]) -> None:
+            for index, event in enumerate(events):
+                if index not in found and (row := next((r for r in free if fits(event, r)), None)):
+                    found[index] = row
+                    free.remove(row)
+
+        pair(lambda event, row: self._is_same_time(event, row) and self._agrees(event, row))
+        # What another table of this import has just confirmed cannot have been edited.
+        free = [row for row in free if row not in self.matched]
+        if len(events) < len(rows) or self.is_old_export:
+            pair(self._agrees)
+        pair(self._is_same_time)
+        if again:
+            times = [_time(each, cells_of(each)) for each in events]
+            times += [_time(events[0], row.cells(events[0])) for row in rows]
+            pair(lambda event, row: self._is_redated(event, row, [time for time in times if time]))
+        if left := [index for index in range(len(events)) if index not in found]:
+            own = [row for row in free if row.file == events[0].file]
+            candidates = (own if len(own) >= len(left) else free)[-len(left) :]
+            for index, row in zip(left, candidates, strict=False):
+                if self._is_edit(events[index], row, again=again):
+                    found[index] = row
+        return [(event, found.get(index)) for index, event in enumerate(events)]
+
+    def _is_same_time(self, event: Event, row: Row) -> bool:
+        old, new = _time(event, row.cells(event)), _time(event, cells_of(event))
+        return bool(old and new and is_same_time(old, new, self.zone))
+
+    def _is_redated(self, event: Event, row: Row, times: list[str]) -> bool:
+        """Whether it is the same arm, outcome or design, moved in time but past no other row."""
+        old, new = row.cells(event), cells_of(event)
+        before, after = _time(event, old), _time(event, new)
+        if not (before and after) or old.get(_WHAT[event.type]) != new.get(_WHAT[event.type]):
+            return False
+        low, high = sorted(moment_of(time, self.zone) for time in (before, after))
+        return not any(low < moment_of(time, self.zone) < high for time in times)
+
+    def _is_edit(self, event: Event, row: Row, *, again: bool) -> bool:
+        """Whether a row in a held row's place is a version of it, and not a further event."""
+        if not (changed := self.changes(event, row)) or event.type == "update":
+            return True
+        if event.type == "assignment":
+            return again or _PLACE_IN_TRIAL.isdisjoint(changed)
+        if event.type != "outcome":
+            return False
+        if event.known_at is None:
+            return True
+        before = _time(event, row.cells(event))
+        later = before and moment_of(event.known_at, self.zone) > moment_of(before, self.zone)
+        return again and not later
+
+
+def _time(like: Event, cells: Cells) -> str | None:
+    return cells.get(_WHEN[like.type]) if like.type in _WHEN else None
+
+
+def _listed_with_a_neighbour(keys: list[Hashable], listed: Counter[Hashable]) -> set[Hashable]:
+    """The keys that a file has along with the one before or after. A file of new rows has none."""
+    if len(keys) == 1:
+        return set(keys)
+    pairs = pairwise(keys)
+    return {key for pair in pairs if pair[0] in listed and pair[1] in listed for key in pair}

@@ -1,0 +1,99 @@
+"""Versions of one row, cell by cell: what a later version fills in, and what it changes."""
+
+import math
+from datetime import tzinfo
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from trial_ledger.events import Event
+from trial_ledger.stop_reasons import stop_reason
+from trial_ledger.times import TIME_COLUMNS, is_same_time, resolution
+
+PROBABILITIES = ("pi", "q", "q_assigned")
+FEWEST_PLACES = 2
+"""Probabilities are never taken to be rounded more coarsely than this."""
+_COLUMN_NAMES = {"value": "outcome", "q_assigned": "q"}
+
+
+class Cell(NamedTuple):
+    """A field of an event, or one arm's entry in it."""
+
+    field: str
+    arm: str | None = None
+
+    @property
+    def column(self) -> str:
+        """The name of its column in a table, such as `outcome` or `q_A`."""
+        name = _COLUMN_NAMES.get(self.field, self.field)
+        return name if self.arm is None else f"{name}_{self.arm}"
+
+
+Cells = dict[Cell, Any]
+Changes = dict[Cell, tuple[Any, Any]]
+
+
+def cells_of(event: Event) -> Cells:
+    """The cells that an event fills."""
+    cells: Cells = {}
+    for field in _content_fields(event):
+        value = getattr(event, field)
+        if type(value) is dict:
+            cells |= {Cell(field, arm): figure for arm, figure in value.items()}
+        elif (value := stop_reason(value) if field == "stopped" else value) is not None:
+            cells[Cell(field)] = sorted(value) if type(value) is list else value
+    return cells
+
+
+def with_cells(event: Event, cells: Cells) -> Event:
+    """A copy of the event that has these cells and no others."""
+    fields: dict[str, Any] = dict.fromkeys(_content_fields(event))
+    for (field, arm), value in sorted(cells.items()):
+        fields[field] = value if arm is None else (fields[field] or {}) | {arm: value}
+    return event.model_copy(update=fields)
+
+
+def changes(old: Cells, new: Cells, zone: tzinfo | None) -> Changes:
+    """The old and new value of each cell that was filled before and now says something else."""
+    return {
+        cell: (value, new.get(cell))
+        for cell, value in old.items()
+        if not _is_same(cell, value, new.get(cell), zone)
+    }
+
+
+def merged(old: Cells, later: Event, zone: tzinfo | None) -> Cells:
+    """The row after a later export of it. An empty or less precise cell loses nothing."""
+    new, cells = cells_of(later), dict(old)
+    for cell, value in new.items():
+        if cell not in old:
+            cells[cell] = value
+        elif not _is_same(cell, old[cell], value, zone):
+            if not (cell.field in PROBABILITIES and _is_rounded(cell.field, old, new)):
+                cells[cell] = value
+        elif cell.field in TIME_COLUMNS and resolution(value) < resolution(old[cell]):
+            cells[cell] = value
+    if later.type == "update" and Cell("stopped") not in new and (later.stopped or later.revises):
+        cells.pop(Cell("stopped"), None)  # It says that there was no stop.
+    return cells
+
+
+def _content_fields(event: Event) -> list[str]:
+    fields = type(event).model_fields
+    return [name for name, field in fields.items() if not field.exclude and name != "type"]
+
+
+def _is_same(cell: Cell, old: Any, new: Any, zone: tzinfo | None) -> bool:
+    if old == new or new is None:
+        return bool(old == new)
+    if cell.field in TIME_COLUMNS:
+        return is_same_time(old, new, zone)
+    # Spreadsheets keep 15 digits.
+    return isinstance(old, float) and math.isclose(old, new, rel_tol=1e-14)
+
+
+def _is_rounded(field: str, old: Cells, new: Cells) -> bool:
+    """Whether the new figures are the old ones, written to fewer places."""
+    pairs = [(old[cell], new[cell]) for cell in new if cell.field == field and cell in old]
+    places = max(-int(Decimal(repr(figure)).as_tuple().exponent) for _, figure in pairs)
+    half_unit = 0.5 * 10.0 ** -max(places, FEWEST_PLACES)
+    return all(abs(before - after) <= half_unit * (1 + 1e-9) for before, after in pairs)
