@@ -60,7 +60,8 @@ def _moment(field: str, time: str) -> datetime:
 class Admission:
     """Is shown a ledger's events in order: `note` for the stored ones, `admit` for new ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, only_past: bool = False) -> None:
+        """`only_past` refuses any time that is yet to come."""
         self.designs: list[Design] = []
         self.arms: dict[str, None] = {}
         self.strata: dict[str, None] = {}
@@ -73,7 +74,9 @@ class Admission:
         self.committed = False
         self.has_order = self._has_decision = False
         self._time_by_zoning: dict[bool, str] = {}
-        self._surely_past = (datetime.now(UTC) - timedelta(days=2)).date().isoformat()
+        recent = (datetime.now(UTC) - timedelta(days=2)).date().isoformat()
+        self._unchecked_until = recent if only_past else "never"
+        """Times that sort before this text need no comparing with the clock."""
 
     def note(self, event: Event) -> None:
         self._note_facts(event)
@@ -166,13 +169,6 @@ class Admission:
             problem = "in the future; amend a live trial when the change takes effect"
             raise AdmissionError("effective_at", event.effective_at, problem)
 
-    def check_is_past(self, event: Event) -> None:
-        """Raise AdmissionError for a time that is yet to come."""
-        for field in TIME_FIELDS.get(type(event), ()):
-            time = getattr(event, field)
-            if time and time >= self._surely_past and self._is_future(field, time):
-                raise AdmissionError(field, time, "that is in the future")
-
     def _is_future(self, field: str, time: str) -> bool:
         _moment(field, time)
         return is_future(time, zone_named(self.timezone) if self.timezone else None)
@@ -187,6 +183,8 @@ class Admission:
         for field in TIME_FIELDS.get(type(event), ()):
             if time := getattr(event, field):
                 zoned = _moment(field, time).tzinfo is not None
+                if time >= self._unchecked_until and self._is_future(field, time):
+                    raise AdmissionError(field, time, "that is in the future")
                 if zoned not in seen and not self.timezone:
                     if seen:
                         raise AdmissionError(field, time, MIXED_CLOCKS.format(seen[not zoned]))

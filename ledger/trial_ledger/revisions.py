@@ -3,9 +3,10 @@
 import math
 from datetime import tzinfo
 from decimal import Decimal
+from functools import cache
 from typing import Any, NamedTuple
 
-from trial_ledger.events import Event
+from trial_ledger.events import Envelope, Event
 from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.times import TIME_COLUMNS, is_same_time, resolution
 
@@ -28,6 +29,7 @@ class Cell(NamedTuple):
         return name if self.arm is None else f"{name}_{self.arm}"
 
 
+_cell = cache(Cell)
 Cells = dict[Cell, Any]
 Changes = dict[Cell, tuple[Any, Any]]
 
@@ -35,18 +37,21 @@ Changes = dict[Cell, tuple[Any, Any]]
 def cells_of(event: Event) -> Cells:
     """The cells that an event fills."""
     cells: Cells = {}
-    for field in _content_fields(event):
-        value = getattr(event, field)
+    fields = vars(event)
+    for field in _content_fields(type(event)):
+        if (value := stop_reason(fields[field]) if field == "stopped" else fields[field]) is None:
+            continue
         if type(value) is dict:
-            cells |= {Cell(field, arm): figure for arm, figure in value.items()}
-        elif (value := stop_reason(value) if field == "stopped" else value) is not None:
-            cells[Cell(field)] = sorted(value) if type(value) is list else value
+            for arm, figure in value.items():
+                cells[_cell(field, arm)] = figure
+        else:
+            cells[_cell(field)] = sorted(value) if type(value) is list else value
     return cells
 
 
 def with_cells(event: Event, cells: Cells) -> Event:
     """A copy of the event that has these cells and no others."""
-    fields: dict[str, Any] = dict.fromkeys(_content_fields(event))
+    fields: dict[str, Any] = dict.fromkeys(_content_fields(type(event)))
     for (field, arm), value in sorted(cells.items()):
         fields[field] = value if arm is None else (fields[field] or {}) | {arm: value}
     return event.model_copy(update=fields)
@@ -57,7 +62,7 @@ def changes(old: Cells, new: Cells, zone: tzinfo | None) -> Changes:
     return {
         cell: (value, new.get(cell))
         for cell, value in old.items()
-        if not _is_same(cell, value, new.get(cell), zone)
+        if value != new.get(cell) and not _is_same(cell, value, new.get(cell), zone)
     }
 
 
@@ -65,7 +70,7 @@ def merged(old: Cells, later: Event, zone: tzinfo | None) -> Cells:
     """The row after a later export of it. An empty or less precise cell loses nothing."""
     new, cells = cells_of(later), dict(old)
     for cell, value in new.items():
-        if cell not in old:
+        if cell not in old or value == old[cell]:
             cells[cell] = value
         elif not _is_same(cell, old[cell], value, zone):
             if not (cell.field in PROBABILITIES and _is_rounded(cell.field, old, new)):
@@ -77,14 +82,15 @@ def merged(old: Cells, later: Event, zone: tzinfo | None) -> Cells:
     return cells
 
 
-def _content_fields(event: Event) -> list[str]:
-    fields = type(event).model_fields
+@cache
+def _content_fields(kind: type[Envelope]) -> list[str]:
+    fields = kind.model_fields
     return [name for name, field in fields.items() if not field.exclude and name != "type"]
 
 
 def _is_same(cell: Cell, old: Any, new: Any, zone: tzinfo | None) -> bool:
-    if old == new or new is None:
-        return bool(old == new)
+    if new is None:
+        return False
     if cell.field in TIME_COLUMNS:
         return is_same_time(old, new, zone)
     # Spreadsheets keep 15 digits.

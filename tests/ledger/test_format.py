@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from base64 import b64encode
+from io import BytesIO
 from pathlib import Path
 from typing import get_args
 
@@ -15,15 +16,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ledger.forgery import DESIGN, bodies_of, tree_hash
+from tests.ledger.forgery import DESIGN, bodies_of, sql, tree_hash
 from trial_ledger import draws
 from trial_ledger.bodies import decode, encode
+from trial_ledger.errors import InputError
 from trial_ledger.events import Assignment, Envelope, Event
 from trial_ledger.keys import PrivateKey
 from trial_ledger.listing import describe, read_log
 from trial_ledger.merkle import Tree, peak_rows
 from trial_ledger.verification import checkpoint, verify
 from trial_replay.auditing import audit
+from trial_replay.history.load import load
+from trial_replay.intake import append_events
 from trial_replay.live import LiveTrial
 from trial_replay.rules import RULES
 
@@ -34,6 +38,8 @@ KINDS = get_args(get_args(Event)[0])
 ROOTS = {
     "live-v1.db": "622483a7f209840fb14698b530bd4bb6162e6d5ec24e24a182eafc9bcda5e5aa",
     "imported-v1.db": "265144569e7f02115369151f14a40e9aa33ff755556391b4a19da7b4c9b63cfc",
+    "live-v2.db": "5c5a871a6018e706d3f4d8a5ca3ac35106b99f0e442c7e6664d723e196f16a3e",
+    "imported-v2.db": "c1526cb8105ec02021e61c6b6c6959f05c50f954ed610646ed2e05e4aced222a",
 }
 
 
@@ -129,12 +135,41 @@ def test_the_page_states_every_field(kind):
         assert re.findall(r"`(\w+)`", cell) == named
 
 
+def test_a_format_1_ledger_takes_revisions_and_becomes_format_2(fixtures):
+    ledger = fixtures / "imported-v1.db"
+    first = next(event for _, event in read_log(ledger) if event.type == "outcome")
+    line = json.loads(first.content()) | {"type": "outcome", "value": 1 - first.value}
+    count = "SELECT count(*) FROM outcomes"
+    before, size = sql(ledger, count), verify(ledger).events
+    assert append_events(ledger, BytesIO(json.dumps(line).encode())).restated == {"outcome": 1}
+    assert (sql(ledger, count), sql(ledger, "PRAGMA user_version")) == (before, [(2,)])
+    assert load(ledger, as_of=size).root == ROOTS[ledger.name]
+    assert load(ledger).restatements[0].changes == {"outcome": (first.value, line["value"])}
+    subprocess.run([sys.executable, ROOT / "examples/verify_ledger.py", ledger], check=True)
+
+
+@pytest.mark.parametrize(("name", "first"), [("imported-v1.db", None), ("live-v1.db", 2)])
+def test_a_format_1_ledger_never_stood_inside_its_first_write(fixtures, name, first):
+    with pytest.raises(InputError, match=f"first that would do is {first or ''}"):
+        load(fixtures / name, as_of=1)
+
+
+def test_the_format_2_fixtures_keep_their_meaning(fixtures):
+    imported = load(fixtures / "imported-v2.db")
+    assert [(each.name, each.changes) for each in imported.restatements] == [
+        ("003", {"outcome": (0, 1)})
+    ]
+    assert imported.decisions.q.tolist() == [[0.5, 0.5]] * 3
+    assert load(fixtures / "live-v2.db").outcomes.value.tolist() == [1, 0]
+
+
 @pytest.mark.parametrize("name", ROOTS)
-def test_a_version_1_ledger_still_verifies_and_passes(fixtures, name):
+def test_a_stored_ledger_still_verifies_and_passes(fixtures, name):
     assert verify(fixtures / name).root == ROOTS[name]
     assert audit(fixtures / name).verdict == "pass"
     with LiveTrial(fixtures / name) as trial:
-        trial.void("P3" if "live" in name else "003", "still writable")
+        when = "2024-06-01" if name == "imported-v2.db" else None
+        trial.void("P3" if "live" in name else "003", "still writable", effective_at=when)
     assert verify(fixtures / name).ok
 
 

@@ -38,7 +38,7 @@ class Batch:
     """Takes events in order. After the first problem it goes on checking, but stores no more."""
 
     def __init__(self, path: Path, actor: str | None, *, dry_run: bool, unit: str = "row") -> None:
-        self.admission, self.problems = Admission(), Problems(unit)
+        self.admission, self.problems = Admission(only_past=True), Problems(unit)
         self.files: list[FileSummary] = []
         self.ignored_files: list[str] = []
         self._path, self._actor, self._dry_run = path, actor, dry_run
@@ -143,7 +143,6 @@ class Batch:
             event.stopped = stop_reason(event.stopped)
         elif self._imports and event.type == "assignment" and event.order is not None:
             admission.has_order = True  # The held rows may be about to gain theirs.
-        admission.check_is_past(event)
         admission.admit(event)
         if self._header:
             self._unwritten.append(self._header)

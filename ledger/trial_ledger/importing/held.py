@@ -1,6 +1,5 @@
 """The rows that a ledger holds, with every version of each."""
 
-from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from sys import intern
@@ -33,12 +32,13 @@ def key_of(event: Event) -> Hashable:
 
 class Held:
     def __init__(self) -> None:
-        self.rows: dict[str, dict[Hashable, tuple[Row, ...]]] = defaultdict(dict)
+        self.rows: dict[str, dict[Hashable, tuple[Row, ...]]] = {}
         """By type and then by key, in ledger order."""
 
     def rows_like(self, event: Event) -> tuple[Row, ...]:
         """The rows that this event could be a version of."""
-        return self.rows[event.type].get(key_of(event), ())
+        rows = self.rows.get(event.type)
+        return rows.get(key_of(event), ()) if rows else ()
 
     def note(self, event: Event) -> None:
         """Take in a stored event."""
@@ -47,6 +47,6 @@ class Held:
                 if row.seq == event.revises:
                     row.versions += (event.content(),)
         else:
-            rows, key = self.rows[event.type], key_of(event)
+            rows, key = self.rows.setdefault(event.type, {}), key_of(event)
             row = Row(event.seq, event.file and intern(event.file), (event.content(),))
             rows[key] = (*rows.get(key, ()), row)

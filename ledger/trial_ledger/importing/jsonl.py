@@ -53,6 +53,8 @@ class Append:
         self._unreadable: set[int] = set()
         self._inherited: set[str] = set()
         self._own_name = source.name
+        self._last_outcome: dict[str, int] = {}
+        """The line of each participant's last outcome."""
         self._keys: dict[int, object] = {}
         self._revised: dict[int, tuple[Row, int] | None] = {}
         """By each seq that a line revises: its row here, and how many versions the lines gave."""
@@ -105,6 +107,8 @@ class Append:
             fields = self._as_written(number, line)
             if type(revises := fields.get("revises")) is bytes and revises.isdigit():
                 self._revised[int(revises[:20])] = None
+            if fields.get("type") == "outcome" and self._batch.held.rows:
+                self._last_outcome[str(fields.get("participant"))] = number
             if fields.get("type") == "import":
                 self._inherited = _file_names(fields)
                 names |= self._inherited
@@ -163,12 +167,13 @@ class Append:
             if event.revises:
                 self._revise(event, event.revises)
             else:
-                self._state(event)
+                self._state(event, number)
 
-    def _state(self, event: Event) -> None:
+    def _state(self, event: Event, number: int) -> None:
         """Offer a line that does not say which row it is a version of."""
         batch, from_log = self._batch, bool(event.salt)
-        row = batch.matcher.match_line(event, from_log=from_log)
+        is_last = event.type == "outcome" and self._last_outcome.get(event.participant) == number
+        row = batch.matcher.match_line(event, from_log=from_log, is_last=is_last)
         if row and from_log and batch.matcher.changes(event, row):
             batch.pass_over(event)
         else:

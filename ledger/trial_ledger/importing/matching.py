@@ -1,9 +1,9 @@
 """Which row of the ledger, if any, each row of a later file is a version of."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from datetime import tzinfo
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 from trial_ledger.admission import AdmissionError, check_calendar
 from trial_ledger.events import Event
@@ -45,15 +45,18 @@ class Matcher:
 
     def match_table(self, events: Iterable[Event]) -> Iterator[Match]:
         """Each row of a table with its held row. Those that need the whole table come last."""
-        listed: dict[str, Counter[Hashable]] = defaultdict(Counter)
+        return self._match_table(events) if self._held.rows else zip(events, repeat(None))
+
+    def _match_table(self, events: Iterable[Event]) -> Iterator[Match]:
+        listed: dict[str, dict[Hashable, int]] = defaultdict(dict)
         waiting: dict[tuple[str, Hashable], tuple[Sequence[Row], list[Event]]] = {}
         matched = []
         for event in events:
-            if not (self._held.rows and (rows := self._candidates(event))):
+            if not (rows := self._candidates(event)):
                 yield event, None
                 continue
             key = key_of(event)
-            turn = listed[event.type][key]
+            turn = listed[event.type].get(key, 0)
             listed[event.type][key] = turn + 1
             if len(rows) > 1:
                 rows = tuple(sorted(rows, key=lambda row: row.file != event.file))
@@ -61,7 +64,7 @@ class Matcher:
                 waiting[event.type, key][1].append(event)
             elif turn >= len(rows):
                 yield event, None
-            elif self._agrees(event, rows[turn]):
+            elif self._fits(event, rows[turn], rows):
                 matched.append(rows[turn])
                 yield event, rows[turn]
             else:
@@ -76,11 +79,16 @@ class Matcher:
                 yield event, row
         self.matched.update(matched)
 
-    def match_line(self, event: Event, *, from_log: bool) -> Row | None:
-        """The held row that an appended event repeats, completes, or restates at the same time."""
+    def match_line(self, event: Event, *, from_log: bool, is_last: bool) -> Row | None:
+        """The held row that an appended event repeats, completes, or restates at the same time.
+
+        `is_last`: no later line has an outcome of this participant.
+        """
         rows = [row for row in self._candidates(event) if row not in self.matched]
         if event.type == "outcome" and event.value is None:  # A retraction, not an empty cell.
             rows = [row for row in rows if Cell("value") not in row.cells(event, 0)]
+        if is_last:
+            rows = [row for row in rows[:-1] if not self._adds_to(event, row)] + rows[-1:]
         agrees = self.repeats if from_log else self._agrees
         found = next((row for row in rows if agrees(event, row)), None)
         if found is None and not from_log:
@@ -92,14 +100,29 @@ class Matcher:
         return found
 
     def _candidates(self, event: Event) -> tuple[Row, ...]:
+        rows = self._held.rows_like(event)
         try:
-            check_calendar(event)
+            if rows:
+                check_calendar(event)
         except AdmissionError:  # It cannot be compared, and is refused as a new row.
             return ()
-        return self._held.rows_like(event)
+        return rows
 
     def _agrees(self, event: Event, row: Row) -> bool:
         return self.repeats(event, row) if self.is_old_export else not self.changes(event, row)
+
+    def _fits(self, event: Event, row: Row, rows: Sequence[Row]) -> bool:
+        """Whether it agrees with a row, and cannot be a correction back to that row's value."""
+        if event.content() == row.versions[-1]:
+            return True
+        corrected = any(other.file == row.file and other.seq > row.seq for other in rows)
+        return self._agrees(event, row) and not (corrected and self._adds_to(event, row))
+
+    def _adds_to(self, event: Event, row: Row) -> bool:
+        """Whether an outcome says more than a held one, without being of the same time."""
+        if event.type != "outcome" or self._is_same_time(event, row):
+            return False
+        return not cells_of(event).keys() <= row.cells(event).keys()
 
     def _aligned(self, events: list[Event], rows: Sequence[Row], *, again: bool) -> list[Match]:
         """Pair one key's rows, surest first. `again`: the file is a later export of these rows."""
@@ -116,7 +139,7 @@ class Matcher:
         # What another table of this import has just confirmed cannot have been edited.
         free = [row for row in free if row not in self.matched]
         if len(events) < len(rows) or self.is_old_export:
-            pair(self._agrees)
+            pair(lambda event, row: self._fits(event, row, rows))
         pair(self._is_same_time)
         if again:
             times = [_time(each, cells_of(each)) for each in events]
@@ -162,7 +185,7 @@ def _time(like: Event, cells: Cells) -> str | None:
     return cells.get(_WHEN[like.type]) if like.type in _WHEN else None
 
 
-def _listed_with_a_neighbour(keys: list[Hashable], listed: Counter[Hashable]) -> set[Hashable]:
+def _listed_with_a_neighbour(keys: list[Hashable], listed: Container[Hashable]) -> set[Hashable]:
     """The keys that a file has along with the one before or after. A file of new rows has none."""
     if len(keys) == 1:
         return set(keys)

@@ -1,6 +1,6 @@
 """Pages of events to columns, as they stream past. Keeping the events would take far more memory."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -84,9 +84,8 @@ class Pages:
         """A copy of the table, with these rows in place of their first versions."""
         if not revised:
             return table
-        pages = Pages(self.arms, **self.columns)
-        # The files that these rows name belong to earlier imports than the latest.
-        pages.add([each.event.model_copy(update={"file": None}) for each in revised])
+        pages = Pages(self.arms, **{k: v for k, v in self.columns.items() if k != "source"})
+        pages.add([each.event for each in revised])
         new = pages.table()
         rows = np.searchsorted(table["seq"], new["seq"])
         new["seq"] = np.array([each.seq for each in revised])
@@ -200,20 +199,23 @@ class Gatherer:
         }
 
     def add(self, page: Sequence[Event]) -> None:
-        start = 0
-        if not self.pages.keys() >= set(map(type, page)) or any(map(_REVISES, page)):
-            for index, event in enumerate(page):
-                if type(event) not in self.pages or event.revises:
-                    self._add_rows(page[start:index])
-                    self._add_rare(event)
-                    start = index + 1
-        self._add_rows(page[start:])
+        start, kinds = 0, set(map(type, page))
+        if self.pages.keys() >= kinds and not any(map(_REVISES, page)):
+            self._add_rows(page, kinds)
+            return
+        for index, event in enumerate(page):
+            if type(event) not in self.pages or event.revises:
+                self._add_rows(page[start:index], kinds)
+                self._add_rare(event)
+                start = index + 1
+        self._add_rows(page[start:], kinds)
 
-    def _add_rows(self, events: Sequence[Event]) -> None:
-        kinds = set(map(type, events))
-        for kind, pages in self.pages.items():
-            if kind in kinds:
-                pages.add([e for e in events if type(e) is kind] if len(kinds) > 1 else events)
+    def _add_rows(self, events: Sequence[Event], kinds: Collection[type]) -> None:
+        for kind, pages in self.pages.items() if events else ():
+            if kind in kinds and (
+                own := [e for e in events if type(e) is kind] if len(kinds) > 1 else events
+            ):
+                pages.add(own)
 
     def _add_rare(self, event: Event) -> None:
         if event.revises:

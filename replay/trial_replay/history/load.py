@@ -51,7 +51,8 @@ def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None =
     timezone = timezone or next(iter(zones), None)
 
     def assembled(undone_from: int | None) -> Trial:
-        trial = _Assembly(gatherer, tables, versions.rows(undone_from), tree, timezone).trial()
+        with collector_paused():
+            trial = _Assembly(gatherer, tables, versions.rows(undone_from), tree, timezone).trial()
         return replace(trial, dated_later=versions.dated_later())
 
     return replace(

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple, cast
 from trial_ledger.errors import IntegrityError
 from trial_ledger.events import Event
 from trial_ledger.importing.held import key_of
-from trial_ledger.revisions import PROBABILITIES, Cell, Changes, cells_of, changes, with_cells
+from trial_ledger.revisions import (
+    PROBABILITIES,
+    Cell,
+    Cells,
+    Changes,
+    cells_of,
+    changes,
+    with_cells,
+)
 from trial_ledger.settings import differences
 from trial_ledger.store import PAGE_EVENTS, Ledger
 from trial_replay.history.trial import Restatement, Table
@@ -56,7 +64,8 @@ class Versions:
         later: dict[int, list[Revision]] = defaultdict(list)
         for revision in revisions:
             later[revision.event.revises or 0].append(revision)
-        self._first = {event.seq: event for event in _events_at(ledger, set(later))}
+        last = revisions[-1].event.seq if revisions else 0
+        self._first = {event.seq: event for event in _events_at(ledger, set(later), last)}
         self._steps = {
             seq: list(_steps(self._first.get(seq), each, zone)) for seq, each in later.items()
         }
@@ -98,25 +107,28 @@ class Versions:
 
     def _row(self, first: Event, undone_from: int | None) -> Revised:
         steps = self._steps[first.seq]
-        cells, sourced, seq = cells_of(steps[-1].revision.event), None, first.seq
+        earlier: Cells = {}
+        sourced, seq = None, first.seq
         for step in steps[::-1]:
             undone = undone_from is not None and step.revision.batch >= undone_from
             if undone:
-                cells |= {cell: old for cell, (old, _) in step.changes.items()}
+                earlier |= {cell: old for cell, (old, _) in step.changes.items()}
             if undone and any(cell.field in _SOURCED_FIELDS for cell in step.changes):
                 sourced = None
             elif sourced is None and first.file and not step.touched.isdisjoint(_SOURCED_FIELDS):
                 sourced = step.revision
             if "value" in step.touched and Cell("value") not in step.changes:
                 seq = step.revision.event.seq
-        return Revised(with_cells(first, cells), sourced, seq)
+        latest = steps[-1].revision.event
+        event = with_cells(latest, cells_of(latest) | earlier) if earlier else latest.model_copy()
+        event.seq, event.file, event.revises = first.seq, first.file, None
+        return Revised(event, sourced, seq)
 
 
-def _events_at(ledger: Ledger, seqs: set[int]) -> Iterator[Event]:
-    for page in sorted({(seq - 1) // PAGE_EVENTS for seq in seqs if seq <= ledger.size}):
+def _events_at(ledger: Ledger, seqs: set[int], last: int) -> Iterator[Event]:
+    for page in sorted({(seq - 1) // PAGE_EVENTS for seq in seqs if seq <= last}):
         start = page * PAGE_EVENTS
-        last = max(seqs.intersection(range(start + 1, start + PAGE_EVENTS + 1)))
-        for events in ledger.read(ledger.stored_tree(start), min(last, ledger.size)):
+        for events in ledger.read(ledger.stored_tree(start), min(start + PAGE_EVENTS, last)):
             yield from (event for event in events if event.seq in seqs)
 
 
