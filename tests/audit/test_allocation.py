@@ -4,26 +4,46 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from folders import design_of
+import sequences as simulated
+from folders import design_of, hour
+from sequences import assignments, blocks, drawn, drifting, equal, evidence, status, within
 from trial_replay import audit
-from trial_replay.auditing.evalue import CHUNK, EValue
+from trial_replay.auditing.allocation import check_allocation
+from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
+from trial_replay.auditing.allocation.blocks import fitting_blocks
+from trial_replay.auditing.allocation.evenness import EVENING_OUT
+from trial_replay.auditing.allocation.sequences import Grouping, batches
+from trial_replay.auditing.scope import Scope
+from trial_replay.engine import Replay
+from trial_replay.history.load import load
+from trial_replay.intake import import_folder
 from trial_replay.montecarlo import could_give, share_range
 
 
-def log_e(q, arm, eligible=None):
-    e_value, eligible = (
-        EValue(list("ABC")),
-        np.ones(q.shape, bool) if eligible is None else eligible,
-    )
-    for start in range(0, len(arm), CHUNK):
-        rows = slice(start, start + CHUNK)
-        e_value.add(
-            q[rows], eligible[rows], arm[rows], q[rows][np.arange(len(arm[rows])), arm[rows]]
-        )
-    return e_value.finish(), e_value.suspicion
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
 
 
-def test_the_e_value_has_mean_at_most_one_under_adaptation():
+@pytest.mark.parametrize("family", [trial_biases(4), group_biases(4), patterns(4), EVENING_OUT])
+def test_every_alternative_sums_to_one_at_every_decision(family, random):
+    q = random.dirichlet([0.3] * 4, 20).clip(1e-4) * (random.random((20, 4)) > 0.2)
+    q /= q.sum(1, keepdims=True)
+    arm = drawn(random, q)
+
+    def ratios(arms):
+        (batch,) = batches(assignments(q[: len(arms)], arms), Grouping.whole_trial(len(arms)))
+        return np.exp(np.concatenate(list(family.log_ratios(batch))).sum((1, 2)))
+
+    assert family.weights.sum() == pytest.approx(1)
+    for step in range(20):
+        mean = sum(q[step, j] * ratios([*arm[:step], j]) for j in np.flatnonzero(q[step]))
+        assert mean == pytest.approx(ratios(arm[:step]) if step else np.ones(len(family.weights)))
+
+
+@pytest.mark.parametrize("site", [None, [0, 1, 1, 0, 1]])
+@pytest.mark.parametrize("alarm", [1.01, 10, 2000])
+def test_the_e_value_has_mean_at_most_one_under_adaptation(site, alarm):
     def q_after(arms):
         weights = np.array([1e-4, 1, 1]) * (1 + 3 * np.bincount(arms, minlength=3))
         weights[1] *= len(arms) != 2
@@ -33,27 +53,206 @@ def test_the_e_value_has_mean_at_most_one_under_adaptation():
     for arms in product(range(3), repeat=5):
         q = np.array([q_after(np.array(arms[:step], dtype=int)) for step in range(5)])
         if chance := q[range(5), arms].prod():
-            mean += chance * np.exp(log_e(q, np.array(arms), q > 0)[0])
-    assert 0.5 < mean <= 1
+            mean += chance * np.exp(evidence(q, arms, site, alarm=alarm).log_e)
+    assert 0.3 < mean <= 1
 
 
-def test_a_short_late_run_of_overrides_is_found():
-    q, random = np.tile([0.2, 0.3, 0.5], (50_000, 1)), np.random.default_rng(0)
-    arm = random.choice(3, len(q), p=q[0])
-    assert log_e(q, arm)[0] < np.log(20)
+def test_the_e_value_of_blocks_has_mean_one():
+    q, mean = np.array([2, 1]) / 3, 0.0
+    for arms in product(range(2), repeat=8):
+        if found := fitting_blocks(assignments(q, arms, burn_in=4), [Grouping.whole_trial(8)]):
+            mean += q[list(arms)].prod() * np.exp(found.log_e)
+    assert mean == pytest.approx(1)
+
+
+def test_honest_trials_pass(random):
+    for _ in range(200):
+        size, arms = random.integers(1, 600), random.integers(2, 7)
+        q = drifting(random, size, arms) ** 4 * (random.random((size, arms)) > 0.2)
+        q[:, 0] += 1e-4
+        q /= q.sum(1, keepdims=True)
+        assert status(q, drawn(random, q), random.integers(5, size=size), sites=5) == "passed"
+
+
+def test_a_short_late_run_of_overrides_is_found(random):
+    q = np.array([0.2, 0.3, 0.5])
+    arm = drawn(random, q, 50_000)
+    assert evidence(q, arm).log_e < np.log(20)
     arm[41_000:41_060] = 0
-    evidence, suspicion = log_e(q, arm)
-    assert evidence > np.log(2000)
-    assert 40_900 < suspicion.start < suspicion.stop < 41_200
+    rows = evidence(q, arm).fault.rows
+    assert 40_980 < rows[0] < rows[-1] < 41_080
+
+
+@pytest.mark.parametrize(
+    ("arms", "sites", "size", "start"),
+    [(2, 8, 30, 0), (6, 8, 14, 0), (2, 1000, 40, 0), (3, 4, 80, 45)],
+)
+def test_one_site_in_which_everyone_got_one_arm_fails(random, arms, sites, size, start):
+    site = random.permutation(np.arange(sites).repeat(size))
+    arm = drawn(random, equal(arms), len(site))
+    arm[np.flatnonzero(site == 3)[start:]] = 1
+    fault = evidence(equal(arms), arm, site).fault
+    assert (fault.level, fault.alternative.arms) == (3, (1,))
+
+
+@pytest.mark.parametrize(
+    "period", ["01", "012", "0011", "000111", "0110", "02131", "0" * 9 + "1" * 9]
+)
+@pytest.mark.parametrize("where", ["all", "part", "site", "blocks"])
+def test_a_repeating_sequence_fails(random, period, where):
+    arms, site = int(max(period)) + 1, random.integers(3, size=600)
+    q = drifting(random, 600, arms)
+    arm = drawn(random, q)
+    if where == "blocks":
+        q, arm = equal(arms), blocks(random, 600, [1] * arms, [2 * arms])
+    rows = {"all": np.arange(600), "site": np.flatnonzero(site == 1)}.get(where, np.r_[300:420])
+    arm[rows] = np.resize(list(map(int, period)), len(rows))
+    assert status(q, arm, site) == "failed"
+
+
+@pytest.mark.parametrize(("arms", "chance"), [(2, 0.8), (3, 1), (6, 1)])
+def test_avoiding_the_previous_arm_fails(random, arms, chance):
+    assert status(equal(arms), simulated.avoiding(random, 250, arms, chance)) == "failed"
+
+
+@pytest.mark.parametrize("size", [400, 20_000])
+@pytest.mark.parametrize(
+    ("ratio", "sizes"),
+    [
+        ((1, 1), [2]),
+        ((1, 1), [4]),
+        ((1, 1), [8]),
+        ((1, 1), [4, 6]),
+        ((2, 1), [6]),
+        ((1, 1, 1), [3]),
+    ],
+)
+def test_blocks_are_too_even_and_their_sizes_are_found(random, size, ratio, sizes):
+    found = evidence(np.divide(ratio, sum(ratio)), blocks(random, size, ratio, sizes))
+    assert (found.fault, found.too_even.sizes) == (None, sizes)
+
+
+@pytest.mark.parametrize("size", [1000, 20_000])
+def test_other_ways_of_evening_out_are_ambiguous(random, size):
+    site, q = random.integers(2, size=size), drifting(random, size, 2, 4)
+    by_site = within(site, lambda count: blocks(random, count, (1, 1), [2]))
+    for case in (
+        (equal(2), by_site, site),
+        (equal(2), by_site),
+        (equal(2), blocks(random, size, (1, 1), [2]), site),
+        (equal(2), simulated.coin(random, size, 2 / 3)),
+        (equal(2), simulated.coin(random, size, 0.5, 3)),
+        (q, simulated.quota(random, q, 4)),
+    ):
+        assert status(*case) == "ambiguous"
+
+
+def test_blocks_in_the_burn_in_are_found(random):
+    q = np.vstack([np.tile(equal(3), (48, 1)), drifting(random, 300, 3)])
+    arm = np.append(blocks(random, 48, (1, 1, 1), [6]), drawn(random, q[48:]))
+    found = evidence(q, arm, burn_in=48).too_even
+    assert (found.sizes, found.burn_in_only) == ([6], True)
+
+
+def test_blocks_do_not_excuse_a_bias(random):
+    arm, site = blocks(random, 600, (1, 1), [4]), random.integers(10, size=600)
+    assert status(equal(2), np.where(site == 2, 0, arm), site) == "failed"
+    assert status(equal(2), np.where(random.random(600) < 0.3, 0, arm)) == "failed"
 
 
 def trial(arms, **cells):
     return [{"participant": number, "arm": arm} | cells for number, arm in enumerate(arms)]
 
 
-def test_a_third_written_as_33_raises_no_alarm(ledger_of):
-    rows = trial("ABC" * 2000, q_A="0.33", q_B="0.33", q_C="0.33")
+def letters(arm):
+    return ["ABC"[each] for each in arm]
+
+
+@pytest.mark.parametrize(
+    ("folder", "verdict", "words"),
+    [
+        ("arm-follows-stratum", "fail", "in stratum"),
+        ("alternating", "fail", "118 times against 59.0 expected"),
+        ("blocks-undeclared", "incomplete", "permuted blocks of 4,"),
+    ],
+)
+def test_outside_records(shared_data, tmp_path, folder, verdict, words):
+    import_folder(tmp_path / "ledger", shared_data / "faults" / folder)
+    result = audit(tmp_path / "ledger")
+    (finding,) = result.findings + result.ambiguous
+    assert (result.verdict, finding.check) == (verdict, "allocation")
+    assert words in finding.summary
+
+
+def test_a_finding_gives_the_stratum_and_its_counts(ledger_of, random):
+    site = random.permutation(["north"] * 150 + ["south"] * 150 + ["west"] * 30)
+    arm = np.where(site == "west", 0, drawn(random, equal(2), len(site)))
+    rows = [row | {"stratum": name} for row, name in zip(trial(letters(arm)), site, strict=True)]
+    design = design_of(rule="fixed", top={"strata": ["north", "south", "west"]})
+    (finding,) = audit(ledger_of(design, assignments=rows)).findings
+    assert "30 decisions in stratum west, arm A was given 30 times against 15.0" in finding.summary
+    assert finding.participants == [str(row) for row in np.flatnonzero(site == "west")]
+
+
+def test_a_biased_coin_is_not_called_blocks(ledger_of, random):
+    rows = trial(letters(simulated.coin(random, 400, 0.8)), q_A="0.5", q_B="0.5")
+    (doubt,) = audit(ledger_of(design_of(rule="fixed"), assignments=rows)).ambiguous
+    assert "more even" in doubt.summary
+    assert "block" not in doubt.summary
+
+
+def test_a_third_written_as_33_raises_no_alarm(ledger_of, random):
+    arm = drawn(random, [0.33, 0.33, 0.34], 6000)
+    rows = trial(letters(arm), q_A="0.33", q_B="0.33", q_C="0.33")
     assert audit(ledger_of(design_of("ABC", rule="fixed"), assignments=rows)).verdict == "pass"
+
+
+@pytest.mark.parametrize("columns", [[], ["q"], ["pi"], ["pi", "q"]])
+@pytest.mark.parametrize("draws", ["exact", 10_000])
+def test_numbers_printed_as_zero_do_not_excuse_an_arm_with_no_real_chance(
+    ledger_of, columns, draws
+):
+    """After 12 successes on A and 12 failures on B, B's π and q are 1e-7."""
+    first, later = "ABBABAABBBAABABAAABBABBA", ("A" * 49 + "B") * 3
+    cells = {
+        f"{name}_{arm}": text for name in columns for arm, text in (("A", "1.00"), ("B", "0.00"))
+    }
+    rows = trial(first + later)
+    for number, row in enumerate(rows):
+        row |= {"assigned_at": hour(number)} | (cells if number >= 24 else {})
+    outcomes = [
+        {"participant": number, "known_at": hour(23.5), "outcome": int(arm == "A")}
+        for number, arm in enumerate(first)
+    ]
+    design = design_of(gamma=1, burn_in=24, top={"records": {"draws": draws}})
+    (finding,) = audit(ledger_of(design, assignments=rows, outcomes=outcomes)).findings
+    assert finding.check == "allocation"
+    assert "3 times" in finding.summary
+
+
+def test_a_rounded_q_does_not_hide_a_slight_bias(ledger_of, random):
+    design = design_of(rule="fixed", start={"A": 51, "B": 49})
+    arms = letters(drawn(random, [0.55, 0.45], 8000))
+    for cells in ({}, {"q_A": "0.51", "q_B": "0.49"}):
+        assert audit(ledger_of(design, assignments=trial(arms, **cells))).verdict == "fail"
+
+
+def test_drawing_with_the_rounded_q_does_not_fail(ledger_of, random):
+    design = design_of(rule="fixed", start={"A": 9949, "B": 51})
+    rows = trial(letters(drawn(random, [0.99, 0.01], 15_000)), q_A="0.99", q_B="0.01")
+    result = audit(ledger_of(design, assignments=rows))
+    assert (result.verdict, result.findings) == ("incomplete", [])
+    assert "as rounded" in result.ambiguous[0].summary
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("text", ["1e308", "-1e308", "-0.5"])
+@pytest.mark.parametrize("columns", [["q"], ["q_A"], ["q_A", "q_B"]])
+def test_an_absurd_q_gives_no_warning(ledger_of, text, columns):
+    rows = trial("AB" * 40, **dict.fromkeys(columns, text))
+    scope = Scope(Replay(load(ledger_of(design_of(rule="fixed"), assignments=rows))), 0.001)
+    scope.malformed_q[:] = True
+    assert np.isfinite([check_allocation(scope).ran, scope.e_value_log10]).all()
 
 
 @pytest.mark.parametrize("cells", [{}, {"q_A": "0.8", "q_B": "0.2"}])

@@ -1,0 +1,97 @@
+"""The verdict of the `allocation` check, and its findings."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.auditing.allocation import bounds
+from trial_replay.auditing.allocation.blocks import Blocks
+from trial_replay.auditing.allocation.evalue import Term
+from trial_replay.auditing.allocation.evidence import weigh
+from trial_replay.auditing.allocation.quota import Quota
+from trial_replay.auditing.allocation.sequences import Assignments, Grouping
+from trial_replay.auditing.allocation.wording import blocks_seen, figure, likeness, seen
+from trial_replay.auditing.findings import finding
+from trial_replay.auditing.links import UNDATED
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.scope import Checked, Scope
+
+READINGS: tuple[tuple[bounds.Reading, str], ...] = (
+    (bounds.as_declared, ""),
+    (bounds.as_printed, "they were drawn with π or q as rounded in the record"),
+    (
+        bounds.at_its_most,
+        "q differed through tied times, or π estimated from draws that [records] does not declare",
+    ),
+)
+"""What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
+TOO_EVEN = "The arms given are more even than independent draws from q would be."
+
+
+def check_allocation(scope: Scope) -> Checked:
+    """Fails if the e-value reaches 2/α on every reading. Too even a sequence is ambiguous."""
+    data, recomputed = bounds.strictest_reading(scope)
+    if not (usable := int((~np.isnan(data.upper)).sum())):
+        return Checked(False, "no assignment has a q to be compared with")
+    trial, rows, log_alarm = scope.trial, np.flatnonzero(recomputed), np.log(2 / scope.alpha)
+    strata = [Grouping("stratum", trial.strata, trial.decisions.stratum)] * (len(trial.strata) > 1)
+    evidence, doubts = weigh(data, strata, log_alarm), []
+    for reading, unless in READINGS:
+        if not (fault := evidence.fault):
+            break
+        upper = bounds.loosened(scope, data.upper, rows, reading)
+        if (upper > data.upper).any():
+            data = replace(data, upper=upper)
+            evidence = weigh(data, strata, log_alarm)
+            if unless and not evidence.fault:
+                doubts.append(_fault(scope, data, fault, f", unless {unless}"))
+    scope.e_value_log10 = evidence.log_e / np.log(10)
+    strength = f"e-value {figure(evidence.log_e)}"
+    coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / scope.alpha:,.0f}"
+    assumed = rows[
+        scope.rests_on_undated(rows)
+        & scope.q_rests_on_outcomes(rows, scope.record.pi.present[rows])
+    ]
+    if len(assumed):
+        summary = f"The recomputed q of {plural(len(assumed), 'decision')} {UNDATED}."
+        doubts = [finding(scope, "allocation", summary, assumed)]
+        data.upper[assumed] = np.nan
+        evidence = weigh(data, strata, log_alarm)
+    checked = Checked(True, coverage, doubts=doubts)
+    if evidence.fault:
+        strength = f" (e-value {figure(evidence.log_e)})"
+        checked.failures.append(_fault(scope, data, evidence.fault, strength))
+    elif evidence.too_even:
+        checked.doubts.append(_too_even(scope, data, evidence.too_even))
+    return checked
+
+
+def _fault(scope: Scope, data: Assignments, term: Term, qualifier: str) -> Finding:
+    counts, size = seen(term, data, scope.trial.arms)
+    return finding(
+        scope,
+        "allocation",
+        f"The arms given do not look like draws from q{qualifier}. {counts}",
+        np.sort(term.rows),
+        causes=["swapped-arms"] * (term.alternative.kind == "swap"),
+        explanations=[f"most like {likeness(term, scope.trial.arms)}"],
+        size=size,
+    )
+
+
+def _too_even(scope: Scope, data: Assignments, sign: Term | Blocks | Quota) -> Finding:
+    if isinstance(sign, Blocks):
+        rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
+        return finding(scope, "allocation", f"{TOO_EVEN} {blocks_seen(sign)}", rows)
+    if isinstance(sign, Quota):
+        summary = (
+            f"{TOO_EVEN} In {plural(sign.waves, 'run')} of decisions under one q, every arm's count "
+            "is its share rounded to whole participants, as when places are filled by quota."
+        )
+        return finding(scope, "allocation", summary, sign.rows)
+    counts, size = seen(sign, data, scope.trial.arms)
+    summary = (
+        f"{TOO_EVEN} {counts} Places may have been filled by quota or another balancing method."
+    )
+    return finding(scope, "allocation", summary, np.sort(sign.rows), size=size)

@@ -1,0 +1,96 @@
+"""Weighing all the alternatives: the evidence of a fault, and apart from it, of too even a sequence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
+from trial_replay.auditing.allocation.blocks import Blocks, fitting_blocks
+from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
+from trial_replay.auditing.allocation.evenness import EVENING_OUT, allowing_for_evenness
+from trial_replay.auditing.allocation.quota import Quota, fitting_quota
+from trial_replay.auditing.allocation.sequences import Assignments, Grouping, batches
+
+BIASES = 0.75
+"""The weight on biases. The rest is on patterns."""
+GROUPS = 0.35
+"""The weight on groupings, if there are any. The rest is on the trial as one sequence."""
+LOG_TOO_EVEN = float(np.log(1250))
+"""With the patterns that evenness explains, at most 0.1% of honest trials are called too even."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    log_e: float
+    """The e-value against draws from q, once evenness is allowed for."""
+    fault: Term | None
+    """What describes the fault best, if the e-value reaches the alarm."""
+    too_even: Term | Blocks | Quota | None
+    """What shows that the sequence is too even, if it is and there is no fault."""
+
+
+def weigh(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) -> Evidence:
+    """The evidence against independent draws from q, in the trial and within each grouping."""
+    evidence = _against_q(data, groupings, log_alarm)
+    if evidence.fault:
+        # Rounding small waves to whole people biases the counts, which a long trial shows.
+        for grouping in (Grouping.whole_trial(len(data.arm)), *groupings):
+            if quota := fitting_quota(data, grouping):
+                allowed = _against_q(quota.data, groupings, log_alarm)
+                if not allowed.fault:
+                    return Evidence(allowed.log_e, None, quota)
+    return evidence
+
+
+def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) -> Evidence:
+    arms, trial = data.q.shape[1], Grouping.whole_trial(len(data.arm))
+    shares = [1 - GROUPS * bool(groupings), *(GROUPS / len(groupings) for _ in groupings)]
+    groupings, log_too_even = [trial, *groupings], max(LOG_TOO_EVEN, log_alarm - np.log(2))
+    biased: list[Term] = []
+    patterned: list[Term] = []
+    even: list[Term] = []
+    for grouping, share in zip(groupings, shares, strict=True):
+        biases = trial_biases(arms) if grouping is trial else group_biases(arms)
+        mixtures = (
+            Mixture(biases, grouping, share * BIASES, log_alarm),
+            Mixture(patterns(arms), grouping, share * (1 - BIASES), log_alarm),
+            Mixture(EVENING_OUT, grouping, 0.5 / len(groupings), log_too_even),
+        )
+        for batch in batches(data, grouping):
+            for mixture in mixtures:
+                mixture.add(batch)
+        for terms, mixture in zip((biased, patterned, even), mixtures, strict=True):
+            terms += mixture.terms()
+    explained = None
+    if log_total(biased + patterned) >= log_alarm and (
+        notable := [term for term in patterned if term.log_e > 0]
+    ):
+        explained, patterned = _strongest(notable), allowing_for_evenness(notable, data, groupings)
+    if (log_e := log_total(biased + patterned)) >= log_alarm:
+        # A bias makes patterns too, so a pattern is named only if it is much the stronger.
+        halved = [replace(term, log_e=term.log_e / 2) for term in patterned]
+        plain = log_total(biased) >= log_alarm
+        return Evidence(log_e, _strongest(biased + (halved if plain else patterned)), None)
+    blocks, log_even = fitting_blocks(data, groupings), log_total(even)
+    log_blocks = blocks.log_e + np.log(0.5) if blocks else -np.inf
+    if np.logaddexp(log_even, log_blocks) < log_too_even and not explained:
+        return Evidence(log_e, None, None)
+    if blocks and log_blocks > max(log_even, 0) and _nothing_beyond(blocks, data, log_alarm):
+        return Evidence(log_e, None, blocks)
+    if explained and log_even < log_too_even:
+        return Evidence(log_e, None, explained)
+    return Evidence(log_e, None, _strongest(even) if even else blocks)
+
+
+def _strongest(terms: list[Term]) -> Term:
+    return max(terms, key=lambda term: term.log_e)
+
+
+def _nothing_beyond(blocks: Blocks, data: Assignments, log_alarm: float) -> bool:
+    """Whether the decisions that the blocks do not cover look like independent draws."""
+    if not blocks.burn_in_only or data.burn_in.all():
+        return True
+    rest = replace(data, upper=np.where(data.burn_in, np.nan, data.upper))
+    groupings = [blocks.grouping] * (len(blocks.grouping.levels) > 1)
+    return weigh(rest, groupings, log_alarm).too_even is None

@@ -1,0 +1,107 @@
+"""The assignments as sequences, one for the trial or for each group, laid out for array work."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trial_replay.arrays import Bools, Floats, Ints
+
+STEP = 8
+"""Windows begin and end at multiples of this many decisions."""
+PIECE = 8192
+"""Longer sequences are taken in pieces, so that memory does not grow with the trial."""
+SMALLEST_Q = 1e-30
+
+
+@dataclass(frozen=True)
+class Assignments:
+    """What the test needs of each decision, in order."""
+
+    q: Floats
+    """Shapes the alternatives. It need not be exact, but must not depend on the arm given."""
+    eligible: Bools
+    arm: Ints
+    upper: Floats
+    """The most that the assigned arm's true q can have been. NaN leaves the decision out."""
+    burn_in: Bools
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A division of the participants, such as by stratum, that is known before each assignment."""
+
+    noun: str
+    levels: Sequence[str]
+    level: Ints
+
+    @classmethod
+    def whole_trial(cls, size: int) -> "Grouping":
+        """Everyone in one group."""
+        return cls("trial", [""], np.zeros(size, dtype=np.int64))
+
+    @cached_property
+    def members(self) -> list[Ints]:
+        """Each level's decisions, in order."""
+        ends = np.bincount(self.level, minlength=len(self.levels)).cumsum()
+        return np.split(np.argsort(self.level, kind="stable"), ends[:-1])
+
+
+class Batch:
+    """Pieces of sequences, padded to one length. Arrays are ([arms,] pieces, decisions).
+
+    Padding, and a decision that is left out, have one open arm. Every likelihood ratio there is 1.
+    """
+
+    def __init__(self, data: Assignments, pieces: list[tuple[int, int, Ints]]) -> None:
+        """Each piece is its level, its first place in that level's sequence, and its decisions."""
+        self.level, self.first = np.array([piece[:2] for piece in pieces]).T
+        self.rows = np.full((len(pieces), -(-len(pieces[0][2]) // STEP) * STEP), -1)
+        for padded, (_, _, rows) in zip(self.rows, pieces, strict=True):
+            padded[: len(rows)] = rows
+        self.arm, upper = data.arm[self.rows], data.upper[self.rows]
+        used = (self.rows >= 0) & ~np.isnan(upper)
+        self.given = self.arm == np.arange(data.q.shape[1])[:, None, None]
+        self.open = _by_arm(data.eligible, self.rows) & used | self.given
+        self.q = np.fmax(_by_arm(data.q, self.rows), SMALLEST_Q) * self.open
+        self.q /= self.q.sum(0)
+        self.cell = self.arm * self.arm.size + np.arange(self.arm.size).reshape(self.arm.shape)
+        """Where each assigned arm is, in a flattened array over the arms."""
+        self.chosen = self.q.take(self.cell)
+        self.log_slack = step_sums(np.log(self.chosen / np.where(used, upper, 1.0)))
+        """Turns log r/q into log r/upper, for each step."""
+
+
+def _by_arm(cells: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    return np.ascontiguousarray(cells.take(rows, axis=0).transpose(2, 0, 1))
+
+
+def batches(data: Assignments, grouping: Grouping) -> Iterator[Batch]:
+    """Every decision once, with pieces of about the same length together."""
+    pieces = [
+        (level, first, rows[first : first + PIECE])
+        for level, rows in enumerate(grouping.members)
+        for first in range(0, len(rows), PIECE)
+    ]
+    pieces.sort(key=lambda piece: -len(piece[2]))
+    while pieces:
+        longest = max(len(pieces[0][2]), STEP)
+        alike = sum(4 * len(rows) + STEP > longest for _, _, rows in pieces[: PIECE // longest])
+        yield Batch(data, pieces[:alike])
+        pieces = pieces[alike:]
+
+
+def step_sums(terms: Floats | Bools) -> Floats:
+    """The sum over each STEP decisions."""
+    return np.asarray(terms.reshape(-1, STEP) @ np.ones(STEP)).reshape(*terms.shape[:-1], -1)
+
+
+def step_logs(factors: Floats) -> Floats:
+    """The logarithm of the product over each STEP decisions."""
+    products = factors.reshape(-1)
+    for _ in range(STEP.bit_length() - 1):
+        products = products[::2] * products[1::2]
+    return np.asarray(np.log(products)).reshape(*factors.shape[:-1], -1)

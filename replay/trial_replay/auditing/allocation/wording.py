@@ -1,0 +1,99 @@
+"""What the allocation test saw, in words and counts."""
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Bools
+from trial_replay.auditing.allocation.blocks import Blocks
+from trial_replay.auditing.allocation.evalue import Term
+from trial_replay.auditing.allocation.sequences import Assignments
+
+SHOWN = 12
+
+
+def figure(log_e: float) -> str:
+    """An e-value, from its natural logarithm."""
+    if log_e < np.log(0.001):
+        return "under 0.001"
+    return f"{np.exp(log_e):.3g}" if log_e < np.log(1000) else f"about 1e{log_e / np.log(10):.0f}"
+
+
+def seen(term: Term, data: Assignments, arms: list[str]) -> tuple[str, float]:
+    """A sentence with the counts behind a term, and how far the first is from what q expects."""
+    rows, noun = term.rows, term.grouping.noun
+    where = f"Over {plural(len(rows), 'decision')}"
+    if term.level is None:
+        where += f", taking each {noun} by itself"
+    elif len(term.grouping.levels) > 1:
+        where += f" in {noun} {term.grouping.levels[term.level]}"
+    q, counts, gaps = np.nan_to_num(data.q[rows]), [], []
+    q /= np.maximum(q.sum(1, keepdims=True), 1e-300)
+    for what, cells in _events(term, data, arms).items():
+        cells = cells & ~np.isnan(data.upper[rows, None])
+        count, expected = int(cells[np.arange(len(rows)), data.arm[rows]].sum()), (q * cells).sum()
+        shown = f"{expected:,.1f}" if expected >= 0.1 else f"{expected:.2g}"
+        counts.append(f"{what} was given {plural(count, 'time')} against {shown} expected")
+        gaps.append(float(abs(count - expected)))
+    sentence = f"{where}, {', and '.join(counts)}."
+    if term.alternative.kind in ("repeat", "cycle") and term.level is not None:
+        middle = rows[max(len(rows) - SHOWN, 0) // 2 :][:SHOWN]
+        sentence += f" Part of it runs {', '.join(arms[arm] for arm in data.arm[middle])}."
+    return sentence, gaps[0]
+
+
+def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
+    """What to count, by name: at each of the term's decisions, the arms that would count."""
+    alternative, q, one_hot = term.alternative, data.q[term.rows], np.eye(len(arms), dtype=bool)
+    if alternative.arms:
+        return {f"arm {arms[arm]}": one_hot[np.full(len(q), arm)] for arm in alternative.arms}
+    if alternative.kind == "power":
+        sign, end = (1, "highest") if alternative.strength > 1 else (-1, "lowest")
+        ranked = np.where(data.eligible[term.rows], sign * q, -np.inf)
+        return {f"an arm with the {end} q": ranked == ranked.max(1, keepdims=True)}
+    lag, parts = alternative.lag, []
+    for rows in term.sequences:
+        given = one_hot[data.arm[rows]]
+        cells = np.zeros_like(given)
+        if alternative.kind == "even":
+            excess = np.nancumsum(given - data.q[rows], 0)[:-1]
+            total = excess.cumsum(0)
+            total[lag:] -= total[:-lag].copy()
+            cells[1:] = one_hot[(excess - total / lag).argmin(1)]
+        else:
+            for back in range(1 if alternative.kind == "avoid" else lag, lag + 1):
+                cells[back:] |= np.roll(given[:-back], alternative.shift, 1)
+        parts.append(cells[term.window])
+    names = {
+        "even": "the arm furthest behind its share",
+        "cycle": f"the arm {'after' if alternative.shift > 0 else 'before'} the previous one",
+        "repeat": f"the same arm as {plural(lag, 'decision')} earlier",
+        "avoid": "the previous arm" if lag == 1 else f"an arm of the previous {lag} decisions",
+    }
+    return {names[alternative.kind]: np.concatenate(parts)}
+
+
+def likeness(term: Term, arms: list[str]) -> str:
+    """The term's alternative, as a phrase."""
+    alternative = term.alternative
+    strength, named = alternative.strength, " and ".join(arms[arm] for arm in alternative.arms)
+    return {
+        "power": f"q raised to a power near {strength:g}",
+        "tilt": f"{'more' if strength > 1 else 'fewer'} on arm {named} than q gives",
+        "override": f"about {strength:.0%} overridden to arm {named}",
+        "swap": f"arms {named} swapped",
+        "repeat": "runs of one arm"
+        if alternative.lag == 1
+        else f"a sequence that repeats every {alternative.lag} decisions",
+        "cycle": "arms taken in turn",
+        "avoid": "recent arms being avoided",
+        "even": "counts being evened out",
+    }[alternative.kind]
+
+
+def blocks_seen(blocks: Blocks) -> str:
+    """A sentence that names the blocks."""
+    *others, last = map(str, blocks.sizes)
+    sizes = f"{', '.join(others)} and {last}" if others else last
+    within = f" within each {blocks.grouping.noun}" * (len(blocks.grouping.levels) > 1)
+    subject = "The burn-in fits" if blocks.burn_in_only else "They fit"
+    return f"{subject} permuted blocks of {sizes}{within}, which the design does not mention."
