@@ -16,6 +16,7 @@ from trial_replay.auditing.findings import finding
 from trial_replay.auditing.links import UNDATED
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.history.trial import NONE
 
 READINGS: tuple[tuple[bounds.Reading, str], ...] = (
     (bounds.as_declared, ""),
@@ -34,8 +35,7 @@ def check_allocation(scope: Scope) -> Checked:
     data, recomputed = bounds.strictest_reading(scope)
     if not (usable := int((~np.isnan(data.upper)).sum())):
         return Checked(False, "no assignment has a q to be compared with")
-    trial, rows, log_alarm = scope.trial, np.flatnonzero(recomputed), np.log(2 / scope.alpha)
-    strata = [Grouping("stratum", trial.strata, trial.decisions.stratum)] * (len(trial.strata) > 1)
+    rows, log_alarm, strata = np.flatnonzero(recomputed), np.log(2 / scope.alpha), _strata(scope)
     evidence, doubts = weigh(data, strata, log_alarm), []
     for reading, unless in READINGS:
         if not (fault := evidence.fault):
@@ -65,6 +65,16 @@ def check_allocation(scope: Scope) -> Checked:
     elif evidence.too_even:
         checked.doubts.append(_too_even(scope, data, evidence.too_even))
     return checked
+
+
+def _strata(scope: Scope) -> list[Grouping]:
+    """The grouping by stratum, unless that is the whole trial."""
+    names, stratum = scope.trial.strata, scope.trial.decisions.stratum
+    if len(names) < 2:
+        return []
+    if (earlier := stratum == NONE).any():  # An amendment brought in the strata.
+        names, stratum = [*names, "(none)"], np.where(earlier, len(names), stratum)
+    return [Grouping("stratum", names, stratum)]
 
 
 def _fault(scope: Scope, data: Assignments, term: Term, qualifier: str) -> Finding:

@@ -9,6 +9,7 @@ from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.sequences import Assignments
 
 SHOWN = 12
+RARE = 0.01
 
 
 def figure(log_e: float) -> str:
@@ -31,14 +32,25 @@ def seen(term: Term, data: Assignments, arms: list[str]) -> tuple[str, float]:
     for what, cells in _events(term, data, arms).items():
         cells = cells & ~np.isnan(data.upper[rows, None])
         count, expected = int(cells[np.arange(len(rows)), data.arm[rows]].sum()), (q * cells).sum()
-        shown = f"{expected:,.1f}" if expected >= 0.1 else f"{expected:.2g}"
-        counts.append(f"{what} was given {plural(count, 'time')} against {shown} expected")
+        counts.append(
+            f"{what} was given {plural(count, 'time')} against {_expected(expected)} expected"
+        )
         gaps.append(float(abs(count - expected)))
     sentence = f"{where}, {', and '.join(counts)}."
+    rare = int((data.upper[rows] < RARE).sum())
+    if rare > 5 * (expected := q[q < RARE].sum()) + 1:
+        sentence += (
+            f" An arm with q under {RARE} was given {plural(rare, 'time')} against "
+            f"{_expected(expected)} expected."
+        )
     if term.alternative.kind in ("repeat", "cycle") and term.level is not None:
         middle = rows[max(len(rows) - SHOWN, 0) // 2 :][:SHOWN]
         sentence += f" Part of it runs {', '.join(arms[arm] for arm in data.arm[middle])}."
     return sentence, gaps[0]
+
+
+def _expected(count: float) -> str:
+    return f"{count:,.1f}" if count >= 0.1 else f"{count:.2g}"
 
 
 def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
