@@ -9,7 +9,8 @@ from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 def assignments(q, arm, burn_in=0):
     arm, place = np.asarray(arm), np.arange(len(arm))
     q = np.array(np.broadcast_to(q, (len(arm), np.shape(q)[-1])))
-    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in)
+    update = np.diff(q, axis=0, prepend=0).any(1).cumsum()
+    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in, update)
 
 
 def evidence(q, arm, site=None, burn_in=0, alarm=2000, sites=None):

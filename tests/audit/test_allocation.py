@@ -12,6 +12,7 @@ from trial_replay.auditing.allocation import check_allocation
 from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
 from trial_replay.auditing.allocation.blocks import fitting_blocks
 from trial_replay.auditing.allocation.evenness import EVENING_OUT
+from trial_replay.auditing.allocation.quota import waves_of
 from trial_replay.auditing.allocation.sequences import Grouping, batches
 from trial_replay.auditing.scope import Scope
 from trial_replay.engine import Replay
@@ -63,6 +64,20 @@ def test_the_e_value_of_blocks_has_mean_one():
         if found := fitting_blocks(assignments(q, arms, burn_in=4), [Grouping.whole_trial(8)]):
             mean += q[list(arms)].prod() * np.exp(found.log_e)
     assert mean == pytest.approx(1)
+
+
+def test_the_e_value_of_quotas_has_mean_at_most_one():
+    q, mean = np.array([[0.2, 0.3, 0.5]] * 5 + [[1, 0, 0]]), 0.0
+    for arms in product(range(3), repeat=5):
+        data = assignments(q, [*arms, 0])
+        mean += data.upper.prod() * np.exp(waves_of(data, Grouping.whole_trial(6)).log_e(data))
+    assert 0.8 < mean <= 1
+
+
+def test_a_few_large_waves_filled_by_quota_are_too_even(random):
+    q = drifting(random, 1000, 3, 200)
+    found = evidence(q, simulated.quota(random, q, 200))
+    assert (found.fault, found.too_even.sizes.tolist()) == (None, [200] * 4)
 
 
 def test_honest_trials_pass(random):

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from trial_replay.arrays import Bools, Floats, Ints
-from trial_replay.auditing.allocation.sequences import SMALLEST_Q, STEP, Batch, step_logs, step_sums
+from trial_replay.auditing.allocation.sequences import STEP, Batch, step_logs, step_sums
 
 Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even"]
 
-POWERS = (0.0, 0.5, 0.75, 1.25, 2.0, 4.0)
+POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)
 TILTS, GROUP_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
 OVERRIDES, GROUP_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
 LONGEST_PERIOD = 12
@@ -80,9 +80,10 @@ def _each_arm(kind: Kind, strengths: tuple[float, ...], arms: int) -> list[Alter
 
 
 def _powers(batch: Batch) -> Floats:
+    """POWERS, by roots and products where those will do, since they are much quicker."""
     q, root = batch.q, np.sqrt(batch.q)
-    fourth_root, square = np.sqrt(root), q * q
-    powered = (batch.open, root, root * fourth_root, q * fourth_root, square, square * square)
+    softened, square = np.exp(0.8 * batch.log_q) * batch.open, q * q
+    powered = (batch.open, root, softened, q * np.sqrt(root), square, square * square)
     totals = np.array([each.sum(0) for each in powered])
     exponents = np.array(POWERS)[:, None, None] - 1
     return np.asarray(exponents * step_logs(batch.chosen) - step_logs(totals))
@@ -105,7 +106,7 @@ def tilted(batch: Batch, arms: Bools, factors: Sequence[float]) -> Floats:
 
 
 def _swaps(batch: Batch, one: Ints, other: Ints) -> Floats:
-    gains = np.log(np.maximum(batch.q / batch.chosen, SMALLEST_Q**2)) * batch.open
+    gains = (batch.log_q - batch.log_q.take(batch.cell)) * batch.open
     shape = (len(gains), *batch.log_slack.shape, -1)
     given, gains = 1.0 * batch.given.reshape(shape), gains.reshape(shape)
     moved = given.transpose(1, 2, 0, 3) @ gains.transpose(1, 2, 3, 0)

@@ -58,7 +58,8 @@ def strictest_reading(scope: Scope) -> tuple[Assignments, Bools]:
         padded = used + np.nan_to_num(rounding) * (used == 0) / 2
         q[part] = np.where((whole & ~follows_rule)[:, None], padded, rule)
     upper[scope.impossible | ~(upper > 0)] = np.nan
-    data = Assignments(q, scope.views.eligible[:size], arm, upper, ~scope.views.adaptive[:size])
+    views = scope.views[:size]
+    data = Assignments(q, views.eligible, arm, upper, ~views.adaptive, views.assigned)
     return data, recomputed & ~np.isnan(upper)
 
 

@@ -9,7 +9,7 @@ from trial_replay.auditing.allocation import bounds
 from trial_replay.auditing.allocation.blocks import Blocks
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.evidence import weigh
-from trial_replay.auditing.allocation.quota import Quota
+from trial_replay.auditing.allocation.quota import Waves
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.allocation.wording import blocks_seen, figure, likeness, seen
 from trial_replay.auditing.findings import finding
@@ -90,16 +90,17 @@ def _fault(scope: Scope, data: Assignments, term: Term, qualifier: str) -> Findi
     )
 
 
-def _too_even(scope: Scope, data: Assignments, sign: Term | Blocks | Quota) -> Finding:
+def _too_even(scope: Scope, data: Assignments, sign: Term | Blocks | Waves) -> Finding:
     if isinstance(sign, Blocks):
         rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
         return finding(scope, "allocation", f"{TOO_EVEN} {blocks_seen(sign)}", rows)
-    if isinstance(sign, Quota):
+    if isinstance(sign, Waves):
         summary = (
-            f"{TOO_EVEN} In {plural(sign.waves, 'run')} of decisions under one q, every arm's count "
-            "is its share rounded to whole participants, as when places are filled by quota."
+            f"{TOO_EVEN} In {plural(len(sign.sizes), 'wave')} of decisions under one q, no arm's "
+            f"count is more than {sign.largest_gap + 0.05:.1f} from its share, as when places are "
+            "filled by quota."
         )
-        return finding(scope, "allocation", summary, sign.rows)
+        return finding(scope, "allocation", summary, np.sort(sign.rows))
     counts, size = seen(sign, data, scope.trial.arms)
     summary = (
         f"{TOO_EVEN} {counts} Places may have been filled by quota or another balancing method."

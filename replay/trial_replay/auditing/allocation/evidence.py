@@ -9,13 +9,15 @@ from trial_replay.auditing.allocation.alternatives import group_biases, patterns
 from trial_replay.auditing.allocation.blocks import Blocks, fitting_blocks
 from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
 from trial_replay.auditing.allocation.evenness import EVENING_OUT, allowing_for_evenness
-from trial_replay.auditing.allocation.quota import Quota, fitting_quota
+from trial_replay.auditing.allocation.quota import Waves, waves_of
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping, batches
 
 BIASES = 0.75
 """The weight on biases. The rest is on patterns."""
 GROUPS = 0.35
 """The weight on groupings, if there are any. The rest is on the trial as one sequence."""
+URNS, BLOCKS, QUOTAS = 0.4, 0.5, 0.1
+"""The weights in the separate e-value for too even a sequence."""
 LOG_TOO_EVEN = float(np.log(1250))
 """With the patterns that evenness explains, at most 0.1% of honest trials are called too even."""
 
@@ -26,7 +28,7 @@ class Evidence:
     """The e-value against draws from q, once evenness is allowed for."""
     fault: Term | None
     """What describes the fault best, if the e-value reaches the alarm."""
-    too_even: Term | Blocks | Quota | None
+    too_even: Term | Blocks | Waves | None
     """What shows that the sequence is too even, if it is and there is no fault."""
 
 
@@ -36,17 +38,17 @@ def weigh(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) ->
     if evidence.fault:
         # Rounding small waves to whole people biases the counts, which a long trial shows.
         for grouping in (Grouping.whole_trial(len(data.arm)), *groupings):
-            if quota := fitting_quota(data, grouping):
-                allowed = _against_q(quota.data, groupings, log_alarm)
+            if (waves := waves_of(data, grouping)) and (rounded := waves.as_rounded(data)):
+                allowed = _against_q(rounded, groupings, log_alarm)
                 if not allowed.fault:
-                    return Evidence(allowed.log_e, None, quota)
+                    return Evidence(allowed.log_e, None, waves)
     return evidence
 
 
 def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) -> Evidence:
     arms, trial = data.q.shape[1], Grouping.whole_trial(len(data.arm))
     shares = [1 - GROUPS * bool(groupings), *(GROUPS / len(groupings) for _ in groupings)]
-    groupings, log_too_even = [trial, *groupings], max(LOG_TOO_EVEN, log_alarm - np.log(2))
+    groupings = [trial, *groupings]
     biased: list[Term] = []
     patterned: list[Term] = []
     even: list[Term] = []
@@ -55,7 +57,7 @@ def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: floa
         mixtures = (
             Mixture(biases, grouping, share * BIASES, log_alarm),
             Mixture(patterns(arms), grouping, share * (1 - BIASES), log_alarm),
-            Mixture(EVENING_OUT, grouping, 0.5 / len(groupings), log_too_even),
+            Mixture(EVENING_OUT, grouping, URNS / len(groupings), _log_too_even(log_alarm)),
         )
         for batch in batches(data, grouping):
             for mixture in mixtures:
@@ -72,15 +74,26 @@ def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: floa
         halved = [replace(term, log_e=term.log_e / 2) for term in patterned]
         plain = log_total(biased) >= log_alarm
         return Evidence(log_e, _strongest(biased + (halved if plain else patterned)), None)
-    blocks, log_even = fitting_blocks(data, groupings), log_total(even)
-    log_blocks = blocks.log_e + np.log(0.5) if blocks else -np.inf
-    if np.logaddexp(log_even, log_blocks) < log_too_even and not explained:
-        return Evidence(log_e, None, None)
-    if blocks and log_blocks > max(log_even, 0) and _nothing_beyond(blocks, data, log_alarm):
-        return Evidence(log_e, None, blocks)
-    if explained and log_even < log_too_even:
-        return Evidence(log_e, None, explained)
-    return Evidence(log_e, None, _strongest(even) if even else blocks)
+    return Evidence(log_e, None, _too_even(data, groupings, even, log_alarm) or explained)
+
+
+def _log_too_even(log_alarm: float) -> float:
+    return max(LOG_TOO_EVEN, log_alarm - float(np.log(2)))
+
+
+def _too_even(
+    data: Assignments, groupings: Sequence[Grouping], even: list[Term], log_alarm: float
+) -> Term | Blocks | Waves | None:
+    """The strongest sign of evenness, if all of them together are enough."""
+    signs: list[tuple[float, Term | Blocks | Waves]] = [(term.log_e, term) for term in even]
+    for grouping in groupings:
+        if waves := waves_of(data, grouping):
+            signs.append((waves.log_e(data) + np.log(QUOTAS / len(groupings)), waves))
+    if (blocks := fitting_blocks(data, groupings)) and _nothing_beyond(blocks, data, log_alarm):
+        signs.append((blocks.log_e + np.log(BLOCKS), blocks))
+    if np.logaddexp.reduce([log_e for log_e, _ in signs]) < _log_too_even(log_alarm):
+        return None
+    return max(signs, key=lambda sign: sign[0])[1]
 
 
 def _strongest(terms: list[Term]) -> Term:
@@ -89,7 +102,8 @@ def _strongest(terms: list[Term]) -> Term:
 
 def _nothing_beyond(blocks: Blocks, data: Assignments, log_alarm: float) -> bool:
     """Whether the decisions that the blocks do not cover look like independent draws."""
-    if not blocks.burn_in_only or data.burn_in.all():
+    # Blocks that are too weak to be named need no second look at the whole trial.
+    if not blocks.burn_in_only or data.burn_in.all() or blocks.log_e < LOG_TOO_EVEN / 2:
         return True
     rest = replace(data, upper=np.where(data.burn_in, np.nan, data.upper))
     groupings = [blocks.grouping] * (len(blocks.grouping.levels) > 1)

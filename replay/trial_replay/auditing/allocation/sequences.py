@@ -28,6 +28,8 @@ class Assignments:
     upper: Floats
     """The most that the assigned arm's true q can have been. NaN leaves the decision out."""
     burn_in: Bools
+    update: Ints
+    """A number that changes with each update."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ class Batch:
         self.chosen = self.q.take(self.cell)
         self.log_slack = step_sums(np.log(self.chosen / np.where(used, upper, 1.0)))
         """Turns log r/q into log r/upper, for each step."""
+
+    @cached_property
+    def log_q(self) -> Floats:
+        """log q, which is finite even for a closed arm."""
+        return np.log(np.maximum(self.q, SMALLEST_Q**2))
 
 
 def _by_arm(cells: NDArray[Any], rows: Ints) -> NDArray[Any]:
