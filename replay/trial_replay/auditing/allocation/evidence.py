@@ -38,7 +38,8 @@ def weigh(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) ->
     if evidence.fault:
         # Rounding small waves to whole people biases the counts, which a long trial shows.
         for grouping in (Grouping.whole_trial(len(data.arm)), *groupings):
-            if (waves := waves_of(data, grouping)) and (rounded := waves.as_rounded(data)):
+            waves = waves_of(data, grouping)
+            if waves and waves.log_e(data) >= LOG_TOO_EVEN and (rounded := waves.as_rounded(data)):
                 allowed = _against_q(rounded, groupings, log_alarm)
                 if not allowed.fault:
                     return Evidence(allowed.log_e, None, waves)
@@ -93,7 +94,8 @@ def _too_even(
         signs.append((blocks.log_e + np.log(BLOCKS), blocks))
     if np.logaddexp.reduce([log_e for log_e, _ in signs]) < _log_too_even(log_alarm):
         return None
-    return max(signs, key=lambda sign: sign[0])[1]
+    # Blocks are the commonest method, so they are named unless another fits much better.
+    return max(signs, key=lambda sign: sign[0] + np.log(20) * (sign[1] is blocks))[1]
 
 
 def _strongest(terms: list[Term]) -> Term:

@@ -79,7 +79,7 @@ class Batch:
     @cached_property
     def log_q(self) -> Floats:
         """log q, which is finite even for a closed arm."""
-        return np.log(np.maximum(self.q, SMALLEST_Q**2))
+        return np.asarray(np.log(np.maximum(self.q, SMALLEST_Q**2)))
 
 
 def _by_arm(cells: NDArray[Any], rows: Ints) -> NDArray[Any]:
