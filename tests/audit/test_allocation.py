@@ -169,6 +169,12 @@ def test_blocks_in_the_burn_in_are_found(random):
     assert (found.sizes, found.burn_in_only) == ([6], True)
 
 
+def test_small_blocks_in_a_long_burn_in_are_not_taken_for_avoidance(random):
+    for _ in range(100):
+        arm = np.append(blocks(random, 95, [1] * 5, [5]), drawn(random, equal(5), 300))
+        assert status(equal(5), arm, burn_in=95) == "ambiguous"
+
+
 def test_blocks_do_not_excuse_a_bias(random):
     arm, site = blocks(random, 600, (1, 1), [4]), random.integers(10, size=600)
     assert status(equal(2), np.where(site == 2, 0, arm), site) == "failed"

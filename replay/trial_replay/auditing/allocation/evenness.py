@@ -75,12 +75,12 @@ def allowing_for_evenness(
     themselves only by chance, so repetition is allowed for only as far as the rest of that phase
     of the sequence is even too. No method is credited with more than the smallest blocks are.
     """
-    rows = [term.rows for term in terms]
+    rows = [np.sort(term.rows) for term in terms]
     phases = []
     for term, own in zip(terms, rows, strict=True):
         whole = np.concatenate(term.sequences)
         same_phase = whole[data.burn_in[whole] == data.burn_in[own[len(own) // 2]]]
-        phases.append(own if term.alternative.kind == "avoid" else same_phase)
+        phases.append(same_phase)
     explained, urns = np.zeros(len(terms)), LASTING + PASSING
     mild = [
         term.alternative.kind == "avoid" and term.alternative.strength > min(AVOIDANCES)
@@ -93,8 +93,12 @@ def allowing_for_evenness(
             logs[:, batch.rows] = np.log(list(_urn_ratios(batch, _excess(batch), urns)))
         for index, (own, phase) in enumerate(zip(rows, phases, strict=True)):
             allowed = logs if mild[index] else logs[: len(LASTING)]
-            best = np.minimum(allowed[:, own].sum(1), allowed[:, phase].sum(1)).max()
-            explained[index] = max(explained[index], best)
+            # The even part may be only some of the window, such as a burn-in.
+            running = allowed[:, own].cumsum(1)
+            best = (running - np.fmin.accumulate(running, 1).clip(max=0)).max(1)
+            if terms[index].alternative.kind != "avoid":
+                best = np.minimum(best, allowed[:, phase].sum(1))
+            explained[index] = max(explained[index], best.max())
     arms = data.q.shape[1]
     most = np.log(arms) - gammaln(arms + 1) / arms
     return [
