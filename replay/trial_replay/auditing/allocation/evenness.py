@@ -71,7 +71,7 @@ def allowing_for_evenness(
 ) -> list[Term]:
     """The terms of patterns, each divided by the best that evening out does on the same decisions.
 
-    Blocks and biased coins avoid recent arms, so avoidance is always allowed for. They repeat
+    Blocks and biased coins move on from recent arms, so that is always allowed for. They repeat
     themselves only by chance, so repetition is allowed for only as far as the rest of that phase
     of the sequence is even too. No method is credited with more than the smallest blocks are.
     """
@@ -96,7 +96,7 @@ def allowing_for_evenness(
             # The even part may be only some of the window, such as a burn-in.
             running = allowed[:, own].cumsum(1)
             best = (running - np.fmin.accumulate(running, 1).clip(max=0)).max(1)
-            if terms[index].alternative.kind != "avoid":
+            if terms[index].alternative.kind == "repeat":
                 best = np.minimum(best, allowed[:, phase].sum(1))
             explained[index] = max(explained[index], best.max())
     arms = data.q.shape[1]
