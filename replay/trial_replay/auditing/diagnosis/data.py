@@ -13,7 +13,7 @@ from trial_replay.auditing.diagnosis.settings import policy_with_outcome
 from trial_replay.auditing.fit import Claim, Q
 from trial_replay.clock import EARLIEST, Spans
 from trial_replay.history.knowledge import History
-from trial_replay.history.trial import NONE, Outcomes
+from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.models import Evidence
 from trial_replay.rules import Policy
@@ -25,7 +25,10 @@ def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) ->
 
 
 def from_outcomes(inquiry: Inquiry, cause: str, text: str, outcomes: Outcomes) -> Hypothesis:
-    history = History(replace(inquiry.scope.trial, outcomes=outcomes))
+    return _with_history(cause, text, History(replace(inquiry.scope.trial, outcomes=outcomes)))
+
+
+def _with_history(cause: str, text: str, history: History) -> Hypothesis:
     return recomputed(cause, text, lambda account: replace(account, history=history))
 
 
@@ -63,12 +66,13 @@ def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
     for one, other in combinations(sorted(inquiry.suspect_arms), 2):
         order, pair = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]}"
         order[[one, other]] = other, one
-        yield Hypothesis(cause, f"{pair} swapped", partial(swap_record, order))
+        yield Hypothesis(cause, f"{pair} swapped", partial(swap_record, order), only_q=True)
         if inquiry.rests_on_outcomes:
             text = f"the outcomes of {pair} swapped"
             yield _distorted(cause, text, partial(_swap_evidence, order))
         if inquiry.link is Q:
-            yield Hypothesis(cause, f"the π of {pair} swapped", partial(_swap_into_rule, order))
+            text = f"the π of {pair} swapped"
+            yield Hypothesis(cause, text, partial(_swap_into_rule, order), only_q=True)
 
 
 def _swap_q(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
@@ -123,6 +127,39 @@ def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
         for limit in ("assigned", "before"):
             text = f"outcomes that were still pending counted as {value}"
             yield _distorted("pending-as-failure", text, partial(fill, limit, value))
+
+
+def double_counted(inquiry: Inquiry) -> Iterator[Hypothesis]:
+    """Every outcome counted twice, one arm's twice, or corrections counted as further outcomes."""
+    trial, doubled = inquiry.scope.trial, partial(_distorted, "double-counted")
+    arms = np.arange(len(trial.arms))
+    yield doubled("every outcome counted twice", partial(_count_twice, arms >= 0))
+    for arm in inquiry.suspect_arms:
+        text = f"the outcomes of arm {trial.arms[arm]} counted twice"
+        yield doubled(text, partial(_count_twice, arms == arm), digits=0.5)
+    changes = inquiry.scope.replay.history.changes
+    if (~np.isnan(changes.old) & ~np.isnan(changes.new)).any():
+        text = "each correction counted as a further outcome"
+        yield _with_history("double-counted", text, _AppendedCorrections(trial, retracts=True))
+        if np.isnan(changes.new).any():
+            history = _AppendedCorrections(trial, retracts=False)
+            yield _with_history("double-counted", f"{text}, and retractions ignored", history)
+
+
+def _count_twice(arms: Bools, evidence: Evidence, _: Viewpoints) -> Evidence:
+    times = 1 + arms
+    spread = None if evidence.spread is None else evidence.spread * times
+    return Evidence(evidence.n * times, evidence.total * times, spread)
+
+
+class _AppendedCorrections(History):
+    """A history in which a corrected value stays in beside the one that replaced it."""
+
+    def __init__(self, trial: Trial, *, retracts: bool) -> None:
+        super().__init__(trial)
+        removed = np.where(np.isnan(self.changes.new) & retracts, self.changes.old, np.nan)
+        self.changes = replace(self.changes, old=removed)
+        self.amounts = self._amounts()
 
 
 def pooled_strata(inquiry: Inquiry) -> Iterator[Hypothesis]:

@@ -25,6 +25,10 @@ class Hypothesis:
     retell: Retelling
     digits: float = 0
     """How much of it was chosen to suit the record, such as the digits of a fitted value."""
+    only_q: bool = False
+    """Whether it speaks of q alone, so that the recorded counts and π are no evidence against it."""
+    far_fetched: bool = False
+    """Whether a fitted value is of a size that hardly anyone would choose."""
 
     def comparison(self, scope: Scope, rows: Ints) -> Comparison:
         account, claim = self.retell(scope.account(rows), scope.claim(rows))
@@ -68,19 +72,25 @@ class Inquiry:
         return residuals
 
     def residuals_of(self, account: Account, cases: Cases, claim: Claim) -> Floats:
-        """On a scale where the noise is about the same at every probability.
+        """Each cell's record less its value in these cases, scaled as by `differences`."""
+        comparison = Comparison(account.policies, cases, claim, self.scope.tail)
+        return self.differences(claim, *self.link.sides(comparison))
+
+    def differences(self, claim: Claim, recorded: Floats, expected: Floats) -> Floats:
+        """Recorded less expected, on a scale where the noise is about the same at every probability.
 
         Rounding adds a variance of r²/3 and draws add p/draws, so √(p + draws·r²/3) evens it out.
         """
-        comparison = Comparison(account.policies, cases, claim, self.scope.tail)
-        recorded, expected = self.link.sides(comparison)
         if self.link is not HISTORY:
-            draws = claim.assuming_draws().draws
-            written = claim.q if self.link is Q else claim.pi
-            sampled = (draws > 0) & ~(claim.pi.present & (self.link is Q))
-            offset = np.where(sampled, draws * written.by_decimals**2 / 3, 1)[:, None]
+            claim = claim.assuming_draws()
+            rounding = (claim.q if self.link is Q else claim.pi).rounding.max(-1)
+            offset = np.where(self.shows_draws(claim), claim.draws * rounding**2 / 3, 1)[:, None]
             recorded, expected = np.sqrt(recorded.clip(0) + offset), np.sqrt(expected + offset)
         return np.asarray(np.nan_to_num(recorded - expected))
+
+    def shows_draws(self, claim: Claim) -> Bools:
+        """The rows whose residuals include Monte Carlo error. A q from a recorded π has none."""
+        return (claim.draws > 0) & ~(claim.pi.present & (self.link is Q))
 
     def squared(self, residuals: Floats) -> Floats:
         """Each row's squared error, which is not known more finely than the record is checked."""

@@ -8,13 +8,12 @@ from trial_ledger.progress import report_progress
 from trial_replay.arrays import Bools, Ints, distinct_rows
 from trial_replay.auditing.diagnosis import data, settings, shifts, timing
 from trial_replay.auditing.diagnosis.hypothesis import (
-    AS_DESIGNED,
     Family,
     Hypothesis,
     Inquiry,
     spread,
 )
-from trial_replay.auditing.diagnosis.support import Witnesses
+from trial_replay.auditing.diagnosis.support import FEW, Witnesses
 from trial_replay.auditing.fit import Link
 from trial_replay.auditing.scope import Scope
 from trial_replay.history.record import UNDECLARED
@@ -31,6 +30,7 @@ OUTCOME_FAMILIES: tuple[Family, ...] = (
     data.pending_as_failure,
     data.pooled_strata,
     data.correction_ignored,
+    data.double_counted,
     data.flipped_outcome,
     shifts.shifted,
     settings.wrong_prior,
@@ -40,9 +40,8 @@ OUTCOME_FAMILIES: tuple[Family, ...] = (
 PROBES, SAMPLE, MOST_GROUPS = 24, 200, 6
 COST_OF_A_GAP = 4
 """In a run of failures that one cause explains, this many fits make up for one that it does not."""
-NEARLY_ALL = 0.98
-NEAR_MISS = 25
-"""How many times smaller than under the design a row's squared error is, if it just misses."""
+AS_GOOD = 3
+"""A further cause is listed if its support is within this many digits of the first's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +62,7 @@ def diagnose(scope: Scope, link: Link, failed: Ints, compared: Ints) -> list[Gro
         if not len(left) or not (group := _next_group(scope, link, left, passed)):
             break
         left = left[~np.isin(left, group.rows)]
-        if same := next((each for each in found if _is_same_fault(scope, each, group)), None):
-            found[found.index(same)] = replace(same, rows=np.union1d(same.rows, group.rows))
-        else:
-            found.append(group)
+        found = _merged(Inquiry(scope, link, group.rows), found, group)
     scope.suspected += [replace(group.hypotheses[0], digits=0) for group in found]
     return found + [Group(np.sort(left), [])] * bool(len(left))
 
@@ -84,14 +80,22 @@ def _unrepeated(scope: Scope, rows: Ints) -> Ints:
     return rows[np.sort(distinct_rows(views.assigned, views.stratum, update, *cells.T)[0])]
 
 
-def _is_same_fault(scope: Scope, known: Group, new: Group) -> bool:
-    """A fitted value that is slightly off leaves stragglers among the rows that it does explain."""
-    span, times = scope.views.assigned[known.rows], scope.views.assigned[new.rows]
-    among = span.min() <= np.median(times) <= span.max() or len(times) * 20 <= len(span)
-    best = known.hypotheses[0]
-    return any(
-        each.cause == best.cause and (among or each.text == best.text) for each in new.hypotheses
-    )
+def _merged(inquiry: Inquiry, found: list[Group], new: Group) -> list[Group]:
+    """The groups with a new one, which takes in any whose rows its own causes explain.
+
+    A fault may come back, and a value fitted later may be the more exact.
+    """
+    for place, known in enumerate(found):
+        texts = [each.text for each in known.hypotheses]
+        shared = [each for each in new.hypotheses if each.text in texts] or [
+            each
+            for each in new.hypotheses
+            if each.cause == known.hypotheses[0].cause and inquiry.explained(each, known.rows).all()
+        ]
+        if shared:
+            both = Group(np.union1d(known.rows, new.rows), shared)
+            return [*found[:place], both, *found[place + 1 :]]
+    return [*found, new]
 
 
 def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | None:
@@ -106,7 +110,7 @@ def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | N
             inquiry = replace(inquiry, lenient=lenient)
             if group := _choose(inquiry, hypotheses, sample, passed):
                 rows = _between_others(scope, left, group.rows, sample)
-                return replace(group, rows=_explained_by_any(inquiry, group.hypotheses, rows))
+                return replace(group, rows=rows[inquiry.explained(group.hypotheses[0], rows)])
     return None
 
 
@@ -136,8 +140,9 @@ def _choose(
         widest = max((_main_run(fits) for _, fits in tried), key=np.count_nonzero)
         if not widest.any():
             break
-        fitting = [each for each, fits in tried if fits[widest].mean() >= NEARLY_ALL]
-        if ranked := _best_of_each_cause(Witnesses(inquiry, sample[widest], passed), fitting):
+        fitting = [each for each, fits in tried if fits[widest].all()]
+        witnesses = Witnesses(inquiry, sample[widest], passed, fitting[0])
+        if ranked := _best_of_each_cause(witnesses, fitting, alone=widest.mean() >= 1 - FEW):
             return Group(sample[widest], ranked)
         tried = [(each, fits) for each, fits in tried if each not in fitting]
     return None
@@ -162,22 +167,13 @@ def _between_others(scope: Scope, rows: Ints, run: Ints, sample: Ints) -> Ints:
     return np.sort(rows[(times[rows] >= earliest) & (times[rows] <= latest)])
 
 
-def _best_of_each_cause(witnesses: Witnesses, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
-    supports = [(round(witnesses.support(each), 1), each) for each in hypotheses]
+def _best_of_each_cause(
+    witnesses: Witnesses, hypotheses: list[Hypothesis], *, alone: bool
+) -> list[Hypothesis]:
+    supports = [(round(witnesses.support(each, alone=alone), 1), each) for each in hypotheses]
+    supports.sort(key=lambda pair: -pair[0])
     best: dict[str, Hypothesis] = {}
-    for support, each in sorted(supports, key=lambda pair: -pair[0]):
-        if support > 0:
+    for support, each in supports:
+        if support > max(0, supports[0][0] - AS_GOOD):
             best.setdefault(each.cause, each)
     return list(best.values())
-
-
-def _explained_by_any(inquiry: Inquiry, hypotheses: list[Hypothesis], rows: Ints) -> Ints:
-    explained = np.zeros(len(rows), dtype=bool)
-    for each in hypotheses:
-        explained[~explained] = inquiry.explained(each, rows[~explained])
-    # A fitted value is only as exact as the probes were, so a few other rows may just miss it.
-    missed = rows[~explained]
-    if hypotheses[0].digits and 0 < len(missed) <= len(rows) / 10:
-        errors = inquiry.errors(hypotheses[0], missed)
-        explained[~explained] = errors * NEAR_MISS < inquiry.errors(AS_DESIGNED, missed)
-    return rows[explained]

@@ -1,6 +1,7 @@
 """Hypotheses that the system ran with other settings than the design's, with the fitted values."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,38 +19,54 @@ _TEXTBOOK_PRIORS = (BetaPrior(alpha=1, beta=1), BetaPrior(alpha=0.5, beta=0.5))
 _USUAL_GAMMAS = (0.1, 0.2, 0.3, 0.5, 0.75, 1.5, 2, 3, 5)
 _USUAL_EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.5)
 _QUANTILES = (0.15, 0.5, 0.85)
+_PLAUSIBLE_GAMMAS, _MOST_PLAUSIBLE_EPSILON, _MOST_PLAUSIBLE_WEIGHT = (0.05, 10), 0.5, 50
+Setting = float | str | Prior
 
 
 def _run_with(
-    inquiry: Inquiry, cause: str, text: str, change: Callable[[Policy], Policy]
+    inquiry: Inquiry,
+    cause: str,
+    text: str,
+    change: Callable[[Policy], Policy],
+    *,
+    far_fetched: bool = False,
 ) -> Hypothesis:
     policies = [change(policy) for policy in inquiry.scope.replay.policies]
-    return recomputed(cause, text, lambda account: replace(account, policies=policies))
+    hypothesis = recomputed(cause, text, lambda account: replace(account, policies=policies))
+    return replace(hypothesis, only_q=cause != "wrong-prior", far_fetched=far_fetched)
 
 
-def _policy(inquiry: Inquiry) -> Policy:
-    """The design that most of the probes fell under."""
-    versions = inquiry.scope.views.version[inquiry.probes]
-    return inquiry.scope.replay.policies[np.bincount(versions).argmax()]
+def _policies(inquiry: Inquiry) -> list[Policy]:
+    """The designs that the probes fell under, the commonest first."""
+    versions = Counter(inquiry.scope.views.version[inquiry.probes].tolist())
+    return [inquiry.scope.replay.policies[version] for version, _ in versions.most_common()]
+
+
+def _against(setting: Setting, stated: Iterable[tuple[Setting, str]]) -> str:
+    """'where the design says …', with each stated value that differs and what it is stated for."""
+    others = dict.fromkeys(_shown(value) + where for value, where in stated if value != setting)
+    return f"where the design says {' or '.join(others)}"
 
 
 def wrong_gamma(inquiry: Inquiry) -> Iterator[Hypothesis]:
     def with_gamma(gamma: float | str) -> Hypothesis:
-        text = f"γ = {_shown(gamma)} where the design says {_shown(policy.allocation.gamma)}"
+        stated = ((each.allocation.gamma, "") for each in policies if each.rule.takes_gamma)
+        least, most = _PLAUSIBLE_GAMMAS
         return _run_with(
             inquiry,
             "wrong-gamma",
-            text,
+            f"γ = {_shown(gamma)} {_against(gamma, stated)}",
             lambda each: each.changed(gamma=gamma) if each.rule.takes_gamma else each,
+            far_fetched=not isinstance(gamma, str) and (0 < gamma < least or gamma > most),
         )
 
     def without_rule(each: Policy) -> Policy:
         return each.changed(rule="power", gamma=1.0, epsilon=0.0, **_NO_CONSTRAINTS)
 
-    policy = _policy(inquiry)
+    policies = _policies(inquiry)
     if inquiry.link is not Q:
         return
-    if policy.rule.takes_gamma:
+    if policies[0].rule.takes_gamma:
         yield from map(with_gamma, (1.0, 0.0))
         if all(each.design.planned_size for each in inquiry.scope.replay.policies):
             yield with_gamma("n/2N")
@@ -59,9 +76,14 @@ def wrong_gamma(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 def wrong_epsilon(inquiry: Inquiry) -> Iterator[Hypothesis]:
     def with_epsilon(epsilon: float) -> Hypothesis:
-        said = _policy(inquiry).allocation.epsilon
-        text = f"ε = {_shown(epsilon)} where the design says {_shown(said)}"
-        return _run_with(inquiry, "wrong-epsilon", text, lambda each: each.changed(epsilon=epsilon))
+        stated = ((each.allocation.epsilon, "") for each in _policies(inquiry))
+        return _run_with(
+            inquiry,
+            "wrong-epsilon",
+            f"ε = {_shown(epsilon)} {_against(epsilon, stated)}",
+            lambda each: each.changed(epsilon=epsilon),
+            far_fetched=epsilon > _MOST_PLAUSIBLE_EPSILON,
+        )
 
     if inquiry.link is Q:
         yield with_epsilon(0.0)
@@ -69,7 +91,7 @@ def wrong_epsilon(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 
 def wrong_prior(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    design = _policy(inquiry).design
+    design = _policies(inquiry)[0].design
     if inquiry.link is HISTORY or design.outcome.model == "external":
         return
     shared = _PriorSetting(inquiry, design.outcome.prior_of(design.arms[-1]), None)
@@ -97,13 +119,21 @@ class _PriorSetting:
     """None for every arm."""
 
     def set_to(self, prior: Prior) -> Hypothesis:
-        outcome = _policy(self.inquiry).design.outcome
-        where, said = f" on arm {self.arm}" if self.arm else "", _shown(self.stated)
-        if outcome.arm_priors and not self.arm:
-            where, said = " on every arm", f"otherwise for {', '.join(outcome.arm_priors)}"
-            said = said if prior == self.stated else _shown(self.stated)
-        text = f"a prior of {_shown(prior)}{where} where the design says {said}"
-        return _run_with(self.inquiry, "wrong-prior", text, partial(self._applied, prior))
+        """The hypothesis that the system used this prior."""
+        designs = [policy.design for policy in _policies(self.inquiry)]
+        stated = [
+            (each.outcome.prior_of(arm), f" for {arm}" * (arm in each.outcome.arm_priors))
+            for each in designs
+            for arm in each.arms
+            if self.arm in (None, arm)
+        ]
+        where = " on every arm" * any(each.outcome.arm_priors for each in designs)
+        where = f" on arm {self.arm}" if self.arm else where
+        text = f"a prior of {_shown(prior)}{where} {_against(prior, stated)}"
+        sd = designs[0].outcome.sd
+        heavy = _weight(prior, sd) > max(_MOST_PLAUSIBLE_WEIGHT, 5 * _weight(self.stated, sd))
+        change = partial(self._applied, prior)
+        return _run_with(self.inquiry, "wrong-prior", text, change, far_fetched=heavy)
 
     def fitted(self, keys: list[str]) -> Iterator[Hypothesis]:
         """With these of its numbers fitted, and the others as stated."""
@@ -115,7 +145,7 @@ class _PriorSetting:
         values = np.array([getattr(self.stated, key) for key in keys], dtype=float)
         is_mean = np.array(keys) == "mean"
         least = np.where(is_mean, -np.inf, np.minimum(values / 100, 0.01))
-        if _policy(self.inquiry).allocation.rule == "information":
+        if _policies(self.inquiry)[0].allocation.rule == "information":
             least[np.array(keys) == "shape"] = 1.001
         most = np.where(is_mean, np.inf, np.maximum(values * 100, 1e4))
         starts = [
@@ -146,11 +176,20 @@ def policy_with_outcome(policy: Policy, **settings: object) -> Policy:
     return Policy(policy.design.model_copy(update={"outcome": outcome}), policy.arms)
 
 
-def _shown(setting: float | str | Prior) -> str:
+def _weight(prior: Prior, sd: float | None) -> float:
+    """How many outcomes a prior is worth. `sd` is that of an outcome, if it is known."""
+    numbers: dict[str, float] = vars(prior)
+    if isinstance(prior, BetaPrior):
+        return prior.alpha + prior.beta
+    return (sd / numbers["sd"]) ** 2 if sd else max(numbers["n"], 2 * numbers["shape"])
+
+
+def _shown(setting: Setting) -> str:
+    """In full, so that two settings that differ never print alike."""
     if isinstance(setting, str):
         return setting
     if isinstance(setting, float | int):
-        return f"{setting:.9g}"
+        return repr(float(setting)).removesuffix(".0")
     return (
         "{ " + ", ".join(f"{key} = {_shown(value)}" for key, value in vars(setting).items()) + " }"
     )

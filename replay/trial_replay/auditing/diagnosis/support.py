@@ -1,49 +1,146 @@
 """Telling an explanation from a coincidence: given enough to adjust, anything fits a few rows.
 
-A hypothesis must shorten the record's description by more digits than it takes to state. The
-saving is the log₁₀ likelihood ratio of its errors against the design's, taken as normal.
+A hypothesis must account for more digits of the record than it takes to state, counting its fitted
+values and when it began and ended. It must also fit everything else that it speaks of.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
-from trial_replay.arrays import Ints
+from trial_replay.arrays import Bools, Floats, Ints, distinct_rows
 from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Inquiry, spread
-from trial_replay.auditing.fit import HISTORY
+from trial_replay.auditing.diagnosis.noise import looks_like_noise, simulated_residuals
+from trial_replay.auditing.fit import HISTORY, PI, Q
 
-WITNESSES = 96
-NEIGHBOURS = 24
-DIGITS_OF_A_CAUSE = 0.5
+WITNESSES, NEIGHBOURS = 96, 24
+DIGITS_OF_A_CAUSE, DIGITS_OF_UNDECLARED_DRAWS = 1.5, 2
+FEW = 0.1
+"""The share of rows that may go against a hypothesis, as those at the edge of a fault do."""
+DECISIVE_PLACES, DECISIVE_DIGITS = 1.3, 8
+"""Chance does not reproduce this many places of each number, and this many digits in all."""
+TIGHTER = 20
+"""If the rest of the record has squared errors this many times smaller, it used no such draws."""
+_FAILED, _AMONG, _BEFORE, _AFTER = range(4)
+_EDGES: tuple[list[int], ...] = ([], [_BEFORE], [_AFTER], [_BEFORE, _AFTER])
+"""The parts of the trial that a fault may have left alone."""
 
 
 class Witnesses:
-    """Rows that failed together, and the rows among and beside them that passed.
+    """Rows that failed together, and the rows among and beside them that did not fail.
 
     A small fault fails only a few rows, but leaves its mark on their neighbours too.
     """
 
-    def __init__(self, inquiry: Inquiry, failed: Ints, passed: Ints) -> None:
-        self.inquiry, times = inquiry, inquiry.scope.views.assigned
-        first = np.searchsorted(times[passed], times[failed].min())
-        after = np.searchsorted(times[passed], times[failed].max(), "right")
-        parts = [
-            spread(failed, WITNESSES),
-            spread(passed[first:after], NEIGHBOURS),
-            passed[:first][-NEIGHBOURS:],
-            passed[after:][:NEIGHBOURS],
-        ]
-        self.rows = np.concatenate(parts)
-        part = np.repeat(np.arange(len(parts)), [len(each) for each in parts])
-        extents = ([0], [0, 1], [0, 1, 2], [0, 1, 3], [0, 1, 2, 3])
-        self.extents = np.array([np.isin(part, each) for each in extents])
-        """The rows that the fault may have touched, under each guess at when it began and ended."""
-        self.errors = self.extents @ inquiry.errors(AS_DESIGNED, self.rows)
-        cells = (inquiry.link.sides(inquiry.scope.comparison(self.rows))[0] > 0).sum(-1)
-        self.freedom = self.extents @ np.maximum(cells - (inquiry.link is not HISTORY), 1)
+    def __init__(self, inquiry: Inquiry, failed: Ints, passed: Ints, fitting: Hypothesis) -> None:
+        """`fitting` is any hypothesis that fits the failed rows. Noise is simulated under it."""
+        scope, self.inquiry = inquiry.scope, inquiry
+        self.rows, self.part = _witnesses(inquiry, failed, passed)
+        updates = len(np.unique(scope.views.assigned[np.append(failed, passed)]))
+        self.digits_of_an_edge = np.log10(3 * updates)
+        self.simulated = simulated_residuals(inquiry, fitting, self.rows)
+        self.variance = inquiry.squared(self.simulated).mean(0)
+        self.design_errors = inquiry.errors(AS_DESIGNED, self.rows)
+        views = scope.views[self.rows]
+        recorded = np.nan_to_num(inquiry.link.sides(scope.comparison(self.rows))[0])
+        self.repeats = _earlier_alike(self.part == _FAILED, *recorded.T)
+        siblings = _earlier_alike(self.part, views.assigned, views.stratum)
+        free = np.maximum((recorded != 0).sum(-1) - (inquiry.link is not HISTORY), 1)
+        self.weight = free / (1 + np.maximum(self.repeats, siblings))
+        """How many free numbers each row adds. A repeated value or update adds less each time."""
+        self.sampled = self._shows_draws() & (self.repeats == 0) & (siblings == 0)
+        """One row for each set of posterior draws."""
 
-    def support(self, hypothesis: Hypothesis) -> float:
-        """The digits saved, less the digits spent."""
-        errors = self.extents @ self.inquiry.errors(hypothesis, self.rows)
-        saved = self.freedom / 2 * np.log10(self.errors / errors)
-        if hypothesis.digits > 1:  # One number can be matched by any fitted value, however round.
-            saved[self.freedom == 1] = 0
-        return float(saved.max() - hypothesis.digits - DIGITS_OF_A_CAUSE)
+    def support(self, hypothesis: Hypothesis, *, alone: bool) -> float:
+        """The digits of the record that it accounts for, less the digits that it takes to state.
+
+        Zero if the record speaks against it. `alone` says that it leaves few other failures
+        unexplained.
+        """
+        inquiry = self.inquiry
+        residuals = inquiry.residuals(hypothesis, self.rows)
+        errors = inquiry.squared(residuals)
+        places = np.log10((self.design_errors + self.variance) / (errors + self.variance)) / 2
+        saved = self.weight * places
+        cost = hypothesis.digits + DIGITS_OF_A_CAUSE + DIGITS_OF_UNDECLARED_DRAWS * inquiry.lenient
+        supports = []
+        for edges in _EDGES:
+            span = ~np.isin(self.part, edges)
+            support = saved[span].sum() - cost - len(edges) * self.digits_of_an_edge
+            if support > 0 and self._leaves_only_noise(residuals, span):
+                supports.append((float(support), span))
+        failed = self.part == _FAILED
+        decisive = (
+            np.median(places[failed]) >= DECISIVE_PLACES
+            and saved[failed & (self.repeats == 0)].sum() - cost >= DECISIVE_DIGITS
+        )
+        if supports and not decisive:
+            if not alone or hypothesis.far_fetched or not self._fits_earlier_links(hypothesis):
+                return 0
+            broken = ~inquiry.explained(hypothesis, self.rows[~failed])
+            supports = [each for each in supports if _few(broken[each[1][~failed]])]
+        return max((support for support, _ in supports), default=0)
+
+    def _leaves_only_noise(self, residuals: Floats, span: Bools) -> bool:
+        """Whether the residuals are like the error of the draws, and of the rest of the record."""
+        rows, rest = self.sampled & span, self.sampled & (self.part != _FAILED)
+        if not rows.any():
+            return True
+        if self.inquiry.lenient and rest.sum() >= 3:
+            left = np.median((self.inquiry.squared(residuals) / self.variance)[rows])
+            if left > TIGHTER * np.median((self.design_errors / self.variance)[rest]):
+                return False
+        return looks_like_noise(residuals[rows], self.simulated[:, rows], self.variance[rows])
+
+    def _fits_earlier_links(self, hypothesis: Hypothesis) -> bool:
+        """Other data or another prior behind q would show in the recorded counts and π as well."""
+        if self.inquiry.link is not Q or hypothesis.only_q:
+            return True
+        rows = spread(self.rows[self.part == _FAILED], NEIGHBOURS)
+        claim = self.inquiry.scope.claim(rows)
+        for link, recorded in ((HISTORY, ~np.isnan(claim.n).all(-1)), (PI, claim.pi.present)):
+            earlier = replace(self.inquiry, link=link, lenient=True)
+            if not _few(~earlier.explained(hypothesis, rows[recorded])):
+                return False
+        return True
+
+    def _shows_draws(self) -> Bools:
+        """The rows whose error is mostly that of posterior draws, and whose history is sure."""
+        inquiry, scope = self.inquiry, self.inquiry.scope
+        claim = scope.claim(self.rows)
+        claim = claim.assuming_draws() if inquiry.lenient else claim
+        written = claim.q if inquiry.link is Q else claim.pi
+        return np.asarray(
+            (inquiry.link is not HISTORY)
+            & inquiry.shows_draws(claim)
+            & (self.variance > written.rounding.max(-1) ** 2 + 1e-10)
+            & (scope.replay.history.tied(scope.views[self.rows]) == 0)
+        )
+
+
+def _witnesses(inquiry: Inquiry, failed: Ints, passed: Ints) -> tuple[Ints, Ints]:
+    """A sample of distinct rows by stratum and time, and the part of the trial that each is from."""
+    scope, times = inquiry.scope, inquiry.scope.views.assigned
+    # An update's own row can be right while the decisions under it are wrong.
+    passed = passed[np.isin(passed >= scope.size, failed >= scope.size)]
+    passed = passed[scope.views.adaptive[passed] | (inquiry.link is HISTORY)]
+    at, first, last = times[passed], times[failed].min(), times[failed].max()
+    beside = ((first < at) & (at < last), at < first, at > last)
+    parts = [spread(failed, WITNESSES), *(spread(passed[each], NEIGHBOURS) for each in beside)]
+    rows, part = np.concatenate(parts), np.repeat(range(len(parts)), [len(each) for each in parts])
+    recorded, expected = np.nan_to_num(inquiry.link.sides(scope.comparison(rows)))
+    kept = distinct_rows(*recorded.T, *expected.T)[0]
+    kept = kept[np.lexsort((times[rows[kept]], scope.views.stratum[rows[kept]]))]
+    return rows[kept], part[kept]
+
+
+def _earlier_alike(*columns: NDArray[Any]) -> Ints:
+    """For each row, how many before it are the same in every column."""
+    kind = distinct_rows(*columns)[1]
+    return np.asarray(np.tril(kind[:, None] == kind, -1).sum(-1))
+
+
+def _few(rows: Bools) -> bool:
+    return bool(rows.sum() <= FEW * len(rows))

@@ -80,15 +80,16 @@ def _earlier_updates(inquiry: Inquiry, *, old_pi: bool) -> Iterator[Hypothesis]:
         return replace(account, views=views), claim
 
     scope, cause = inquiry.scope, "superseded-update"
-    yield Hypothesis(cause, "the previous update still in use", partial(back, 1, LATEST))
+    kept = partial(Hypothesis, cause, only_q=True)
+    yield kept("the previous update still in use", partial(back, 1, LATEST))
     yield Hypothesis("stale-data", "the previous update's data", partial(back, 1, LATEST))
-    yield Hypothesis(cause, "the update before last still in use", partial(back, 2, LATEST))
+    yield kept("the update before last still in use", partial(back, 2, LATEST))
     views = scope.views[inquiry.probes[:1]]
     for _ in range(UPDATES_BACK):
         limit = _began(scope, views)
         views = scope.views[_update_before(scope, views, limit)]
         text = f"the update after {views.assigned[0]} participants never being replaced"
-        yield Hypothesis(cause, text, partial(back, 1, limit[0]), digits=0.5)
+        yield kept(text, partial(back, 1, limit[0]), digits=0.5)
 
 
 def _began(scope: Scope, views: Viewpoints) -> Ints:
