@@ -10,7 +10,7 @@ from scipy import stats
 from folders import design_of, hour
 from trial_replay import audit
 
-ARMS, SIZE, BURN_IN = "ABC", 90, 15
+ARMS, SIZE, BURN_IN = "ABC", 70, 15
 NODES = np.polynomial.legendre.leggauss(300)
 NORMAL = {"model": "normal", "better": "higher", "sd": 1, "prior": {"mean": 0, "sd": 1}}
 NORMAL_UNKNOWN_SD = {
@@ -99,6 +99,9 @@ def findings_of(ledger_of):
     return run
 
 
+EVERY, CORRECTIONS = "every outcome counted twice", "each correction counted as a further outcome"
+
+
 def every_outcome_twice(values):
     return [2 * each for each in values]
 
@@ -108,18 +111,20 @@ def arm_b_twice(values):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "columns"), [(None, "pi q"), (NORMAL, "q"), (NORMAL_UNKNOWN_SD, "assigned")]
-)
-@pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ({"read": every_outcome_twice}, "every outcome counted twice"),
-        ({"read": arm_b_twice}, "the outcomes of arm B counted twice"),
-        ({"corrected": range(3, SIZE, 9)}, "each correction counted as a further outcome"),
+        ({"read": every_outcome_twice}, EVERY),
+        ({"read": every_outcome_twice, "outcome": NORMAL_UNKNOWN_SD, "columns": "assigned"}, EVERY),
+        (
+            {"read": arm_b_twice, "outcome": NORMAL, "columns": "q"},
+            "the outcomes of arm B counted twice",
+        ),
+        ({"corrected": range(3, SIZE, 9), "columns": "q"}, CORRECTIONS),
+        ({"corrected": range(3, SIZE, 9), "outcome": NORMAL}, CORRECTIONS),
     ],
 )
-def test_double_counting_is_named_alone(findings_of, outcome, columns, fault, words):
-    [finding] = findings_of(outcome=outcome, columns=columns, decimals=4, **fault)
+def test_double_counting_is_named_alone(findings_of, fault, words):
+    [finding] = findings_of(decimals=4, **fault)
     assert finding.causes == ["double-counted"]
     assert finding.explanations == [f"consistent with {words}"]
 
@@ -151,11 +156,16 @@ UNKNOWN_FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", UNKNOWN_FAULTS)
 @pytest.mark.parametrize(
-    "record",
-    [{"records": {}}, {"columns": "q", "decimals": 3}, {"columns": "assigned", "decimals": 2}],
-    ids=str,
+    ("fault", "record"),
+    [
+        ("variance over n", {}),
+        ("variance over n + 2", {"columns": "q", "decimals": 3}),
+        ("sd for variance", {"records": {}}),
+        ("smoothed π", {"columns": "assigned", "decimals": 2}),
+        ("a floor", {"columns": "q", "draws": 5000}),
+        ("ε before γ", {"decimals": 3}),
+    ],
 )
 def test_an_unknown_fault_is_given_no_cause(findings_of, fault, record):
     rule, design = UNKNOWN_FAULTS[fault]

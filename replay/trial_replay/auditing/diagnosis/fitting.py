@@ -30,7 +30,7 @@ def fitted(
         hypothesis = hypothesis_at(rounded)
         if hypothesis.text not in seen and lenient.is_likely(hypothesis):
             # Each value has a magnitude to be chosen, as well as its digits.
-            yield replace(hypothesis, digits=(digits + 1) * len(best) + 0.5)
+            yield replace(hypothesis, digits=(digits + 1) * len(best) + 1.5)
         seen.add(hypothesis.text)
 
 

@@ -59,7 +59,9 @@ def looks_like_noise(residuals: Floats, simulated: Floats, variance: Floats) -> 
     lengths = np.linalg.norm(scaled, axis=-1, keepdims=True)
     scaled /= np.maximum(lengths / MOST_SDS, 1)  # One outlier must not decide.
     size = (scaled**2).sum(-1).mean(-1)
-    trend = (scaled[:, 1:] * scaled[:, :-1]).sum((1, 2)) / np.maximum(size * len(residuals), 1e-12)
+    by_arm = (scaled[:, simulated[..., arm].any(0), arm] for arm in range(scaled.shape[-1]))
+    alike = sum((cells[:, 1:] * cells[:, :-1]).sum(-1) for cells in by_arm)
+    trend = alike / np.maximum(size * len(residuals), 1e-12)
     return all(
         each[0] <= each[1:].mean() + MOST_SDS * each[1:].std() + SLACK for each in (size, trend)
     )

@@ -55,7 +55,7 @@ def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
         stuck, _ = _best(scans, axis)
         if stuck < places.max():
             text = f"data that stopped arriving at {axis.name_of(stuck)}"
-            digits = 1 + np.log10(len(axis.steps))
+            digits = np.log10(len(axis.steps))
             yield viewed("stale-data", text, partial(axis.shifted, 0, stuck), digits)
 
 

@@ -20,7 +20,8 @@ DIGITS_OF_A_CAUSE, DIGITS_OF_UNDECLARED_DRAWS = 1.5, 2
 FEW = 0.1
 """The share of rows that may go against a hypothesis, as those at the edge of a fault do."""
 DECISIVE_PLACES, DECISIVE_DIGITS = 1.3, 8
-"""Chance does not reproduce this many places of each number, and this many digits in all."""
+"""Chance does not reproduce this many places of each number, and this many digits in all.
+Fitted values must reproduce more places, since they can follow a short stretch closely."""
 TIGHTER = 20
 """If the rest of the record has squared errors this many times smaller, it used no such draws."""
 _FAILED, _AMONG, _BEFORE, _AFTER = range(4)
@@ -38,20 +39,24 @@ class Witnesses:
         """`fitting` is any hypothesis that fits the failed rows. Noise is simulated under it."""
         scope, self.inquiry = inquiry.scope, inquiry
         self.rows, self.part = _witnesses(inquiry, failed, passed)
-        updates = len(np.unique(scope.views.assigned[np.append(failed, passed)]))
-        self.digits_of_an_edge = np.log10(3 * updates)
         self.simulated = simulated_residuals(inquiry, fitting, self.rows)
         self.variance = inquiry.squared(self.simulated).mean(0)
         self.design_errors = inquiry.errors(AS_DESIGNED, self.rows)
         views = scope.views[self.rows]
         recorded = np.nan_to_num(inquiry.link.sides(scope.comparison(self.rows))[0])
         self.repeats = _earlier_alike(self.part == _FAILED, *recorded.T)
+        alike = distinct_rows(*recorded.T)[1]
+        self.copied = np.isin(alike[self.part == _FAILED], alike[self.part == _BEFORE]).any()
+        """Whether a failed row has the very numbers of an earlier row that did not fail."""
         siblings = _earlier_alike(self.part, views.assigned, views.stratum)
         free = np.maximum((recorded != 0).sum(-1) - (inquiry.link is not HISTORY), 1)
         self.weight = free / (1 + np.maximum(self.repeats, siblings))
         """How many free numbers each row adds. A repeated value or update adds less each time."""
         self.sampled = self._shows_draws() & (self.repeats == 0) & (siblings == 0)
         """One row for each set of posterior draws."""
+        updates = len(np.unique(scope.views.assigned[np.append(failed, passed)]))
+        self.digits_of_an_edge = np.log10(3 * updates) / 2 if self.sampled.any() else 0.0
+        """The cost of saying that a fault began or ended, where draws may only be hiding it."""
 
     def support(self, hypothesis: Hypothesis, *, alone: bool) -> float:
         """The digits of the record that it accounts for, less the digits that it takes to state.
@@ -64,16 +69,20 @@ class Witnesses:
         errors = inquiry.squared(residuals)
         places = np.log10((self.design_errors + self.variance) / (errors + self.variance)) / 2
         saved = self.weight * places
-        cost = hypothesis.digits + DIGITS_OF_A_CAUSE + DIGITS_OF_UNDECLARED_DRAWS * inquiry.lenient
+        cost, edge = hypothesis.digits, 0.0
+        if not self._is_corroborated(hypothesis):
+            cost += DIGITS_OF_A_CAUSE + DIGITS_OF_UNDECLARED_DRAWS * inquiry.lenient
+            edge = self.digits_of_an_edge
         supports = []
         for edges in _EDGES:
             span = ~np.isin(self.part, edges)
-            support = saved[span].sum() - cost - len(edges) * self.digits_of_an_edge
+            support = saved[span].sum() - cost - len(edges) * edge
             if support > 0 and self._leaves_only_noise(residuals, span):
                 supports.append((float(support), span))
         failed = self.part == _FAILED
         decisive = (
-            np.median(places[failed]) >= DECISIVE_PLACES
+            not inquiry.lenient
+            and np.median(places[failed]) >= DECISIVE_PLACES + hypothesis.digits / 4
             and saved[failed & (self.repeats == 0)].sum() - cost >= DECISIVE_DIGITS
         )
         if supports and not decisive:
@@ -82,6 +91,11 @@ class Witnesses:
             broken = ~inquiry.explained(hypothesis, self.rows[~failed])
             supports = [each for each in supports if _few(broken[each[1][~failed]])]
         return max((support for support, _ in supports), default=0)
+
+    def _is_corroborated(self, hypothesis: Hypothesis) -> bool:
+        """Whether it explained an earlier link, or the record shows the old numbers being reused."""
+        reused = hypothesis.cause == "superseded-update" and self.copied
+        return bool(reused or hypothesis in self.inquiry.scope.suspected)
 
     def _leaves_only_noise(self, residuals: Floats, span: Bools) -> bool:
         """Whether the residuals are like the error of the draws, and of the rest of the record."""
