@@ -11,10 +11,19 @@ def printable(text: str) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def places(error: float, value: float) -> int:
     """Enough decimals to show the error's first digit, or else four digits of the value."""
     scale = error if error > 1e-9 * abs(value) else abs(value) / 1000
     return min(max(-math.floor(math.log10(scale)), 0), 12) if scale > 0 else 0
+
+
+def apart(*numbers: float, digits: int = 6) -> list[str]:
+    """The numbers to so many digits, or as many more as it takes for unequal ones to differ."""
+    while True:
+        texts = [f"{number:.{digits}g}" for number in numbers]
+        if digits >= 17 or len(set(texts)) == len(set(numbers)):
+            return [f"{float(text):.{max(digits, 6)}g}" for text in texts]
+        digits += 1

@@ -60,6 +60,12 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints | slice]]:
             yield int(keys[rows[0]]), rows
 
 
+def spread(rows: Ints, most: int) -> Ints:
+    """Evenly spaced rows, from the first to the last."""
+    places = np.linspace(0, len(rows) - 1, min(most, len(rows))).round()
+    return rows.take(places.astype(np.int64))
+
+
 def distinct_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """One row of each kind, sorted by the columns in turn, and each row's place among those."""
     order = np.lexsort(columns[::-1])

@@ -1,6 +1,6 @@
 """Replay: exact π and q from any point of view, and for every decision of a trial."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from trial_ledger.progress import report_progress
 from trial_replay.arrays import Bools, Columns, Floats, Ints, chunks, distinct_rows, groups, packed
 from trial_replay.history.knowledge import History
 from trial_replay.history.load import load
-from trial_replay.history.record import Record, record_of_decisions, record_of_updates
+from trial_replay.history.record import RecordReader
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.history.viewpoints import Timeline, Viewpoints
 from trial_replay.models import Evidence
@@ -34,7 +34,7 @@ class Cases(Columns):
 
 
 def _situation(views: Viewpoints, evidence: Evidence) -> Situation:
-    return Situation(evidence, views.active, views.eligible, views.assigned, views.adaptive)
+    return Situation(evidence, views.active, views.eligible, views.counted, views.adaptive)
 
 
 def span_of(policies: Sequence[Policy], version: Ints, arms: Viewpoints | Situation) -> Bools:
@@ -71,7 +71,8 @@ def distinct_views(views: Viewpoints) -> tuple[Ints | slice, Ints | slice]:
     if (np.diff(views.assigned) > 0).all():
         return slice(None), slice(None)
     numbers = (views.stratum, views.before, views.known_by, views.version, views.assigned)
-    return distinct_rows(*numbers, views.adaptive, packed(views.active), packed(views.eligible))
+    arms = (packed(views.active), packed(views.eligible))
+    return distinct_rows(*numbers, views.counted, views.adaptive, *arms)
 
 
 class Replay:
@@ -81,19 +82,24 @@ class Replay:
     record names. Its record is always that of the one it names.
     """
 
-    def __init__(self, trial: Trial, *, as_named: bool = False) -> None:
-        self.trial, self.policies = trial, trial.policies
-        self.timeline, self.history = Timeline(trial), History(trial)
-        of_updates = self.timeline.of_updates()
-        self.views = self.timeline.of_decisions(as_named=True)
-        updates_record = record_of_updates(trial, of_updates)
-        self.record = record_of_decisions(trial, self.views, updates_record, of_updates)
-        if len(of_updates.version):
-            self.views = self.views if as_named else self.timeline.of_decisions()
-            self.views = Viewpoints.joined([self.views, of_updates])
-            self.record = Record.joined([self.record, updates_record])
+    def __init__(self, trial: Trial, *, as_named: bool = False, n_at_cutoff: bool = False) -> None:
+        self.policies, self.history = trial.policies, History(trial)
+        self._as_named, self._n_at_cutoff = as_named, n_at_cutoff
+        self._place(trial)
+        while (active := self._after_next_drop_to_zero()) is not None:
+            self._place(replace(trial, updates=replace(trial.updates, active=active)))
         while drop := self._next_unlisted_drop():
             self._follow_drop(*drop)
+
+    def _place(self, trial: Trial) -> None:
+        self.trial, self.timeline = trial, Timeline(trial, n_at_cutoff=self._n_at_cutoff)
+        of_updates = self.timeline.of_updates()
+        self.views = self.timeline.of_decisions(as_named=True)
+        self.reader = RecordReader(trial)
+        self.record = self.reader.record(self.views, of_updates)
+        if len(of_updates.version):
+            self.views = self.views if self._as_named else self.timeline.of_decisions()
+            self.views = Viewpoints.joined([self.views, of_updates])
 
     @cached_property
     def _exact(self) -> tuple[Floats, Floats]:
@@ -168,32 +174,66 @@ class Replay:
         log_pi[other] = self.cases_from(views).log_pi
         return log_pi
 
-    def _next_unlisted_drop(self) -> tuple[int, Bools] | None:
-        """Without recorded updates, a drop shows only in that the arm is never offered again.
-
-        Replay follows it from the first analysis after the arm's last showing at which the rule
-        drops it, or at which the record leaves it out. The audit then judges it.
-        """
-        rows = self.scheduled_analyses()
-        if self.trial.live or not len(rows):
+    def _after_next_drop_to_zero(self) -> Bools | None:
+        """Each update's active arms after one more drop that an update shows without listing it."""
+        updates, size = self.trial.updates, self.trial.size
+        if not size:
             return None
-        decisions, record = self.trial.decisions, self.record[: self.trial.size]
+        telling = (self.views.assigned[size:] < size) | self.record.own[size:]
+        rows = size + np.flatnonzero(~updates.lists_active & self.views.adaptive[size:] & telling)
+        # An update that records no q is spoken for by the first decision under it.
+        first_user = self.views.assigned[rows].clip(max=size - 1)
+        silent = ~self.record.own[rows] & (self.views.update[first_user] == rows - size)
+        drop = self._first_drop(
+            rows,
+            np.where(silent, first_user, rows),
+            lambda rows: self.cases_from(self.views[rows]).log_pi,
+        )
+        if drop is None:
+            return None
+        first, active = drop[0] - size, np.array(updates.active)
+        active[first] = self.views.active[drop[0]]
+        active[first:] &= ~(drop[1] & ~updates.lists_active[first:, None])
+        return active
+
+    def _next_unlisted_drop(self) -> tuple[int, Bools] | None:
+        rows = self.scheduled_analyses()
+        return self._first_drop(
+            rows, rows, lambda rows: self.log_pi_among(rows, self.views.active[rows])
+        )
+
+    def _first_drop(
+        self, rows: Ints, shown_by: Ints, log_pi: Callable[[Ints], Floats]
+    ) -> tuple[int, Bools] | None:
+        """The first of some analyses to drop arms with no list of active arms, and those arms.
+
+        Such a drop shows only in that the arm is never offered again. Replay follows it from the
+        first analysis after the arm's last showing at which the rule drops it, or at which the
+        record (of the row in `shown_by`) leaves it out. The audit then judges it.
+        """
         rules = [policy.design.stopping for policy in self.policies]
         limits = np.array([(each and each.inferiority) or 0 for each in rules]) - THRESHOLD_SLACK
-        limit = limits[self.views.version[: self.trial.size], None]
+        if self.trial.live or not len(rows) or limits.max() <= 0:
+            return None
+        decisions, size, record = self.trial.decisions, self.trial.size, self.record
+        limit = limits[self.views.version, None]
         shown = (record.q.value > 0) | (record.pi.value >= limit)
-        shown[np.arange(self.trial.size), decisions.arm] = True
-        last_shown = np.where(shown.any(0), len(shown) - 1 - shown[::-1].argmax(0), NONE)
-        gone = self.views.active[rows] & (rows[:, None] > last_shown)
-        rows, gone = rows[gone.any(-1)], gone[gone.any(-1)]
-        record, pi = record[rows], np.exp(self.log_pi_among(rows, self.views.active[rows]))
-        draws, limit = record.draws[:, None], limit[rows]
+        shown[np.arange(size), decisions.arm] = True
+        when = np.append(np.arange(size), self.views.assigned[size:])
+        last_shown = np.where(shown, when[:, None], NONE).max(0)
+        gone = self.views.active[rows] & (when[rows, None] > last_shown)
+        rows, shown_by, gone = (each[gone.any(-1)] for each in (rows, shown_by, gone))
+        record, pi = record[shown_by], np.exp(log_pi(rows))
+        q, draws, limit = record.q.value.clip(0, 1), record.draws[:, None], limit[rows]
         unlucky = (draws > 0) & could_give(0 * pi, limit, np.maximum(draws, 1.0), pi, DROP_TAIL)
-        complete = np.nansum(record.q.value, -1, keepdims=True) > 0.9
-        complete &= np.isfinite(record.q.value).sum(-1, keepdims=True) > 1
-        left_out = complete & np.isnan(record.q.value) & decisions.open[rows]
-        closed = complete & ~(record.q.value > 0)
-        dropped = gone & (limit > 0) & ((pi < limit) | left_out | (closed & unlucky))
+        complete = np.nansum(q, -1, keepdims=True) > 0.9
+        complete &= np.isfinite(q).sum(-1, keepdims=True) > 1
+        offered = (shown_by >= size)[:, None] | decisions.open[shown_by.clip(max=size - 1)]
+        left_out = complete & np.isnan(q) & offered
+        gone &= (rows < size)[:, None] | ~(
+            record.pi.value > 0
+        )  # An update's π is over its active arms.
+        dropped = gone & (limit > 0) & ((pi < limit) | left_out | (complete & unlucky))
         first = np.flatnonzero(dropped.any(-1))[:1]
         return (int(rows[first[0]]), dropped[first[0]]) if len(first) else None
 

@@ -18,6 +18,7 @@ from trial_ledger.results import Result
 from trial_ledger.store import Ledger
 from trial_ledger.verification import anchor, checkpoint
 from trial_replay.auditing import replay_and_audit
+from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings
 from trial_replay.auditing.result import InputFile, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA
 from trial_replay.decisions import write_decisions
@@ -50,6 +51,7 @@ def export_pack(
     public_key: Path | None = None,
     alpha: float = DEFAULT_ALPHA,
     timezone: str | None = None,
+    assume: Assumed | None = None,
 ) -> Pack:
     """Write a new folder, whole or not at all. Everything in it derives from one copy.
 
@@ -66,7 +68,12 @@ def export_pack(
         signed = _add_checkpoints(draft, key, checkpoints, public_key)
         signer = draft / PUBLIC_KEY if signed else None
         replay, result = replay_and_audit(
-            copy, alpha=alpha, timezone=timezone, checkpoints=signed, public_key=signer
+            copy,
+            alpha=alpha,
+            timezone=timezone,
+            checkpoints=signed,
+            public_key=signer,
+            assume=assume,
         )
         (draft / "audit.json").write_text(result.model_dump_json(indent=1) + "\n", "utf-8")
         assert replay, "the copy has been verified"
@@ -78,7 +85,7 @@ def export_pack(
             root=trial.root,
             anchored_through=result.provenance.anchored_through,
             verdict=result.verdict,
-            command=_command(signed, alpha, timezone),
+            command=_command(signed, alpha, timezone, assume or {}),
             software={"python": platform.python_version()} | {n: version(n) for n in _SOFTWARE},
             inputs=result.provenance.inputs,
             files={path.name: _sha256(path) for path in sorted(draft.iterdir())},
@@ -119,9 +126,11 @@ def _add_trial(draft: Path, replay: Replay) -> None:
         write_decisions(replay, stream)
 
 
-def _command(checkpoints: list[Path], alpha: float, timezone: str | None) -> str:
+def _command(checkpoints: list[Path], alpha: float, timezone: str | None, assume: Assumed) -> str:
     words = ["trial-ledger", "audit", LEDGER, "--json", "--alpha", repr(alpha)]
     words += ["--timezone", timezone] if timezone else []
+    for setting in assumed_settings(assumed_records(assume)):
+        words += ["--assume", setting]
     for path in checkpoints:
         words += ["--checkpoint", path.name]
     return shlex.join(words + ["--public-key", PUBLIC_KEY] * bool(checkpoints))

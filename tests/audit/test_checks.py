@@ -43,8 +43,10 @@ def two_decisions(ledger_of):
     [
         ({"q_A": "0.6667", "q_B": "0.3333"}, "pass", []),
         ({"q_A": "0.67", "q_B": "0.33"}, "pass", []),
-        ({"q_A": "0.6700", "q_B": "0.3300"}, "fail", ["q"]),
-        ({"q_A": "0.6666", "q_B": "0.3334"}, "fail", ["q"]),
+        ({"q_A": "0.6700", "q_B": "0.3300"}, "pass", []),
+        ({"q_A": "0.6701", "q_B": "0.3299"}, "fail", ["q"]),
+        ({"q_A": "0.6666", "q_B": "0.3334"}, "pass", []),
+        ({"q_A": "0.6665", "q_B": "0.3335"}, "fail", ["q"]),
         ({"q": "0.333"}, "pass", []),
         ({"q": "0.667"}, "fail", ["q"]),
         ({"q_A": "0.667"}, "pass", []),
@@ -91,10 +93,14 @@ def test_significant_digits_are_not_mistaken_for_decimals(ledger_of):
     assert audit(ledger_of(design_of(top=IMMEDIATE), assignments=rows)).checks["pi"] == "passed"
 
 
-def test_an_external_pi_is_taken_as_given(two_decisions):
+def test_an_external_pi_cannot_pass_but_q_is_held_to_it(two_decisions):
     design = design_of(outcome={"model": "external", "better": "higher"}, gamma=0.5)
     good = two_decisions(design, pi_A="0.80", pi_B="0.20", q_A="0.667", q_B="0.333")
-    assert (good.verdict, good.checks["pi"]) == ("pass", "unchecked")
+    assert (good.verdict, good.checks["pi"], good.checks["q"]) == (
+        "incomplete",
+        "unchecked",
+        "passed",
+    )
     assert failed(two_decisions(design, pi_A="0.80", pi_B="0.20", q_A="0.8", q_B="0.2")) == ["q"]
     assert two_decisions(design, q_A="0.8", q_B="0.2").verdict == "incomplete"
 
@@ -111,30 +117,30 @@ def test_a_floor_that_was_ignored(two_decisions, limits, checks):
 
 
 @pytest.mark.parametrize(
-    ("q", "verdict"),
+    ("q", "status"),
     [
-        ("0.5000", "pass"),
-        ("0.6667", "incomplete"),
-        ("0.3333", "incomplete"),
-        ("0.6000", "fail"),
-        ("0.7500", "fail"),
+        ("0.5000", "passed"),
+        ("0.6667", "ambiguous"),
+        ("0.3333", "ambiguous"),
+        ("0.6000", "failed"),
+        ("0.7500", "failed"),
     ],
 )
-def test_outcomes_on_the_day_of_a_decision(ledger_of, q, verdict):
+def test_outcomes_on_the_day_of_a_decision(ledger_of, q, status):
     ledger = ledger_of(
         design_of(top=EXACT),
         assignments=f"participant,arm,assigned_at,q 1,A,2024-01-01,0.5 2,A,2024-01-01,0.5 3,A,2024-01-02,{q}",
         outcomes="participant,outcome,known_at 1,1,2024-01-02 2,0,2024-01-02T09:30",
     )
     result = audit(ledger)
-    assert result.verdict == verdict
+    assert result.checks["q"] == status
     assert explain(ledger, "3").q_range["A"] == pytest.approx((1 / 3, 2 / 3))
-    if verdict == "incomplete":
+    if status == "ambiguous":
         assert result.ambiguous[0].participants == ["3"]
         assert "A 0.3333 to 0.6667" in result.ambiguous[0].summary
 
 
-@pytest.mark.parametrize(("q", "verdict"), [("0.6000", "incomplete"), ("1.0000", "fail")])
+@pytest.mark.parametrize(("q", "verdict"), [("0.6000", "incomplete"), ("0.9999", "fail")])
 def test_too_many_ties_to_try_are_bounded(ledger_of, q, verdict):
     rows = [
         {"participant": n, "arm": "AB"[n % 2], "assigned_at": "2024-01-01", "q": "0.5"}
@@ -208,17 +214,18 @@ def test_a_backdated_amendment_is_listed(ledger_of):
     assert (result.verdict, result.ambiguous[0].participants) == ("incomplete", ["2"])
 
 
-@pytest.mark.parametrize(
-    ("policy", "verdict"), [("renormalise", "pass"), ("recompute", "incomplete")]
-)
-def test_a_restricted_participant_inherits_q_only_under_renormalise(ledger_of, policy, verdict):
+@pytest.mark.parametrize(("policy", "compared"), [("renormalise", 2), ("recompute", 1)])
+def test_a_restricted_participant_inherits_q_only_under_renormalise(ledger_of, policy, compared):
     ledger = ledger_of(
         design_of("ABC", top=EXACT | {"updates": {"when": "recorded"}}, ineligible=policy),
         assignments="participant,arm,assigned_at,eligible 1,A,2024-01-02, 2,A,2024-01-03,A|B",
         updates="update,data_cutoff,effective_at,q_A,q_B,q_C U,2024-01-01,2024-01-01,0.3333,0.3333,0.3333",
     )
     result = audit(ledger)
-    assert (result.verdict, result.arms["A"].expected) == (verdict, pytest.approx(5 / 6, abs=1e-3))
+    assert (result.compared, result.arms["A"].expected) == (
+        compared,
+        pytest.approx(5 / 6, abs=1e-3),
+    )
 
 
 @pytest.mark.parametrize(
@@ -286,9 +293,10 @@ def test_exploration_gives_two_arms_a_half_each_whatever_their_pi(two_decisions)
     assert failed(two_decisions(design, pi_A="0.98", pi_B="0.02", q_A="0.60", q_B="0.40")) == ["q"]
 
 
-def test_short_numbers_do_not_loosen_a_column(two_decisions):
+def test_short_numbers_do_not_loosen_a_column(ledger_of):
     design = design_of(rule="fixed", start={"A": 504, "B": 496})
-    assert "1" in two_decisions(design, q="0.0496").findings[0].participants
+    ledger = ledger_of(design, assignments="participant,arm,q 1,A,0.504 2,A,0.5 3,B,0.496")
+    assert audit(ledger).findings[0].participants == ["2"]
 
 
 def test_immediate_does_not_speak_for_a_gap_among_known_times(ledger_of):

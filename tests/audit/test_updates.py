@@ -47,14 +47,22 @@ def test_the_schedule_and_the_update_in_force(ledger_of, timed, updates, names, 
 
 
 def test_one_slow_update_does_not_serve_every_count(ledger_of):
-    tables = {"assignments": people(*["U0"] * 6, "U6"), "updates": [update(0), update(6, cutoff=0)]}
-    assert checks(audit(ledger_of(design_of(top=EVERY_TWO), **tables)))[0] == ["update"]
+    names, updates = [*["U0"] * 3, *["U3"] * 12], [update(0), update(3, cutoff=0)]
+    ledger = ledger_of(design_of(top=EVERY_TWO), assignments=people(*names), updates=updates)
+    assert checks(audit(ledger))[0] == ["update"]
 
 
 def test_punctual_updates_on_old_data_are_no_pass(ledger_of):
-    updates = [update(after, cutoff=0) for after in (0, 2, 4)]
-    ledger = ledger_of(design_of(top=EVERY_TWO), assignments=people(*[""] * 6), updates=updates)
-    assert checks(audit(ledger)) == ([], ["update"])
+    rows = [
+        row | {"outcome": 1, "known_at": hour(24 * row["participant"] + 1)}
+        for row in people(*[""] * 12)
+    ]
+    updates = [update(after, cutoff=0) for after in (0, 4, 8)]
+    design = design_of(top=RECORDED | {"updates": {"when": 4}})
+    assert checks(audit(ledger_of(design, assignments=rows, updates=updates))) == (
+        [],
+        ["timeliness"],
+    )
 
 
 def test_another_stratums_update(ledger_of):
@@ -65,7 +73,7 @@ def test_another_stratums_update(ledger_of):
     assert (finding.participants, "another stratum" in finding.summary) == (["1"], True)
 
 
-@pytest.mark.parametrize(("pi", "verdict"), [("0.80", "pass"), ("0.60", "fail")])
+@pytest.mark.parametrize(("pi", "verdict"), [("0.80", "incomplete"), ("0.60", "fail")])
 def test_an_external_pi_must_be_its_updates(ledger_of, pi, verdict):
     cells = {"pi_A": pi, "pi_B": f"{1 - float(pi):.2f}", "q": pi}
     ledger = ledger_of(
@@ -88,15 +96,21 @@ def test_a_drop_shown_by_empty_cells_and_judged_by_no_rule(ledger_of):
     third = dict.fromkeys(["q_A", "q_B", "q_C"], "0.3333")
     tables = {"assignments": people("U0", "U1"), "updates": [update(0, **third), update(1)]}
     result = audit(ledger_of(design_of("ABC", top=RECORDED), **tables))
-    assert (result.verdict, result.checks["stopping"]) == ("pass", "unchecked")
-    assert any("dropped C" in note for note in result.assumptions)
+    assert checks(result) == ([], ["stopping"])
+    assert "dropped C" in result.ambiguous[0].summary
 
 
 @pytest.mark.parametrize(
     ("reason", "status"),
     [
         ("superiority", "failed"),
-        ("TRUE", "failed"),
+        (" Superiority", "failed"),
+        ("futility", "failed"),
+        ("TRUE", "ambiguous"),
+        ("superiority not shown", "ambiguous"),
+        ("safety", "passed"),
+        ("operational", "passed"),
+        ("continue", "passed"),
         ("following a safety review", "ambiguous"),
         ("lack of efficacy", "ambiguous"),
         ("FALSE", "passed"),
@@ -111,22 +125,22 @@ def test_a_stop_fails_only_if_it_claims_the_rule(ledger_of, reason, status):
 
 
 @pytest.mark.parametrize(
-    ("cutoff", "known", "q", "verdict"),
+    ("cutoff", "known", "q", "status"),
     [
-        ("2024-01-05", "2024-01-05T18:00", "0.5000", "pass"),
-        ("2024-01-05", "2024-01-05T18:00", "0.6667", "incomplete"),
-        ("2024-01-05T08:00", "2024-01-05T08:00:40", "0.5000", "incomplete"),
-        ("2024-01-05T08:00", "2024-01-05T08:00", "0.5000", "fail"),
+        ("2024-01-05", "2024-01-05T18:00", "0.5000", "passed"),
+        ("2024-01-05", "2024-01-05T18:00", "0.6667", "ambiguous"),
+        ("2024-01-05T08:00", "2024-01-05T08:00:40", "0.5000", "ambiguous"),
+        ("2024-01-05T08:00", "2024-01-05T08:00", "0.5000", "failed"),
     ],
 )
-def test_the_edge_of_a_cutoff(ledger_of, cutoff, known, q, verdict):
+def test_the_edge_of_a_cutoff(ledger_of, cutoff, known, q, status):
     ledger = ledger_of(
         design_of(top=RECORDED),
         assignments=f"participant,arm,assigned_at,q 1,A,2024-01-01,0.5 2,A,2024-01-05T10:00,{q}",
         outcomes=f"participant,outcome,known_at 1,1,{known}",
         updates=f"update,data_cutoff,effective_at U,{cutoff},2024-01-05T09:00",
     )
-    assert audit(ledger).verdict == verdict
+    assert audit(ledger).checks["q"] == status
 
 
 def test_an_amendment_between_updates_brings_its_own_pi(ledger_of):
@@ -139,7 +153,8 @@ def test_an_amendment_between_updates_brings_its_own_pi(ledger_of):
         ],
         updates=[update(0, pi_A="0.5", pi_B="0.5")],
     )
-    assert audit(ledger).verdict == "pass"
+    result = audit(ledger)
+    assert (checks(result), result.compared) == (([], []), 2)
 
 
 @pytest.mark.parametrize(

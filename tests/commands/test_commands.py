@@ -21,7 +21,7 @@ def printed(result):
     ("q", "verdict", "code"), [("0.5", "pass", 0), ("0.7", "fail", 1), ("", "incomplete", 3)]
 )
 def test_the_exit_code_is_the_verdict(cli, ledger_of, q, verdict, code):
-    ledger = ledger_of(design_of(), assignments=f"participant,arm,q 1,A,{q}")
+    ledger = ledger_of(design_of(rule="fixed"), assignments=f"participant,arm,q 1,A,{q}")
     assert printed(cli("audit", ledger, "--json"))["verdict"] == verdict
     result = cli("audit", ledger)
     assert (result.exit_code, result.stdout.split()[0]) == (code, verdict.upper())

@@ -40,7 +40,7 @@ def test_the_root_cannot_be_used_to_test_a_guess(made):
 
 def test_which_telling_check_failed_is_withheld(example, page_of):
     page = page_of(example("simulated"), blinded=True)
-    assert (page.text.count("Withheld"), page.text.count("Failed")) == (5, 0)
+    assert (page.text.count("Withheld"), page.text.count("Failed")) == (7, 0)
     assert "SIMULATED-1" in page.text
     assert [
         word for word in ("Medium", "S0351", "stale", "e-value", ".csv") if word in page.source

@@ -2,6 +2,7 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from random import Random
 
 import pytest
 
@@ -74,7 +75,8 @@ def test_an_amendment_shows_what_it_changed(made, page_of):
 
 
 def test_a_long_table_keeps_every_finding_and_says_that_it_is_partial(made, page_of):
-    rows = [FAIR | {"participant": f"{number}" + "'" * 190} for number in range(6000)]
+    arms = Random(0).choices(["Aspirin", "Placebo"], k=6000)
+    rows = [FAIR | {"participant": f"{n}" + "'" * 190, "arm": arm} for n, arm in enumerate(arms)]
     rows[4321] = rows[4321] | UNFAIR
     page = page_of(made(rows))
     assert [row["No."] for row in page.rows if row["Finding"]] == ["4322"]

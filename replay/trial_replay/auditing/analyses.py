@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trial_ledger.stop_reasons import stop_reason
 from trial_replay.arrays import Bools, Columns, Floats, Ints, Texts, any_arm
 from trial_replay.auditing.scope import Scope
-from trial_replay.history.record import Written
+from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Viewpoints
 
@@ -24,6 +25,7 @@ class Analyses(Columns):
     """Why the trial stopped there, or None."""
     recorded: Written
     draws: Ints
+    doubtful_draws: Ints
     pi_entering: Floats
     pi_left: Floats
 
@@ -44,7 +46,10 @@ def analyses_of(scope: Scope) -> Analyses:
     due = at_update & views.adaptive
     due[replay.scheduled_analyses()] = True
     changed = any_arm(entering != views.active) & (at_update | (views.update == NONE))
-    reason = np.append(np.full(scope.size, None), scope.trial.updates.stopped)
+    reason = np.append(
+        np.full(scope.size, None),
+        np.where(scope.stops, scope.trial.updates.stopped, np.array(None)),
+    )
     rows = np.flatnonzero((due | changed | reason.astype(bool)) & has_rules[views.version])
     recorded = scope.record.pi[rows]
     usable = ~any_arm(replay.span[rows] != views.active[rows]) & ~scope.malformed_pi[rows]
@@ -56,6 +61,7 @@ def analyses_of(scope: Scope) -> Analyses:
         reason=reason[rows],
         recorded=replace(recorded, value=np.where(usable[:, None], recorded.value, np.nan)),
         draws=scope.record.draws[rows],
+        doubtful_draws=scope.record.doubtful_draws[rows],
         pi_entering=np.exp(replay.log_pi_among(rows, entering[rows])),
         pi_left=np.exp(replay.log_pi_among(rows, views.active[rows])),
     )
@@ -109,9 +115,10 @@ def _lone_stop(scope: Scope, index: int) -> Analyses:
         views=views,
         entering=active,
         due=assigned >= timeline.burn_in[version],
-        reason=np.array([stop.reason], dtype=object),
+        reason=np.array([stop_reason(stop.reason) or stop.reason], dtype=object),
         recorded=replace(record.pi, value=np.full(pi.shape, np.nan)),
         draws=record.draws,
+        doubtful_draws=record.doubtful_draws,
         pi_entering=pi,
         pi_left=pi,
     )

@@ -51,7 +51,7 @@ def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
     maybe = at.end > trial.stop_at.start.min(initial=LATEST)
     surely = at.start >= trial.stop_at.end.min(initial=LATEST)
     named = trial.decisions.update
-    for update in np.flatnonzero(trial.updates.stops):
+    for update in np.flatnonzero(scope.stops):
         stratum, effective = trial.updates.stratum[update], trial.updates.effective[update]
         bound = (trial.decisions.stratum == stratum) | (stratum == NONE)
         surely |= bound & ((at.start >= effective.end) | (named >= update))
@@ -66,7 +66,9 @@ def _had_no_chance(scope: Scope, among: Bools) -> tuple[Bools, Bools]:
     # Under suspension an arm's q is 0 or else near the threshold, which no rounding would hide.
     suspension = np.array([each.allocation.suspend_below or 0 for each in scope.replay.policies])
     least = np.maximum(views.adaptive * suspension[views.version] / 4, PI_ACCURACY)
-    unrounded = among & (recorded == 0) & (scope.record.q.by_decimals[: scope.size] < least)
+    unrounded = among & (recorded == 0)
+    zeros = np.flatnonzero(unrounded)
+    unrounded[zeros] = scope.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]] < least[zeros]
     maybe, surely = unrounded.copy(), unrounded.copy()
     suspects = (
         among

@@ -9,7 +9,6 @@ from trial_replay.auditing.fit import Claim, Comparison, Link, Q, band_of
 from trial_replay.auditing.scope import Scope
 from trial_replay.clock import HOUR, LATEST
 from trial_replay.engine import Cases
-from trial_replay.history.record import UNDECLARED
 from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Reading, Viewpoints
 from trial_replay.models import Evidence
@@ -59,7 +58,7 @@ def fits_with_ties(
     return fits
 
 
-def _fits_in_some_order(scope: Scope, link: Link, account: Account, claim: Claim) -> Bools:
+def fits_in_some_order(scope: Scope, link: Link, account: Account, claim: Claim) -> Bools:
     return fits_as(scope, link, account, claim) | fits_with_ties(scope, link, account, claim)
 
 
@@ -73,12 +72,6 @@ def fits_a_fair_reading(scope: Scope, link: Link, rows: Ints) -> Bools:
             at_update & np.append(scope.wrong_counts[scope.size :], False)[views.update],
             views,
             _recorded_counts(scope),
-        ),
-        # The n of γ = n/2N may be counted at an update's cut-off, as well as when it took effect.
-        (
-            at_update & (views.before < views.assigned) & (link is Q),
-            replace(views, assigned=views.before),
-            None,
         ),
         # An update made during burn-in may record the q that it will give afterwards.
         ((rows >= scope.size) & ~views.adaptive, replace(views, adaptive=at_update), None),
@@ -104,7 +97,8 @@ def _recorded_counts(scope: Scope) -> Distortion:
 
 
 def fits_with_draws(scope: Scope, link: Link, rows: Ints) -> Bools:
-    fits = scope.record.draws[rows] == UNDECLARED
+    """The rows that fit only under draws that the design does not declare."""
+    fits = scope.record.doubtful_draws[rows] != scope.record.draws[rows]
     if fits.any():
         comparison = scope.comparison(rows[fits])
         fits[fits] = link.fits(replace(comparison, claim=comparison.claim.assuming_draws()))
@@ -125,7 +119,7 @@ def fits_another_order(scope: Scope, link: Link, rows: Ints) -> Bools:
         account = replace(account, views=replace(account.views, known_by=cutoff.start[update]))[
             part
         ]
-        fits[part] = _fits_in_some_order(scope, link, account, claim[part])
+        fits[part] = fits_in_some_order(scope, link, account, claim[part])
     return fits
 
 
@@ -137,7 +131,7 @@ def fits_another_design(scope: Scope, link: Link, rows: Ints) -> Bools:
         if len(part := np.flatnonzero(scope.read_otherwise(rows, reading) & ~fits)):
             account = replace(scope.account(rows[part]), views=scope.views_if(reading)[rows[part]])
             claim = scope.claim(rows[part]).assuming_draws()
-            fits[part] = _fits_in_some_order(scope, link, account, claim)
+            fits[part] = fits_in_some_order(scope, link, account, claim)
     fits[~fits] = _fits_a_smaller_n(scope, link, rows[~fits])
     # With no time at all, a decision may fall under any design in between, too.
     untimed = np.append(~scope.trial.decisions.at.stated, False)[rows.clip(max=scope.size)]
@@ -149,15 +143,15 @@ def _fits_a_smaller_n(scope: Scope, link: Link, rows: Ints) -> Bools:
     views, fits = scope.views[rows], np.zeros(len(rows), dtype=bool)
     grows = np.array([policy.allocation.gamma == "n/2N" for policy in scope.replay.policies])
     began = np.append(scope.trial.updates.effective.start, LATEST)[views.update]
-    doubt = (views.assigned - scope.replay.timeline.assigned_before(began)) * grows[views.version]
+    doubt = (views.counted - scope.replay.timeline.assigned_before(began)) * grows[views.version]
     for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1) if link is Q else ():
         if len(part := np.flatnonzero((doubt >= fewer) & ~fits)):
-            other = replace(views, assigned=views.assigned - fewer)[part]
+            other = replace(views, counted=views.counted - fewer)[part]
             account, claim = (
                 replace(scope.account(rows[part]), views=other),
                 scope.claim(rows[part]),
             )
-            fits[part] = _fits_in_some_order(scope, link, account, claim.assuming_draws())
+            fits[part] = fits_in_some_order(scope, link, account, claim.assuming_draws())
     return fits
 
 

@@ -38,19 +38,21 @@ def example_of(scope: Scope, link: Link, rows: Ints) -> Example:
 def _accepted(link: Link, comparison: Comparison) -> Interval:
     claim, log_pi = comparison.claim, comparison.cases.log_pi
     if link is Q:
-        reach, room = q_limits(comparison), claim.q.rounding + Q_ACCURACY
+        reach, written, accuracy = q_limits(comparison), claim.q, Q_ACCURACY
     else:
         reach = (comparison.bounds.log_pi if comparison.bounds else Interval(log_pi, log_pi)).map(
             np.exp
         )
-        room = claim.pi.rounding + PI_ACCURACY
+        written, accuracy = claim.pi, PI_ACCURACY
         if claim.draws[0] > 0:
             ends = [
                 share_range(end, 1.0 * claim.draws, comparison.tail)
                 for end in (reach.low, reach.high)
             ]
             reach = Interval(ends[0][0], ends[1][1])
-    return Interval(reach.low - room, reach.high + room).map(lambda end: end.clip(0, 1))
+    low = reach.low - (written.high - written.value) - accuracy
+    high = reach.high + (written.value - written.low) + accuracy
+    return Interval(low.clip(0, 1), high.clip(0, 1))
 
 
 def tie_range(scope: Scope, row: int) -> str:

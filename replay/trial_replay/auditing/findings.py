@@ -54,14 +54,17 @@ def finding(scope: Scope, check: Check, summary: str, rows: Ints, **details: Any
     )
 
 
-def expected_shift(scope: Scope, decisions: Ints, q: Floats | None = None) -> dict[str, float]:
-    """How far recorded q, or the q given, moved each arm's expected count."""
-    if q is None and not scope.whole_q[decisions].any():
+def effect_of(
+    scope: Scope, decisions: Ints, used: Floats | None = None, right: Floats | None = None
+) -> dict[str, Any]:
+    """A finding's `effect` and `expected_shift`: of the q used, by default the recorded one, against
+    the right one, by default the replay's. Empty if the record does not show the q that was used."""
+    if used is None and not scope.whole_q[decisions].any():
         return {}
-    shift = np.nansum(
-        (scope.conditional_q(decisions) if q is None else q) - scope.replay.q[decisions], 0
-    )
-    return dict(zip(scope.trial.arms, shift.tolist(), strict=True))
+    used = scope.conditional_q(decisions) if used is None else used
+    gap = np.nan_to_num(used - (scope.replay.q[decisions] if right is None else right))
+    shift = dict(zip(scope.trial.arms, gap.sum(0).tolist(), strict=True))
+    return {"effect": float(np.abs(gap).sum() / 2), "expected_shift": shift}
 
 
 def _moment(trial: Trial, row: int) -> Moment:

@@ -8,15 +8,17 @@ import numpy as np
 from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, groups
 from trial_replay.auditing.result import Check
 from trial_replay.engine import Cases, q_of, span_of
-from trial_replay.history.record import UNDECLARED, Written
+from trial_replay.history.record import EXACT
+from trial_replay.history.rounding import SUMS_TO_ONE, Notation, Written
 from trial_replay.montecarlo import could_give, share_range
 from trial_replay.rules import Policy
-from trial_replay.rules.band import Band, Interval, q_band
+from trial_replay.rules.band import Band, Interval, either, q_band
 from trial_replay.rules.logspace import log
 from trial_replay.ties import Bounds
 
 PI_ACCURACY, Q_ACCURACY = 1e-9, 1e-6
-ASSUMED_DRAWS = 1000
+ROUNDED_PI_ERROR = 0.025
+"""How far from the exact q a system may get by rounding π before its rule."""
 ORDINARY_SDS = 2.5
 """A Monte Carlo error of this many SDs is inside any tail used, and needs no exact test."""
 
@@ -28,13 +30,14 @@ class Claim(Columns):
     pi: Written
     q: Written
     draws: Ints
+    doubtful_draws: Ints
     n: Floats
     total: Floats
     total_rounding: Floats
 
     def assuming_draws(self) -> "Claim":
         """The benefit of the doubt, for a design that does not say how its π was computed."""
-        return replace(self, draws=np.where(self.draws == UNDECLARED, ASSUMED_DRAWS, self.draws))
+        return replace(self, draws=self.doubtful_draws)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,31 @@ class Comparison:
         return span_of(self.policies, self.cases.version, self.cases.situation)
 
 
+def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
+    """The rows that are not probabilities summing to one, within their rounding.
+
+    Numbers that sum to one over the wrong arms are left for the `pi` and `q` checks to name.
+    """
+    missing, value = np.isnan(written.value), written.value
+    exact = written.has(SUMS_TO_ONE)[:, None]
+    low, high = written.low, written.high
+    if exact.any():
+        low, high = (
+            np.where(exact, value + side * written.noise, end)
+            for side, end in ((-1, low), (1, high))
+        )
+    low, high = (np.asfortranarray(np.where(missing, 0.0, end.clip(-1, 2))) for end in (low, high))
+    partial = any_arm(span & missing)
+
+    def sums_to_one(among: Bools | bool) -> Bools:
+        least, most = (low * among).sum(-1), (high * among).sum(-1)
+        return np.asarray((least <= 1 + accuracy) & (partial | (most >= 1 - accuracy)))
+
+    slack = accuracy + written.noise
+    in_range = ~any_arm((value < -slack) | (value > 1 + slack))
+    return ~(in_range & (sums_to_one(np.asfortranarray(span)) | sums_to_one(True)))
+
+
 def history_fits(comparison: Comparison) -> Bools:
     claim, evidence, bounds = (
         comparison.claim,
@@ -75,8 +103,7 @@ def pi_fits(comparison: Comparison) -> Bools:
     if comparison.bounds:
         reach = comparison.bounds.log_pi.map(np.exp)
         pi = recorded.clip(reach.low, reach.high)
-    room = comparison.claim.pi.rounding + PI_ACCURACY
-    near = Interval(recorded - room, recorded + room)
+    near = Interval(comparison.claim.pi.low - PI_ACCURACY, comparison.claim.pi.high + PI_ACCURACY)
     return ~any_arm(
         comparison.span & ~may_fall_in(near, pi, comparison.claim.draws, comparison.tail)
     )
@@ -103,73 +130,140 @@ def pi_as_recorded(comparison: Comparison) -> tuple[Bools, Interval]:
     """The rows that recorded π over all their arms, or all but one, and the range of each cell."""
     written, span = comparison.claim.pi, comparison.span
     missing = np.asfortranarray(span & np.isnan(written.value))
-    pi, room = np.where(span, written.value, 0.0), span * written.rounding
+    low, high = (np.where(span, end.clip(0, 1), 0.0) for end in (written.low, written.high))
     if missing.any():
-        pi = np.where(missing, 1 - np.nansum(pi, -1, keepdims=True), pi)
-        room = np.where(missing, room.sum(-1, keepdims=True), room)
-    room = room + 4e-16 * pi
-    return written.present & (missing.sum(-1) <= 1), Interval(pi - room, pi + room)
+        low, high = (
+            np.where(missing, (1 - np.nansum(far, -1, keepdims=True)).clip(0), near)
+            for near, far in ((low, high), (high, low))
+        )
+    return written.present & (missing.sum(-1) <= 1), Interval(low, high)
+
+
+def _pi_as_written(comparison: Comparison) -> Floats:
+    """Recorded π over the row's arms. One that is left out has the rest."""
+    pi = np.where(comparison.span, comparison.claim.pi.value.clip(0, 1), 0.0)
+    return np.where(np.isnan(pi), (1 - np.nansum(pi, -1, keepdims=True)).clip(0), pi)
 
 
 def expected_q(comparison: Comparison) -> Floats:
-    """The rule applied to the recorded π, or to exact π where none was recorded."""
-    recorded, pi = pi_as_recorded(comparison)
-    log_pi = np.where(
-        recorded[:, None], log(((pi.low + pi.high) / 2).clip(0, 1)), comparison.cases.log_pi
-    )
+    """The rule applied to exact π or, where the record has another π, to that."""
+    log_pi = comparison.cases.log_pi
+    if comparison.claim.pi.present.any():
+        recorded, reach = _pi_range(comparison, ordinary=True)
+        written = log(_pi_as_written(comparison)).clip(reach.low, reach.high)
+        log_pi = np.where(recorded[:, None], written, log_pi)
     return q_of(comparison.policies, replace(comparison.cases, log_pi=np.asfortranarray(log_pi)))
 
 
-def _pi_range(comparison: Comparison, *, ordinary: bool) -> Interval:
-    """Every log π that the rule may have been given."""
-    recorded, written = pi_as_recorded(comparison)
+def _estimates(comparison: Comparison, *, ordinary: bool) -> Interval:
+    """Every log π that a sound system may have computed: exact, give or take ties and draws."""
     exact = comparison.cases.log_pi
     reach = comparison.bounds.log_pi if comparison.bounds else Interval(exact, exact)
+    if not (rows := (comparison.claim.draws > 0) & ~any_arm(np.isnan(exact))).any():
+        return reach
     low, high = np.array(reach.low, order="F"), np.array(reach.high, order="F")
-    if (rows := ~recorded & (comparison.claim.draws > 0) & ~any_arm(np.isnan(exact))).any():
-        pi, draws = reach[rows].map(np.exp), 1.0 * comparison.claim.draws[rows, None]
-        least: Floats
-        most: Floats
-        if ordinary:
-            least = pi.low - _ordinary_error(pi.low, draws)
-            most = pi.high + _ordinary_error(pi.high, draws)
-        else:
-            least = share_range(pi.low, draws, comparison.tail)[0]
-            most = share_range(pi.high, draws, comparison.tail)[1]
-        low[rows] = np.minimum(low[rows], log(least.clip(0, 1)))
-        high[rows] = np.maximum(high[rows], log(most.clip(0, 1)))
-    low[recorded], high[recorded] = (
-        log(end[recorded].clip(0, 1)) for end in (written.low, written.high)
+    pi, draws = reach[rows].map(np.exp), 1.0 * comparison.claim.draws[rows, None]
+    least: Floats
+    most: Floats
+    if ordinary:
+        least = np.where(pi.low * draws < 3, 0, pi.low - _ordinary_error(pi.low, draws))
+        most = np.where((1 - pi.high) * draws < 3, 1, pi.high + _ordinary_error(pi.high, draws))
+    else:
+        least = share_range(pi.low, draws, comparison.tail)[0]
+        most = share_range(pi.high, draws, comparison.tail)[1]
+    low[rows] = np.minimum(low[rows], log(least.clip(0, 1)))
+    high[rows] = np.maximum(high[rows], log(most.clip(0, 1)))
+    return Interval(low, high)
+
+
+def _pi_range(comparison: Comparison, *, ordinary: bool) -> tuple[Bools, Interval]:
+    """The rows that recorded π, and every log π that the rule may have been given.
+
+    A recorded π that fits only narrows the range, so that its rounding excuses nothing. One that
+    does not fit is the `pi` check's finding, and q need only follow from it.
+    """
+    recorded, written = pi_as_recorded(comparison)
+    reach = _estimates(comparison, ordinary=ordinary)
+    if comparison.policies[0].design.outcome.model == "external":
+        reach = either(recorded[:, None], written.map(log), reach)
+    elif recorded.any():
+        sound, cells = reach.map(np.exp), written.map(log)
+        apart = (sound.low > written.high + PI_ACCURACY) | (sound.high < written.low - PI_ACCURACY)
+        wrong = any_arm(apart)[:, None]
+        both = cells.map(lambda end: end.clip(reach.low, reach.high))
+        # An unusual draw may yet fit, and then only from the nearer end of its rounding.
+        unusual = (ordinary & (comparison.claim.draws > 0))[:, None]
+        alone = cells
+        if unusual.any():
+            alone = either(unusual, both.map(lambda end: end.clip(cells.low, cells.high)), cells)
+        reach = either(recorded[:, None], either(wrong, alone, both), reach)
+    unknown = np.isnan(reach.low)
+    return recorded, Interval(
+        np.where(unknown, -np.inf, reach.low), np.where(unknown, 0, reach.high)
     )
-    unknown = np.isnan(low)
-    return Interval(np.where(unknown, -np.inf, low), np.where(unknown, 0.0, high))
+
+
+def _given_as_written(comparison: Comparison) -> tuple[Ints, Comparison]:
+    """The rows whose rule was given π as it is written, with that π in place of the exact one."""
+    rows = np.flatnonzero(comparison.claim.pi.has(Notation.ROUNDED_BEFORE_RULE))
+    rows = rows[pi_as_recorded(comparison[rows])[0]] if len(rows) else rows
+    part = comparison[rows]
+    log_pi, claim = log(_pi_as_written(part)), part.claim
+    unwritten = replace(claim.pi, value=np.full(log_pi.shape, np.nan))
+    return rows, replace(
+        part,
+        cases=replace(part.cases, log_pi=log_pi),
+        claim=replace(claim, pi=unwritten, draws=np.full_like(claim.draws, EXACT)),
+        bounds=part.bounds and replace(part.bounds, log_pi=Interval(log_pi, log_pi)),
+    )
 
 
 def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     """The band of adaptive q, for rows that are all under one design."""
     policy, bounds = comparison.policies[comparison.cases.version[0]], comparison.bounds
-    log_pi = _pi_range(comparison, ordinary=ordinary)
+    log_pi = _pi_range(comparison, ordinary=ordinary)[1]
     situation, recorded = comparison.cases.situation, comparison.claim.q.value
     return q_band(policy, situation, log_pi, bounds.log_data if bounds else None, recorded)
 
 
-def q_limits(comparison: Comparison) -> Interval:
+def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     """The least and the most that each q may be, before its own rounding."""
     q = expected_q(comparison)
     limits = Interval(q, q.copy())
     adaptive = np.flatnonzero(comparison.cases.situation.adaptive)
     for _, rows in groups(comparison.cases.version[adaptive]):
-        hull = band_of(comparison[adaptive[rows]]).hull()
+        hull = band_of(comparison[adaptive[rows]], ordinary=ordinary).hull()
         limits.low[adaptive[rows]], limits.high[adaptive[rows]] = hull.low, hull.high
+    rows, as_written = _given_as_written(comparison)
+    if len(rows):
+        q = expected_q(as_written)
+        limits.low[rows], limits.high[rows] = (
+            np.fmin(limits.low[rows], q),
+            np.fmax(limits.high[rows], q),
+        )
     return limits
 
 
 def q_fits(comparison: Comparison) -> Bools:
+    """Whether each row's q is what the rule gives, for some π that the rule may have been given."""
+    allowance = np.full(len(comparison.claim.draws), Q_ACCURACY)
+    if not comparison.claim.pi.has(Notation.ROUNDED_BEFORE_RULE).any():
+        return _is_in_band(comparison, allowance)
+    rows, as_written = _given_as_written(comparison)
+    follows = _is_in_band(as_written, allowance[rows])
+    allowance[rows] = ROUNDED_PI_ERROR
+    fits = _is_in_band(comparison, allowance)
+    fits[rows] &= follows
+    return fits
+
+
+def _is_in_band(comparison: Comparison, allowance: Floats) -> Bools:
     """Most rows match the rule outright. The rest get a quick band, and what is left the full one.
 
     With `bounds`, a row whose band is too branched to follow is given the benefit of the doubt.
     """
-    recorded, room = comparison.claim.q.value, comparison.claim.q.rounding + Q_ACCURACY
+    low, high = comparison.claim.q.low.clip(-1, 2), comparison.claim.q.high.clip(-1, 2)
+    recorded, room = (low + high) / 2, (high - low) / 2 + allowance[:, None]
     fits = ~any_arm(np.abs(recorded - expected_q(comparison)) > room)
     doubtful = np.flatnonzero(~fits & comparison.cases.situation.adaptive)
     for ordinary in (True, False):
@@ -179,7 +273,6 @@ def q_fits(comparison: Comparison) -> Bools:
             fits[rows] = band.admits(recorded[rows], room[rows])
             fits[rows] |= band.unbounded & (comparison.bounds is not None)
         doubtful = doubtful[~fits[doubtful] & (comparison.claim.draws[doubtful] > 0)]
-        doubtful = doubtful[~pi_as_recorded(comparison[doubtful])[0]]
     return fits
 
 

@@ -63,8 +63,8 @@ def _pins_control(policy: Policy) -> bool:
 
 def _excess(scope: Scope, rows: Ints) -> Floats:
     written, allowed = scope.record.q[rows], _allowed(scope, rows)
-    beyond = np.maximum(allowed.low - written.value, written.value - allowed.high)
-    return np.asarray(np.nan_to_num(beyond - written.rounding - Q_ACCURACY))
+    beyond = np.maximum(allowed.low - written.high, written.low - allowed.high)
+    return np.asarray(np.nan_to_num(beyond - Q_ACCURACY))
 
 
 def _allowed(scope: Scope, rows: Ints) -> Interval:

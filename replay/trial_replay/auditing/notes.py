@@ -1,18 +1,40 @@
 """What an audit had to assume, and the tolerances it derived, in words."""
 
-from itertools import compress
-
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.auditing.fit import ASSUMED_DRAWS, PI_ACCURACY, Q_ACCURACY
+from trial_replay.auditing.fit import PI_ACCURACY, Q_ACCURACY, ROUNDED_PI_ERROR
 from trial_replay.auditing.scope import Scope
-from trial_replay.history.record import UNDECLARED, declared_decimals
+from trial_replay.history.record import (
+    ASSUMED_DRAWS,
+    SECTIONS,
+    SYMBOLS,
+    UNDECLARED,
+    Quantity,
+)
+from trial_replay.history.rounding import Notation, Written
+
+_NOTATIONS = {
+    Notation.ONE_PLACE: "though only one is used",
+    Notation.TRUNCATED: "truncated",
+    Notation.LAST_TAKES_REMAINDER: "the last arm taking the remainder",
+    Notation.FIRST_TAKES_REMAINDER: "the first arm taking the remainder",
+    Notation.LARGEST_TAKES_REMAINDER: "the largest taking the remainder",
+    Notation.LARGEST_REMAINDERS: "adjusted to sum to one",
+    Notation.ROUNDED_BEFORE_RULE: (
+        f"and given to the rule as written (q within {ROUNDED_PI_ERROR} of exact q is accepted)"
+    ),
+}
 
 
 def assumptions(scope: Scope) -> list[str]:
+    """What the audit took as given, or set aside, a sentence each."""
     trial, history = scope.trial, scope.replay.history
-    decisions, outcomes, notes = trial.decisions, trial.outcomes, []
+    decisions, outcomes, notes = (
+        trial.decisions,
+        trial.outcomes,
+        [*scope.replay.reader.contradictions],
+    )
     if undated := int((~outcomes.known.stated).sum()):
         declared = (
             'as [records] outcomes = "immediate" declares'
@@ -40,61 +62,54 @@ def assumptions(scope: Scope) -> list[str]:
         notes.append(
             f"Of two values with one known_at, the later row stands ({plural(int(together.sum()), 'time')})."
         )
-    notes += _unruled(scope)
+    designs = scope.replay.timeline.designs
+    if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
+        notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
     if trial.timezone:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:
+        notes.append("A voided assignment still counts as assigned, but has no outcome.")
+    if scope.is_external:
         notes.append(
-            f"{plural(len(trial.voids), 'assignment')} voided: still counted, but with no outcome."
+            "The outcome model is external: q is held against recorded π, which is unchecked."
         )
-    if trial.design.outcome.model == "external":
-        notes.append("The outcome model is external: recorded π is taken as given, unchecked.")
     if trial.sources and not trial.live:
         notes.append("The records were imported: the ledger shows their integrity only since then.")
     return notes
 
 
-def _unruled(scope: Scope) -> list[str]:
-    """What the record did that no rule of the design speaks to."""
-    trial, views, notes = scope.trial, scope.views[scope.size :], []
-    designs = scope.replay.timeline.designs
-    if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
-        notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
-    unruled = np.array([each.stopping is None for each in designs])[views.version]
-    dropped = (~scope.replay.timeline.not_dropped(views))[unruled].any(0)
-    if dropped.any():
-        arms = ", ".join(compress(trial.arms, dropped))
-        notes.append(
-            f"Updates dropped {arms} with no [stopping] rule to judge that by: it is taken as given."
-        )
-    return notes
+def _how_written(scope: Scope, quantity: Quantity) -> str:
+    """Like "4 places", or "2 places in burn-in, 4 places in assignments"."""
+    written: Written = getattr(scope.record, quantity)
+    ways = {}
+    for (each, section), precisions in scope.replay.reader.precision.items():
+        if each == quantity and (rows := written.section == section).any():
+            notation = int(written.notation[rows.argmax()])
+            extras = [words for flag, words in _NOTATIONS.items() if notation & flag]
+            ways[SECTIONS[section]] = ", ".join([" or ".join(precisions), *extras])
+    if len(set(ways.values())) <= 1:
+        return next(iter(ways.values()), "full precision")
+    return ", ".join(f"{way} {where}" for where, way in ways.items())
 
 
 def tolerances(scope: Scope) -> list[str]:
+    """How the numbers were written and what was allowed for, a phrase each."""
     record, lines = scope.record, []
-    for noun, written, has, accuracy in (
-        ("π", record.pi, scope.has_pi, PI_ACCURACY),
-        ("q", record.q, scope.has_q, Q_ACCURACY),
-    ):
+    accuracies = ((scope.has_pi, PI_ACCURACY), (scope.has_q, Q_ACCURACY))
+    for (quantity, symbol), (has, accuracy) in zip(SYMBOLS.items(), accuracies, strict=True):
         if has.any():
-            rounding = np.maximum(written.by_decimals, written.by_digits)[has].max()
-            source = (
-                "as declared"
-                if declared_decimals(scope.trial.design.records, "q" if noun == "q" else "pi")
-                else "as written"
-            )
-            rounded = f"±{rounding:.2g} for rounding ({source}) and " * bool(rounding > 1e-12)
-            lines.append(f"{noun} {rounded}±{accuracy:g} for the engine")
+            way = _how_written(scope, quantity)
+            lines.append(f"{symbol} as written ({way}) ±{accuracy:g} for the engine")
     draws = record.draws[scope.has_pi | scope.has_q]
     if (draws > 0).any():
         lines.append(
             f"π from {draws[draws > 0].min():,} draws: binomial tails of {scope.tail:.2g} for each of "
             f"{plural(scope.comparisons, 'comparison')}"
         )
-    if (draws == UNDECLARED).any() and any(
-        policy.rule.pi_term or scope.has_pi.any() for policy in scope.replay.policies
-    ):
-        lines.append(
-            f"draws undeclared: π must be exact, or within {ASSUMED_DRAWS:,} draws' error to be ambiguous"
-        )
+    uses_pi = scope.has_pi.any() or any(each.rule.pi_term for each in scope.replay.policies)
+    if (draws == UNDECLARED).any() and uses_pi and not scope.is_external:
+        allowance = f"or within {ASSUMED_DRAWS:,} draws' error to be ambiguous"
+        if (record.doubtful_draws == UNDECLARED).any():
+            allowance = "since too many rows match exactly for it to come from draws"
+        lines.append(f"draws undeclared: π must be exact, {allowance}")
     return [*lines, f"false alarms in at most {scope.alpha:g} of honest trials"]

@@ -7,8 +7,8 @@ from pydantic import Field
 from trial_ledger.results import Part, Result
 
 Check = Literal[
-    "integrity", "simplex", "history", "pi", "q", "limits", "update", "stopping", "assignment",
-    "draw", "allocation",
+    "integrity", "simplex", "history", "pi", "q", "limits", "update", "timeliness", "completeness",
+    "stopping", "assignment", "draw", "allocation",
 ]  # fmt: skip
 CHECKS: tuple[Check, ...] = get_args(Check)
 Status = Literal["passed", "failed", "ambiguous", "unchecked"]
@@ -51,9 +51,24 @@ class Finding(Part):
     example: Example | None = None
     sources: list[SourceRows] = []
     events: list[int] = Field([], description="The seq of events that the summary speaks of.")
+    effect: float | None = Field(
+        None, description="How many participants are expected to have got another arm."
+    )
     expected_shift: dict[str, float] = Field(
         {}, description="Σ (recorded q − recomputed q) over the participants, by arm."
     )
+
+
+class Departure(Part):
+    """Something done differently from the first design. It is listed whatever the verdict."""
+
+    kind: str = Field(
+        description="amendment, stop, correction, retraction, void, restatement, over-enrolment "
+        "or one-eligible-arm."
+    )
+    summary: str
+    participants: list[str] = []
+    events: list[int] = Field([], description="The seq of events that the summary speaks of.")
 
 
 class ArmSummary(Part):
@@ -91,8 +106,13 @@ class Audit(Result):
     coverage: dict[Check, str] = Field(description="What each check covered, or why it could not.")
     findings: list[Finding] = []
     ambiguous: list[Finding] = []
+    shortcomings: list[str] = Field([], description="What else keeps the record from a pass.")
+    departures: list[Departure] = []
     assumptions: list[str] = []
     tolerances: list[str] = []
+    resolution: float | None = Field(
+        None, description="The largest error in q that would have been let through."
+    )
     arms: dict[str, ArmSummary] = {}
     pi_by_stratum: dict[str, dict[str, float]] = {}
     e_value_log10: float | None = Field(None, description="Evidence against the allocation.")

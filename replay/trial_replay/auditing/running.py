@@ -1,6 +1,6 @@
 """The audit: run every check in turn, and reach a verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,11 @@ from trial_ledger.store import Ledger
 from trial_ledger.text import plural
 from trial_replay import __version__
 from trial_replay.auditing import notes
-from trial_replay.auditing.allocation import check_allocation
-from trial_replay.auditing.assignments import check_assignment
-from trial_replay.auditing.backdating import backdated
-from trial_replay.auditing.draws import check_draw
-from trial_replay.auditing.limits import check_limits
-from trial_replay.auditing.links import check_history, check_pi, check_q
+from trial_replay.auditing.amendments import excusing_amendments
+from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings, assuming
+from trial_replay.auditing.checks import CheckedTrial, run_checks
+from trial_replay.auditing.departures import departures
+from trial_replay.auditing.restatements import across_versions
 from trial_replay.auditing.result import (
     CHECKS,
     ArmSummary,
@@ -24,31 +23,14 @@ from trial_replay.auditing.result import (
     Finding,
     InputFile,
     Provenance,
-    Verdict,
 )
 from trial_replay.auditing.scope import Checked, Scope
-from trial_replay.auditing.simplex import check_simplex
-from trial_replay.auditing.stopping import check_stopping
-from trial_replay.auditing.updates import check_update
+from trial_replay.auditing.sufficiency import compared_decisions, resolution, shortcomings
 from trial_replay.engine import Replay
 from trial_replay.history.load import load
 from trial_replay.history.trial import Trial
 
 DEFAULT_ALPHA = 0.001
-
-# In this order, since a check leaves alone the rows that an earlier one has faulted.
-_CHECKS: dict[Check, Callable[[Scope], Checked]] = {
-    "simplex": check_simplex,
-    "history": check_history,
-    "pi": check_pi,
-    "q": check_q,
-    "limits": check_limits,
-    "update": check_update,
-    "stopping": check_stopping,
-    "assignment": check_assignment,
-    "draw": check_draw,
-    "allocation": check_allocation,
-}
 
 
 def audit(
@@ -59,8 +41,12 @@ def audit(
     timezone: str | None = None,
     checkpoints: Sequence[Path] = (),
     public_key: Path | None = None,
+    assume: Assumed | None = None,
 ) -> Audit:
-    """Check a ledger's integrity, and every recorded decision against its design."""
+    """Check a ledger's integrity, and every recorded decision against its design.
+
+    `assume` adds [records] keys that the design lacks, like {"records.draws": 5000}.
+    """
     return replay_and_audit(
         ledger,
         alpha=alpha,
@@ -68,6 +54,7 @@ def audit(
         timezone=timezone,
         checkpoints=checkpoints,
         public_key=public_key,
+        assume=assume,
     )[1]
 
 
@@ -79,11 +66,14 @@ def replay_and_audit(
     timezone: str | None = None,
     checkpoints: Sequence[Path] = (),
     public_key: Path | None = None,
+    assume: Assumed | None = None,
 ) -> tuple[Replay | None, Audit]:
     """The audit, and the replay that it judged: None if the ledger does not verify."""
     if not 0 < alpha <= 0.2:
         raise InputError(f"alpha = {alpha}: expected a number above 0 and at most 0.2")
+    assumed = assumed_records(assume or {})
     options = {"alpha": alpha, "as_of": as_of, "timezone": timezone}
+    options |= {"assume": ", ".join(assumed_settings(assumed))} if assume else {}
     provenance = Provenance(engine=f"trial-ledger {__version__}", options=options)
     try:
         trial = load(ledger, as_of=as_of, timezone=timezone)
@@ -100,8 +90,10 @@ def replay_and_audit(
         "anchored_through": anchored,
         "inputs": inputs,
     }
-    replay = Replay(trial, as_named=True)
-    return replay, _audit(Scope(replay, alpha), provenance.model_copy(update=known))
+    checked = across_versions(run_checks(assuming(trial, assumed), alpha))
+    for doubt in excusing_amendments(checked):
+        checked.checks[doubt.check].doubts.append(doubt)
+    return checked.scope.replay, _audit(checked, provenance.model_copy(update=known))
 
 
 def _anchored_through(
@@ -132,8 +124,8 @@ def _broken(error: IntegrityError, provenance: Provenance) -> Audit:
     )
 
 
-def _audit(scope: Scope, provenance: Provenance) -> Audit:
-    trial, anchored = scope.trial, provenance.anchored_through
+def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
+    scope, trial, anchored = checked.scope, checked.scope.trial, provenance.anchored_through
     standing = (
         f"anchored through event {anchored}"
         if anchored
@@ -142,20 +134,15 @@ def _audit(scope: Scope, provenance: Provenance) -> Audit:
     results: dict[Check, Checked] = {
         "integrity": Checked(True, f"{plural(trial.events, 'event')}, {standing}")
     }
-    results |= {name: check(scope) for name, check in _CHECKS.items()}
-    results["q"].doubts += backdated(scope)
-    failures = [each for result in results.values() for each in result.failures]
-    doubts = [each for result in results.values() for each in result.doubts]
-    own_q = ~np.isnan(scope.record.q.value[np.arange(scope.size), trial.decisions.arm])
-    compared = int((scope.q_compared[scope.stands_for] & (own_q | scope.whole_q)).sum())
+    results |= checked.checks
+    failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(scope)
+    compared, assumed = int(compared_decisions(scope).sum()), provenance.options.get("assume")
     if 0 < compared < scope.size:
-        results[
-            "q"
-        ].coverage += f"; {plural(scope.size - compared, 'decision')} had no q to compare"
-    verdict: Verdict = "incomplete" if doubts or not 0 < compared == scope.size else "pass"
+        results["q"].coverage += f"; not {plural(scope.size - compared, 'other decision')}"
+    assumptions = [f"The design does not declare {assumed}: it was assumed."] if assumed else []
     arms, pi_by_stratum = _arms(scope)
     return Audit(
-        verdict="fail" if failures else verdict,
+        verdict="fail" if failures else "incomplete" if doubts or lacking else "pass",
         trial=trial.design.trial,
         decisions=scope.size,
         compared=compared,
@@ -163,8 +150,11 @@ def _audit(scope: Scope, provenance: Provenance) -> Audit:
         coverage={name: result.coverage for name, result in results.items()},
         findings=failures,
         ambiguous=doubts,
-        assumptions=notes.assumptions(scope),
+        shortcomings=lacking,
+        departures=departures(scope),
+        assumptions=assumptions + checked.reading + notes.assumptions(scope),
         tolerances=notes.tolerances(scope),
+        resolution=resolution(scope),
         arms=arms,
         pi_by_stratum=pi_by_stratum,
         e_value_log10=scope.e_value_log10,

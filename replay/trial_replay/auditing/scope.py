@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
 from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.auditing.fit import Claim, Comparison
 from trial_replay.auditing.result import Finding, Status
 from trial_replay.clock import LATEST
 from trial_replay.engine import Replay
-from trial_replay.history.record import EXACT
+from trial_replay.history.record import EXACT, Record
 from trial_replay.history.trial import NONE
 from trial_replay.history.viewpoints import Reading, Viewpoints
 from trial_replay.ties import Account
 
 if TYPE_CHECKING:
     from trial_replay.auditing.diagnosis.hypothesis import Hypothesis
+
+FEWEST_DRAWS = 100
 
 
 @dataclass
@@ -40,17 +43,18 @@ class Checked:
 class Scope:
     """A row is a decision or, from `size` on, a recorded update."""
 
-    def __init__(self, replay: Replay, alpha: float) -> None:
+    def __init__(self, replay: Replay, alpha: float, record: Record | None = None) -> None:
         self.replay, self.alpha = replay, alpha
-        self.trial, self.views, self.record = replay.trial, replay.views, replay.record
+        self.trial, self.views, self.record = replay.trial, replay.views, record or replay.record
         self.size = replay.trial.size
+        self.is_external = replay.trial.design.outcome.model == "external"
         self.stands_for = self._stand_ins()
         """For each decision, the row that speaks for it: its update's if it only repeats that."""
         speaking = np.ones(len(self.views.version), dtype=bool)
         speaking[: self.size] = self.stands_for == np.arange(self.size)
         self.has_pi: Bools = speaking & self.record.pi.present
         self.has_q: Bools = speaking & self.record.q.present
-        self.has_q[self.size :] &= ~self.trial.updates.stops
+        self.has_q[self.size :] &= ~self.stops
         self.malformed_pi: Bools = np.zeros_like(speaking)
         self.malformed_q: Bools = np.zeros_like(speaking)
         self.wrong_counts: Bools = np.zeros_like(speaking)
@@ -61,6 +65,19 @@ class Scope:
         self.suspected: list[Hypothesis] = []
         """What explained an earlier link's failures, and so may explain a later one's."""
         self.e_value_log10: float | None = None
+
+    @cached_property
+    def stops(self) -> Bools:
+        """The updates that stopped the trial. Free text is no stop if enrolment went on."""
+        updates = self.trial.updates
+        named = [reason in RULE_REASONS + OTHER_REASONS for reason in updates.stopped]
+        last = self.views.assigned[self.size :] >= self.size
+        return np.asarray(updates.stops & (np.array(named, dtype=bool) | last | self.trial.live))
+
+    @property
+    def too_few_draws(self) -> Bools:
+        """The rows whose π comes from so few draws that nearly any would fit."""
+        return np.asarray((self.record.draws > 0) & (self.record.draws < FEWEST_DRAWS))
 
     def _stand_ins(self) -> Ints:
         place, views = np.arange(self.size), self.views[: self.size]
@@ -76,12 +93,13 @@ class Scope:
     @cached_property
     def comparisons(self) -> int:
         """How many estimated probabilities are tested, counting a repeated one once."""
-        rows = np.flatnonzero((self.has_pi | self.has_q) & (self.record.draws != EXACT))
+        rows = np.flatnonzero((self.has_pi | self.has_q) & (self.record.doubtful_draws != EXACT))
         fresh = np.diff(self.views.assigned[rows], prepend=NONE) != 0
         for written in (self.record.pi, self.record.q):
             again = np.flatnonzero(~fresh)
             fresh[again] = any_arm(
-                np.abs(written.value[rows[again]] - written.value[rows[again - 1]]) > 0
+                (written.value[rows[again]] > written.value[rows[again - 1]])
+                | (written.value[rows[again]] < written.value[rows[again - 1]])
             )
         fresh |= np.diff(self.views.stratum[rows], prepend=NONE) != 0
         analyses = len(self.replay.scheduled_analyses())
@@ -115,9 +133,8 @@ class Scope:
             n[~at_update], total[~at_update] = (
                 cells[rows[~at_update]] for cells in (draws.n, draws.total)
             )
-        return Claim(
-            record.pi, record.q, record.draws, n, total, np.full(len(rows), self.total_rounding)
-        )
+        rounding = np.full(len(rows), self.total_rounding)
+        return Claim(record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding)
 
     def comparison(self, rows: Ints) -> Comparison:
         return Comparison(
@@ -181,9 +198,7 @@ class Scope:
 
     def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
         policies, version = self.replay.policies, self.views.version[rows]
-        adapts = np.array(
-            [each.rule.uses_outcomes and each.allocation.gamma != 0 for each in policies]
-        )
+        adapts = np.array([each.adapts for each in policies])
         reads_data = np.array([each.rule.data_term is not None for each in policies])
         return np.asarray(
             self.views.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
@@ -199,8 +214,8 @@ class Scope:
 
     def conditional_q(self, rows: Ints | slice) -> Floats:
         """Each decision's q: recorded, or else recomputed."""
-        q, whole = self.record.q.value[: self.size][rows], self.whole_q[rows, None]
+        q, whole = self.record.q.value[: self.size][rows].clip(0, 1), self.whole_q[rows, None]
         if (missing := np.isnan(q)).any():
             rest = np.maximum(1 - np.nansum(q, -1, keepdims=True), 0)
             q = np.where(missing, rest * self.views.eligible[: self.size][rows], q)
-        return np.where(whole, q.clip(0, 1), self.replay.q[rows])
+        return np.where(whole, q, self.replay.q[rows])

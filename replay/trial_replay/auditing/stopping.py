@@ -1,26 +1,26 @@
 """The `stopping` check: arms were dropped, and the trial ended, when [stopping] says and only then."""
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK, Stopping
 from trial_ledger.errors import shown
-from trial_ledger.text import plural
+from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
+from trial_ledger.text import apart, plural
 from trial_replay.arrays import Bools, Columns, Floats, any_arm, groups
+from trial_replay.auditing.agreement import UNDATED
 from trial_replay.auditing.analyses import Analyses, analyses_of
 from trial_replay.auditing.findings import finding, subject
-from trial_replay.auditing.fit import ASSUMED_DRAWS, may_fall_in
-from trial_replay.auditing.links import UNDATED
+from trial_replay.auditing.fit import PI_ACCURACY, may_fall_in
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Checked, Scope
-from trial_replay.history.record import UNDECLARED
+from trial_replay.auditing.unruled import TRANSLATE, unruled_doubts
 from trial_replay.rules.band import Interval
 from trial_replay.ties import Account, bounds_of
 
-_CLAIM = r"\b(superior\w*|inferior\w*|efficacy|success|best|winner|one arm|stopping rule)\b|^(true|yes|1)$"
-_DENIAL = r"\b(no|not|non|lack|without|insufficient|futility)\b"
+_RULES_OF_A_DESIGN = ("superiority", "inferiority")
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ _WORDS = {
 
 
 def check_stopping(scope: Scope) -> Checked:
+    """Whether each drop and stop follows from [stopping], and none that was due was missed."""
+    doubts = unruled_doubts(scope)
     if not any(policy.design.stopping for policy in scope.replay.policies):
-        return Checked(False, "the design has no [stopping] rules")
+        return Checked(False, "the design has no [stopping] rules", doubts=doubts)
     analyses = analyses_of(scope)
     if not len(analyses.row):
-        return Checked(False, "no update has come after burn-in")
-    checked, dropping = (
-        Checked(True, plural(len(analyses.row), "update")),
-        any_arm(analyses.dropped),
-    )
+        return Checked(False, "no update has come after burn-in", doubts=doubts)
+    checked = Checked(True, plural(len(analyses.row), "update"), doubts=doubts)
+    dropping = any_arm(analyses.dropped)
     assumed = scope.rests_on_undated(analyses.row) & (dropping | ~analyses.recorded.present)
     if assumed.any():
         summary = f"The stopping rule at {plural(int(assumed.sum()), 'update')} {UNDATED}."
@@ -63,15 +63,21 @@ def check_stopping(scope: Scope) -> Checked:
 
 def _judge(scope: Scope, analyses: Analyses, checked: Checked) -> None:
     strict = _breaches(scope, analyses, generous=False)
+    misnamed = _says(analyses, set(RULE_REASONS) - set(_RULES_OF_A_DESIGN))
+    if (misnamed := misnamed & ~any_arm(strict.wrong_stop)[:, None] & analyses.views.active).any():
+        words = "The rules ended the trial, but not the rule that the record names"
+        checked.doubts.append(_finding(scope, analyses, misnamed, words))
     suspect = any_arm(np.hstack(list(vars(strict).values())))
     analyses, strict = analyses[suspect], strict[suspect]
-    # A trial may end for safety or funding, or at its planned size, and then breaks no rule.
-    claimed = np.array([_claims_the_rule(reason or "") for reason in analyses.reason], dtype=bool)
-    unclaimed = strict.wrong_stop & ~claimed[:, None]
-    if unclaimed.any() and scope.size < (scope.trial.design.planned_size or np.inf):
-        words = "The trial was stopped for a reason that [stopping] does not cover"
-        checked.doubts.append(_finding(scope, analyses, unclaimed, words))
-    strict = replace(strict, wrong_stop=strict.wrong_stop & ~unclaimed)
+    # A trial may end for safety, or at its planned size, and then breaks no rule.
+    unexplained = strict.wrong_stop & ~_says(analyses, RULE_REASONS + OTHER_REASONS)
+    if unexplained.any() and scope.size < (scope.trial.design.planned_size or np.inf):
+        checked.doubts.append(
+            _finding(scope, analyses, unexplained, _WORDS["wrong_stop"], TRANSLATE)
+        )
+    strict = replace(strict, wrong_stop=strict.wrong_stop & _says(analyses, RULE_REASONS))
+    if not len(analyses.row):
+        return
     generous = _breaches(scope, analyses, generous=True)
     for kind, words in _WORDS.items():
         arms = getattr(strict, kind)
@@ -82,9 +88,11 @@ def _judge(scope: Scope, analyses: Analyses, checked: Checked) -> None:
             checked.doubts.append(_finding(scope, analyses, arms, hedged))
 
 
-def _claims_the_rule(reason: str) -> bool:
-    reason = reason.lower().replace("_", " ")
-    return bool(re.search(_CLAIM, reason)) and not re.search(_DENIAL, reason)
+def _says(analyses: Analyses, reasons: Collection[str]) -> Bools:
+    """The analyses that stopped the trial for one of these reasons: (analyses, 1)."""
+    said = analyses.stopped
+    said[said] = [reason in reasons for reason in analyses.reason[said]]
+    return said[:, None]
 
 
 def _breaches(scope: Scope, analyses: Analyses, *, generous: bool) -> Breaches:
@@ -97,7 +105,7 @@ def _breaches(scope: Scope, analyses: Analyses, *, generous: bool) -> Breaches:
     before = _Chances(scope, analyses, entering, analyses.pi_entering, generous)
     after = _Chances(scope, analyses, left, analyses.pi_left, generous)
     recorded = analyses.recorded
-    droppable = due & before.may_be(-1, low) & ~(recorded.value - recorded.rounding > low)
+    droppable = due & before.may_be(-1, low) & ~(recorded.low > low)
     last_standing = (left & ~after.may_be(-1, low)).sum(-1) <= 1
     ends = any_arm(left & after.may_be(high, 2)) | last_standing | _ends_exactly(scope, analyses)
     # An update that ends the trial may list the winner alone as active.
@@ -138,32 +146,46 @@ class _Chances:
             views = replace(analyses.views, active=arms, eligible=arms)
             account = Account(scope.replay.policies, scope.replay.history, views)
             self.reach = bounds_of(account).log_pi.map(np.exp)
-            self.draws = np.where(self.draws == UNDECLARED, ASSUMED_DRAWS, self.draws)
+            self.draws = analyses.doubtful_draws
         same_arms = ~any_arm(arms != analyses.views.active)[:, None]
-        value, rounding = (
-            np.where(same_arms, analyses.recorded.value, np.nan),
-            analyses.recorded.rounding,
-        )
-        self.recorded = Interval(value - rounding, value + rounding)
+        ends = Interval(analyses.recorded.low, analyses.recorded.high)
+        self.recorded = ends.map(lambda end: np.where(same_arms, end, np.nan))
+        near = Interval(self.recorded.low - PI_ACCURACY, self.recorded.high + PI_ACCURACY)
+        self.is_wrong = any_arm(arms & ~self._may_fall_in(near))[:, None] | scope.is_external
+        """Where recorded π is the `pi` check's finding, and the decision need only follow from it."""
+
+    def _may_fall_in(self, target: Interval) -> Bools:
+        nearest = ((target.low + target.high) / 2).clip(self.reach.low, self.reach.high)
+        return may_fall_in(target, nearest, self.draws, self.tail)
 
     def may_be(self, low: Floats | float, high: Floats | float) -> Bools:
+        """Whether each π may have been in a range. Rounding that hides exact π excuses nothing."""
         target = Interval(*(np.broadcast_to(end, self.reach.low.shape) for end in (low, high)))
-        nearest = ((target.low + target.high) / 2).clip(self.reach.low, self.reach.high)
-        exact = may_fall_in(target, nearest, self.draws, self.tail)
+        unrecorded = np.isnan(self.recorded.low)
         as_recorded = (self.recorded.high >= low) & (self.recorded.low <= high)
-        return np.where(np.isnan(self.recorded.low), exact, as_recorded)
+        return np.asarray(
+            (unrecorded | as_recorded) & (self._may_fall_in(target) | (self.is_wrong & ~unrecorded))
+        )
 
 
-def _finding(scope: Scope, analyses: Analyses, arms: Bools, words: str) -> Finding:
+def _finding(
+    scope: Scope, analyses: Analyses, arms: Bools, words: str, advice: str = ""
+) -> Finding:
     """Everyone assigned from the first breach on was affected."""
     places = np.flatnonzero(any_arm(arms))
     first, arm = places[0], arms[places[0]].argmax()
-    recorded, reason = analyses.recorded.value[first, arm], analyses.reason[first]
-    pi = recorded if recorded > 0 else analyses.pi_entering[first, arm]
+    exact, recorded = analyses.pi_entering[first, arm], analyses.recorded[first : first + 1]
+    rules = scope.replay.policies[analyses.views.version[first]].design.stopping or Stopping()
+    limits = {key: value for key, value in vars(rules).items() if value}
+    written, reason = recorded.value[0, arm], analyses.reason[first]
+    figures = apart(*np.nan_to_num([exact, written]), *limits.values(), digits=4)
+    had = [f"exact π = {figures[0]}"] * (not np.isnan(exact))
+    had += [f"recorded π = {figures[1]}"] * (not np.isnan(written) and figures[0] != figures[1])
+    against = ", ".join(f"{key} {each}" for key, each in zip(limits, figures[2:], strict=True))
     summary = (
         f"{words}, at {plural(len(places), 'update')}. At {subject(scope.trial, analyses.row[first])}, "
-        f"arm {scope.trial.arms[arm]} had π = {pi:.4g}."
+        f"arm {scope.trial.arms[arm]} had {' and '.join(had) or 'no π'} ({against or 'no threshold'})."
     )
-    summary += f" The reason given for stopping is {shown(reason)}." if reason else ""
+    summary += f" The reason given for stopping is {shown(reason)}.{advice}" if reason else ""
     decisions = np.arange(scope.size if reason else analyses.views.assigned[first], scope.size)
     return finding(scope, "stopping", summary, np.unique(analyses.row[places]), decisions=decisions)

@@ -1,26 +1,32 @@
 """An audit in plain words, the same for the terminal and the report."""
 
-from trial_ledger.text import plural
+from trial_ledger.text import apart, plural
 from trial_replay.auditing.result import Audit, Finding, Moment, SourceRows
 
 MOST_RUNS = 3
 
 
 def verdict_sentence(audit: Audit) -> str:
+    """Why the verdict is what it is, and anything that it was told to assume."""
+    assumed = audit.provenance.options.get("assume")
+    return _reason(audit) + (f", assuming {assumed}." if assumed else ".")
+
+
+def _reason(audit: Audit) -> str:
     decisions = plural(audit.decisions, "decision")
+    if audit.verdict == "pass" and audit.compared == audit.decisions:
+        return f"q was compared at all {decisions}, and no check failed"
     if audit.verdict == "pass":
-        return f"q was compared at all {decisions}, and no check failed."
+        return (
+            f"q was compared at {audit.compared:,} of {decisions}, among them all that rested on "
+            "outcomes, and no check failed"
+        )
+    status = "failed" if audit.verdict == "fail" else "ambiguous"
+    checks = ", ".join(check for check, each in audit.checks.items() if each == status)
     if audit.verdict == "fail":
-        failed = [check for check, status in audit.checks.items() if status == "failed"]
-        return f"{plural(len(audit.findings), 'finding')}, under {', '.join(failed)}."
-    reasons = []
-    if not audit.decisions:
-        reasons.append("there are no decisions yet")
-    if missing := audit.decisions - audit.compared:
-        reasons.append(f"{missing:,} of {decisions} had no recorded q to compare")
-    if audit.ambiguous:
-        reasons.append("the record leaves some checks ambiguous")
-    return f"nothing failed, but {', and '.join(reasons)}."
+        return f"{plural(len(audit.findings), 'finding')}, under {checks}"
+    reasons = [*audit.shortcomings, *[f"the record is ambiguous under {checks}"] * bool(checks)]
+    return f"nothing failed, but {', and '.join(reasons)}"
 
 
 def finding_details(finding: Finding) -> list[tuple[str, str]]:
@@ -38,18 +44,23 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
             )
         )
     if example := finding.example:
-        low, high = f"{example.low:.6g}", f"{example.high:.6g}"
-        accepted = f" (accepted: {low} to {high})" * (low != high)
+        recorded, expected = apart(example.recorded, example.expected)
+        if example.low < example.high:
+            recorded, low, high = apart(example.recorded, example.low, example.high)
+            recorded = max(recorded, apart(example.recorded, example.expected)[0], key=len)
+            expected += f" (accepted: {low} to {high})" * (low != high)
         details.append(
             (
                 "Largest",
                 f"{example.subject}, {example.quantity} of arm {example.arm}: recorded "
-                f"{example.recorded:.6g}, expected {example.expected:.6g}{accepted}",
+                f"{recorded}, expected {expected}",
             )
         )
-    if any(abs(shift) >= 0.005 for shift in finding.expected_shift.values()):
-        shifts = ", ".join(f"{arm} {shift:+z,.2f}" for arm, shift in finding.expected_shift.items())
-        details.append(("Effect", f"expected counts moved by {shifts}"))
+    if finding.effect is not None:
+        size = f"about {finding.effect:,.1f}" if finding.effect >= 0.1 else "under 0.1"
+        net = ", ".join(f"{arm} {shift:+z,.1f}" for arm, shift in finding.expected_shift.items())
+        net = f" (net: {net})" * any(abs(each) >= 0.05 for each in finding.expected_shift.values())
+        details.append(("Effect", f"{size} participants are expected to have got another arm{net}"))
     if finding.sources:
         details.append(("Source", "; ".join(map(_source, finding.sources))))
     return details

@@ -27,6 +27,26 @@ Checkpoints = Annotated[
     typer.Option("--checkpoint", metavar="FILE", help="A signed checkpoint; may be repeated."),
 ]
 PublicKey = Annotated[Path | None, typer.Option(metavar="FILE.pub", help="The checkpoints' key.")]
+Assume = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="Audit as if the design had this [records] key, like records.draws=5000; may be repeated.",
+    ),
+]
+
+
+def assumed(settings: list[str] | None) -> dict[str, object]:
+    """The values of --assume by key. A whole number is a number, and anything else text."""
+    values: dict[str, object] = {}
+    for setting in settings or ():
+        key, _, value = (part.strip(" \"'") for part in setting.partition("="))
+        if not value:
+            raise InputError(
+                f"--assume {shown(setting)}: expected KEY=VALUE, like records.draws=5000"
+            )
+        values[key] = int(value) if value.isdecimal() and len(value) < 20 else value
+    return values
 
 
 @commands.command()
@@ -37,6 +57,7 @@ def audit(
     timezone: Timezone = None,
     checkpoints: Checkpoints = None,
     public_key: PublicKey = None,
+    assume: Assume = None,
     as_json: AsJson = False,
 ) -> None:
     """Check every recorded decision against the design.
@@ -53,6 +74,7 @@ def audit(
         timezone=timezone,
         checkpoints=checkpoints or (),
         public_key=public_key,
+        assume=assumed(assume),
     )
     emit(result, as_json, lambda: audit_lines(result))
     raise typer.Exit(EXIT_CODES[result.verdict])

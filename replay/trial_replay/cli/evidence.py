@@ -12,6 +12,7 @@ import typer
 from trial_ledger.errors import InputError, IntegrityError
 from trial_ledger.keys import DEFAULT_KEY_NAME
 from trial_ledger.text import printable
+from trial_replay.cli.auditing import Assume, assumed
 from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, Timezone, emit, say
 
 if TYPE_CHECKING:
@@ -164,11 +165,12 @@ def export(
         float | None, typer.Option(help="The false-alarm rate of the pack's audit.")
     ] = None,
     timezone: Timezone = None,
+    assume: Assume = None,
     as_json: AsJson = False,
 ) -> None:
     """Copy a ledger safely, even while it is in use, or make an evidence pack."""
     given: dict[str, Any] = {"key": key, "checkpoints": checkpoints, "public_key": public_key}
-    given |= {"alpha": alpha, "timezone": timezone}
+    given |= {"alpha": alpha, "timezone": timezone, "assume": assumed(assume) or None}
     options = {name: value for name, value in given.items() if value is not None}
     if pack:
         from trial_replay.pack import export_pack
@@ -178,7 +180,9 @@ def export(
         emit(made, as_json, lambda: _pack_lines(made, destination))
         return
     if options:
-        raise InputError("--key, --checkpoint, --public-key, --alpha and --timezone need --pack")
+        raise InputError(
+            "--key, --checkpoint, --public-key, --alpha, --timezone and --assume need --pack"
+        )
     from trial_ledger.copying import copy_ledger
 
     result = copy_ledger(ledger, destination)

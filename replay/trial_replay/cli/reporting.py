@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trial_replay.cli.auditing import Alpha, Checkpoints, PublicKey
+from trial_replay.cli.auditing import Alpha, Assume, Checkpoints, PublicKey, assumed
 from trial_replay.cli.common import AsJson, AsOf, LedgerPath, Timezone, emit
 
 commands = typer.Typer()
@@ -25,6 +25,7 @@ def report(
     timezone: Timezone = None,
     checkpoints: Checkpoints = None,
     public_key: PublicKey = None,
+    assume: Assume = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the audit as one HTML page, to read, print and file.
@@ -42,7 +43,9 @@ def report(
         timezone=timezone,
         checkpoints=checkpoints or (),
         public_key=public_key,
+        assume=assumed(assume),
     )
     kind = "blinded report" if blinded else "unblinded report"
     line = f"{result.verdict.upper()}  Wrote the {kind} to {result.path} ({result.bytes / 1000:,.0f} kB)."
+    line += f" It assumes {result.assumed}." * bool(result.assumed)
     emit(result, as_json, lambda: [line])

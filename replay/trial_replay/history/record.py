@@ -1,44 +1,24 @@
 """The π and q that were written down, and how exactly: a decision's own, or else its update's."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeGuard
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from trial_ledger.design import Decimals, Records
-from trial_ledger.events import Precision
-from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm
+from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, groups
+from trial_replay.history.rounding import Written, precision_of
 from trial_replay.history.trial import NONE, Origins, Trial
 from trial_replay.history.viewpoints import Viewpoints
 
 Quantity = Literal["pi", "q"]
-FEWEST_DECIMALS = 2
+SYMBOLS: dict[Quantity, str] = {"pi": "π", "q": "q"}
+SECTIONS = ("in burn-in", "in assignments", "in updates during burn-in", "in updates")
+"""The parts of a record that may each be written in their own way."""
 EXACT, UNDECLARED = 0, -1
 """In place of a number of draws."""
-
-
-@dataclass(frozen=True)
-class Written(Columns):
-    """Recorded probabilities, NaN where there is none, and how they were rounded."""
-
-    value: Floats
-    by_decimals: Floats
-    """Half a unit in the last decimal place."""
-    by_digits: Floats
-    """Half a unit in the last significant digit, for a value from 0.1 to 1."""
-
-    @property
-    def present(self) -> Bools:
-        return any_arm(~np.isnan(self.value))
-
-    @property
-    def rounding(self) -> Floats:
-        """How far each cell may be from the number that was used."""
-        if not (self.by_digits > self.by_decimals).any():
-            return np.broadcast_to(self.by_decimals[:, None], self.value.shape)
-        size = np.clip(np.nan_to_num(np.abs(self.value)), 1e-300, 1)
-        by_digits = self.by_digits[:, None] * 10 ** (np.floor(np.log10(size)) + 1)
-        return np.asarray(np.maximum(self.by_decimals[:, None], by_digits))
+ASSUMED_DRAWS = 1000
+"""The fewest draws that are credited without evidence."""
 
 
 @dataclass(frozen=True)
@@ -47,49 +27,148 @@ class Record(Columns):
     q: Written
     draws: Ints
     """How many draws π was estimated from; or EXACT, or UNDECLARED."""
+    doubtful_draws: Ints
+    """The same with the benefit of the doubt. What fits only under these is ambiguous."""
     own: Bools
     """Whether the row has any number of its own."""
 
 
-def record_of_updates(trial: Trial, views: Viewpoints) -> Record:
-    updates = trial.updates
-    pi = _written(trial, "pi", updates.pi, updates.origin, views.version)
-    q = _written(trial, "q", updates.q, updates.origin, views.version)
-    draws = np.where(updates.draws > 0, updates.draws, _draws(trial, updates.origin, views.version))
-    return Record(pi, q, draws, pi.present | q.present)
+class RecordReader:
+    """Reads a trial's recorded numbers, and keeps notes of how they were written."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.precision: dict[tuple[Quantity, int], dict[str, None]] = {}
+        """For each quantity and section, the precisions that it is written to, in words."""
+        self.contradictions: dict[str, None] = {}
+        """The declarations that the cells contradict, and that are therefore set aside."""
+        self.q_assigned_unit: Floats = np.zeros(trial.size)
+        """The last place of the bare q column."""
+
+    def record(self, views: Viewpoints, update_views: Viewpoints) -> Record:
+        """A row for each decision, seen from `views`, and then one for each update."""
+        decisions, updates = self.trial.decisions, self.trial.updates
+        pi = self._written("pi", decisions.pi, decisions.origin, views)
+        q = self._with_q_assigned(self._written("q", decisions.q, decisions.origin, views), views)
+        own, draws = pi.present | q.present, self._design_draws(decisions.origin, views)
+        if not len(updates.name):
+            return Record(pi, q, *self._draws(pi, draws, 0 * draws), own)
+        their_pi = self._written("pi", updates.pi, updates.origin, update_views, section=2)
+        their_q = self._written("q", updates.q, updates.origin, update_views, section=2)
+        under, source = views.update != NONE, views.update
+        open_to_all = ~any_arm(update_views.active[source] & views.active & ~views.eligible)
+        renormalised = np.array([each.renormalises for each in self.trial.policies])[views.version]
+        inherits = under & (open_to_all | renormalised)
+        # An amendment since the update may have given a decision its own q, from another π.
+        amended = q.present & (update_views.version[source] != views.version)
+        pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
+        inherited = _restricted(their_q[source], views.eligible, ~open_to_all)
+        q = _joined(_either(inherits & ~q.present, inherited, q), their_q)
+        draws = np.append(draws, self._design_draws(updates.origin, update_views))
+        own_draws = np.append(under * updates.draws[source], updates.draws)
+        own = np.append(own, their_pi.present | their_q.present)
+        return Record(pi, q, *self._draws(pi, draws, own_draws), own)
+
+    def _written(
+        self,
+        quantity: Quantity,
+        cells: Floats,
+        origin: Origins,
+        views: Viewpoints,
+        section: int = 0,
+    ) -> Written:
+        """Each file has a precision in burn-in and another after it. The ledger's own is exact."""
+        adapting = views.adaptive & (views.assigned > 0)
+        sections, plain = (section + adapting).astype(np.int8), np.zeros(len(cells), np.uint8)
+        foreign = self._is_foreign(origin) & any_arm(~np.isnan(cells))
+        if not foreign.any():
+            return Written(cells, np.full((len(cells), 1), np.inf, np.float32), sections, plain)
+        declared = np.array(
+            [declared_decimals(each.design.records, quantity) or 0 for each in self.trial.versions]
+        )
+        shape = (len(self.trial.sources) + 1, declared.max() + 1, 2)
+        key = np.ravel_multi_index((origin.source + 1, declared[views.version], adapting), shape)
+        keys = np.flatnonzero(np.bincount(key))
+        group, (_, decimals, phase) = np.searchsorted(keys, key), np.unravel_index(keys, shape)
+        precision = precision_of(cells, group, np.where(decimals == 1, 1, 2))
+        most, words = precision.seen.max(-1), precision.in_words()
+        for each in np.flatnonzero(np.bincount(group[foreign])):
+            self.precision.setdefault((quantity, section + phase[each]), {})[words[each]] = None
+            if 0 < decimals[each] < most[each]:
+                self._contradict(
+                    f"[records] decimals = {decimals[each]}", f"{SYMBOLS[quantity]} has more places"
+                )
+        places = np.where(foreign[:, None], precision.of_cells(cells, group), np.float32(np.inf))
+        return Written(cells, places, sections, plain)
+
+    def _with_q_assigned(self, q: Written, views: Viewpoints) -> Written:
+        """q with the bare q column in the assigned arm's place, where that is empty."""
+        decisions, place = self.trial.decisions, np.arange(self.trial.size)
+        if np.isnan(decisions.q_assigned).all():
+            return q
+        bare = self._written("q", decisions.q_assigned[:, None], decisions.origin, views)
+        self.q_assigned_unit = bare.unit[:, 0]
+        rows = np.flatnonzero(bare.present & np.isnan(q.value[place, decisions.arm]))
+        value, places = np.array(q.value), np.array(q.places)
+        value[rows, decisions.arm[rows]] = decisions.q_assigned[rows]
+        places[rows] = np.minimum(places[rows], bare.places[rows])
+        return replace(q, value=value, places=places)
+
+    def _design_draws(self, origin: Origins, views: Viewpoints) -> Ints:
+        stated = [each.design.records.draws for each in self.trial.versions]
+        draws = [UNDECLARED if n is None else EXACT if n == "exact" else n for n in stated]
+        return np.where(self._is_foreign(origin), np.array(draws)[views.version], EXACT)
+
+    def _draws(self, pi: Written, designed: Ints, own: Ints) -> tuple[Ints, Ints]:
+        """The draws that stand, and those that a doubt may use. `own` is the update's, or 0."""
+        designed = np.where(
+            self._is_contradicted(pi, designed, "[records] draws"), UNDECLARED, designed
+        )
+        own = np.where(self._is_contradicted(pi, own, "An update's draws"), 0, own)
+        credited = np.where(designed == UNDECLARED, ASSUMED_DRAWS, designed)
+        stands = (own >= credited) & (designed != EXACT)
+        return np.where(stands, own, designed), np.where(own > 0, own, credited)
+
+    def _is_contradicted(self, pi: Written, draws: Ints, key: str) -> Bools:
+        """The rows that declare so few draws that π must be a multiple of 1/draws, where one is not."""
+        found = np.zeros(len(draws), dtype=bool)
+        few = np.flatnonzero((draws > 0) & (draws < ASSUMED_DRAWS))
+        for count, part in groups(draws[few]):
+            written = pi[few[part]]
+            share = written.value.clip(0, 1)
+            gap = np.abs(share - np.rint(share * count) / count)
+            if (gap > 0.99 * written.unit + written.noise + 1e-12).any():
+                found[few[part]] = True
+                self._contradict(f"{key} = {count}", f"π is not a multiple of 1/{count}")
+        return found
+
+    def _contradict(self, declaration: str, evidence: str) -> None:
+        self.contradictions[f"{declaration} is treated as undeclared, since {evidence}."] = None
+
+    def _is_foreign(self, origin: Origins) -> Bools:
+        """The rows that another system computed."""
+        return np.asarray((origin.source != NONE) | (self.trial.commitment is None))
 
 
-def record_of_decisions(
-    trial: Trial, views: Viewpoints, of_updates: Record, update_views: Viewpoints
-) -> Record:
-    decisions, place = trial.decisions, np.arange(trial.size)
-    cells = decisions.q
-    if not np.isnan(decisions.q_assigned).all():
-        cells, assigned = np.array(cells), cells[place, decisions.arm]
-        cells[place, decisions.arm] = np.where(np.isnan(assigned), decisions.q_assigned, assigned)
-    pi = _written(trial, "pi", decisions.pi, decisions.origin, views.version)
-    q = _written(trial, "q", cells, decisions.origin, views.version)
-    draws, own = _draws(trial, decisions.origin, views.version), pi.present | q.present
-    if not (under := views.update != NONE).any():
-        return Record(pi, q, draws, own)
-    draws = np.where(
-        under & (trial.updates.draws[views.update] > 0), of_updates.draws[views.update], draws
-    )
-    open_to_all = ~any_arm(update_views.active[views.update] & views.active & ~views.eligible)
-    renormalised = np.array([policy.renormalises for policy in trial.policies])[views.version]
-    inherits = under & (open_to_all | renormalised)
-    # An amendment since the update may have given a decision its own q, from another π.
-    amended = q.present & (update_views.version[views.update] != views.version)
-    pi = _either(inherits & ~pi.present & ~amended, of_updates.pi[views.update], pi)
-    inherited = _restricted(of_updates.q[views.update], views.eligible, ~open_to_all)
-    return Record(pi, _either(inherits & ~q.present, inherited, q), draws, own)
+def declared_decimals(records: Records, quantity: Quantity) -> int | None:
+    """The places that [records] declares for π or q."""
+    decimals = records.decimals
+    return getattr(decimals, quantity) if isinstance(decimals, Decimals) else decimals
 
 
 def _either(choice: Bools, chosen: Written, other: Written) -> Written:
     return Written(
         np.where(choice[:, None], chosen.value, other.value),
-        np.where(choice, chosen.by_decimals, other.by_decimals),
-        np.where(choice, chosen.by_digits, other.by_digits),
+        np.where(choice[:, None], chosen.places, other.places),
+        np.where(choice, chosen.section, other.section),
+        other.notation,
+    )
+
+
+def _joined(*parts: Written) -> Written:
+    width = max(part.places.shape[1] for part in parts)
+    return Written.joined(
+        [replace(p, places=np.broadcast_to(p.places, (len(p.value), width))) for p in parts]
     )
 
 
@@ -97,51 +176,11 @@ def _restricted(q: Written, eligible: Bools, rows: Bools) -> Written:
     """q among the eligible arms alone, in the chosen rows. Dividing magnifies its rounding."""
     if not rows.any():
         return q
-    kept = np.where(eligible, q.value, 0.0)
-    total = kept.sum(-1)
-    total[~(total > 0)] = np.nan
-    magnified = np.nan_to_num(eligible.sum(-1) / total)
-    rounding = np.maximum(q.by_decimals, q.by_digits) * magnified
-    return _either(rows, Written(kept / total[:, None], rounding, np.zeros(len(total))), q)
-
-
-def declared_decimals(records: Records, quantity: Quantity) -> int | None:
-    decimals = records.decimals
-    return getattr(decimals, quantity) if isinstance(decimals, Decimals) else decimals
-
-
-def _written(
-    trial: Trial, quantity: Quantity, cells: Floats, origin: Origins, version: Ints
-) -> Written:
-    """Rounding is as the design declares, or else as the file wrote it. The ledger's own has none."""
-    found = [getattr(source.file, quantity) for source in trial.sources] + [None]
-    decimals = np.array([max(each.decimals, FEWEST_DECIMALS) if each else np.inf for each in found])
-    digits = np.array([each.digits if _counts_digits(each) else np.inf for each in found])
-    designs = [each.design for each in trial.versions]
-    declared = np.array([declared_decimals(design.records, quantity) or 0 for design in designs])
-    is_declared = (declared > 0)[version] & _foreign(trial, origin)
-    return Written(
-        cells,
-        np.where(
-            is_declared, (0.5 * 10.0**-declared)[version], (0.5 * 10**-decimals)[origin.source]
-        ),
-        np.where(is_declared, 0.0, (0.5 * 10**-digits)[origin.source]),
-    )
-
-
-def _counts_digits(precision: Precision | None) -> TypeGuard[Precision]:
-    """Whether a file was written to so many digits, and not just happens to hold short numbers."""
-    if precision is None:
-        return False
-    return precision.digits > 3 or (precision.digits == 3 and precision.decimals > 4)
-
-
-def _draws(trial: Trial, origin: Origins, version: Ints) -> Ints:
-    stated = [each.design.records.draws for each in trial.versions]
-    draws = [UNDECLARED if each is None else EXACT if each == "exact" else each for each in stated]
-    return np.where(_foreign(trial, origin), np.array(draws)[version], EXACT)
-
-
-def _foreign(trial: Trial, origin: Origins) -> Bools:
-    """Rows that another system computed."""
-    return np.asarray((origin.source != NONE) | (trial.commitment is None))
+    kept = np.where(eligible, q.value.clip(-1e9, 1e9), 0.0)
+    total = kept.sum(-1, keepdims=True)
+    total[~(total > 1e-300)] = np.nan
+    lost = np.nan_to_num(np.log10(eligible.sum(-1, keepdims=True) / total))
+    places = (q.places.min(-1, keepdims=True) - lost).clip(0).astype(np.float32)
+    # Such a row is no longer as it was written, so it is in no section.
+    restricted = Written(kept / total, places, np.full_like(q.section, NONE), q.notation)
+    return _either(rows, restricted, q)

@@ -34,6 +34,8 @@ class Viewpoints(Columns):
     eligible: Bools
     assigned: Ints
     """How many had been assigned at the update."""
+    counted: Ints
+    """The n of γ = n/2N: `assigned`, or the number at a recorded update's cut-off."""
     adaptive: Bools
 
 
@@ -50,8 +52,8 @@ def is_scheduled_update(design: Design, assigned: Ints) -> Bools:
 class Timeline:
     """Places designs, updates and decisions against one another."""
 
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+    def __init__(self, trial: Trial, *, n_at_cutoff: bool = False) -> None:
+        self.trial, self.n_at_cutoff = trial, n_at_cutoff
         self.designs = [version.design for version in trial.versions]
         at = trial.decisions.at
         # A decision with no time falls between its neighbours.
@@ -134,6 +136,7 @@ class Timeline:
             active=active,
             eligible=active,
             assigned=assigned,
+            counted=np.minimum(assigned, at_cutoff) if self.n_at_cutoff else assigned,
             adaptive=assigned >= self.burn_in[version],
         )
 
@@ -166,11 +169,12 @@ class Timeline:
         before = np.where(updated, frozen - self.lag[version[frozen]], 0).clip(0)
         known_by, maybe_by = self.at.start[frozen], self.at.end[frozen]
         assigned, active, maybe_before = frozen.clip(0), self.listed[version], before.copy()
+        counted = assigned.copy() if self.n_at_cutoff else assigned
         if (rows := update != NONE).any():
             source = self.of_updates()[update[rows]]
             before[rows] = np.minimum(source.before, place[rows])
             maybe_before[rows] = np.minimum(source.maybe_before, place[rows])
-            assigned[rows] = source.assigned
+            assigned[rows], counted[rows] = source.assigned, source.counted
             known_by[rows], maybe_by[rows] = source.known_by, source.maybe_by
             active[rows] &= self.not_dropped(source)
         if decisions.draws is not None:
@@ -188,6 +192,7 @@ class Timeline:
             active=active,
             eligible=active & decisions.open,
             assigned=assigned,
+            counted=counted,
             adaptive=(updated | rows) & (place >= self.burn_in[version]),
         )
 
@@ -207,7 +212,7 @@ class Timeline:
         arms = np.tile(active, (len(strata), 1))
         version, none = np.full(len(strata), len(self.designs) - 1), np.full(len(strata), NONE)
         return Viewpoints(
-            version, none, strata, size, ever, size, ever, arms, arms, size, size >= 0
+            version, none, strata, size, ever, size, ever, arms, arms, size, size, size >= 0
         )
 
 

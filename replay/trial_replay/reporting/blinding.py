@@ -12,7 +12,15 @@ from trial_replay.auditing.result import Audit, Check, Status, Verdict
 from trial_replay.history.trial import Trial
 from trial_replay.reporting.design_text import enrolment
 
-TELLING: tuple[Check, ...] = ("pi", "q", "limits", "stopping", "allocation")
+TELLING: tuple[Check, ...] = (
+    "pi",
+    "q",
+    "limits",
+    "timeliness",
+    "completeness",
+    "stopping",
+    "allocation",
+)
 """Which of these failed could say where π or q lay: a missed stop means that an arm is winning."""
 
 

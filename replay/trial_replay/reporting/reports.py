@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from trial_ledger.results import Result
+from trial_replay.auditing.assuming import Assumed
 from trial_replay.auditing.result import Audit, Check, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.scope import Scope
@@ -28,6 +29,7 @@ class Report(Result):
     verdict: Verdict
     blinded: bool
     bytes: int = Field(description="The page's size.")
+    assumed: str | None = Field(None, description="The keys that the audit was told to assume.")
 
 
 def report(
@@ -40,6 +42,7 @@ def report(
     timezone: str | None = None,
     checkpoints: Sequence[Path] = (),
     public_key: Path | None = None,
+    assume: Assumed | None = None,
 ) -> Report:
     """Audit a ledger, and write the result as one HTML file. The options are those of `audit`."""
     path = Path(output)
@@ -51,12 +54,16 @@ def report(
         timezone=timezone,
         checkpoints=checkpoints,
         public_key=public_key,
+        assume=assume,
     )
     if blinded:
         size = write_page(path, "blinded.html", view=blind(audit, replay.trial if replay else None))
     else:
         size = write_page(path, "audit.html", **_content(audit, replay, alpha))
-    return Report(path=str(path), verdict=audit.verdict, blinded=blinded, bytes=size)
+    assumed = str(audit.provenance.options.get("assume") or "") or None
+    return Report(
+        path=str(path), verdict=audit.verdict, blinded=blinded, bytes=size, assumed=assumed
+    )
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
         "enrolment": trial and enrolment(trial),
         "sentence": verdict_sentence(audit),
         "findings": excerpt(_cards(findings, figures), len(findings), FINDINGS_BYTES),
+        "departures": excerpt(audit.departures, len(audit.departures), CHANGES_BYTES),
         "figures": figures,
         "table": figures and decision_table(figures, findings),
         "strata": excerpt(strata.items(), len(strata), STRATA_BYTES),

@@ -74,7 +74,7 @@ def q_band(
     if policy.rule.peak == 0.5:
         # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
         level = np.zeros_like(pi_term.low)
-        pi_term = _either(count(policy.span(situation)) == 2, Interval(level, level), pi_term)
+        pi_term = either(count(policy.span(situation)) == 2, Interval(level, level), pi_term)
     terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
     weights = terms.map(lambda log_terms: policy.powered(log_terms, situation))
     pool, cases = policy.pool(situation), len(situation.active)
@@ -88,7 +88,7 @@ def q_band(
     log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
     if policy.renormalises:
         closed = any_arm(situation.active & ~situation.eligible)[case, None]
-        log_q = _either(closed, _shares(log_q, situation.eligible[case]), log_q)
+        log_q = either(closed, _shares(log_q, situation.eligible[case]), log_q)
     return Band(cases, case, log_q.map(np.exp))
 
 
@@ -102,7 +102,8 @@ def _pi_term(policy: Policy, log_pi: Interval) -> Interval:
     return Interval(np.minimum(term(log_pi.low), term(log_pi.high)), term(nearest_peak))
 
 
-def _either(choice: Bools, chosen: Interval, other: Interval) -> Interval:
+def either(choice: Bools, chosen: Interval, other: Interval) -> Interval:
+    """`chosen` where `choice` holds, and `other` elsewhere."""
     return Interval(
         np.where(choice, chosen.low, other.low), np.where(choice, chosen.high, other.high)
     )

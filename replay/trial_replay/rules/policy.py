@@ -52,6 +52,12 @@ class Policy:
         """A worker is sent the design, and looks the rule up for itself."""
         return Policy, (self.design, self.arms)
 
+    @property
+    def adapts(self) -> bool:
+        """Whether q depends on the outcomes."""
+        allocation = self.allocation
+        return self.rule.uses_outcomes and allocation.gamma != 0 and allocation.epsilon < 1
+
     def span(self, situation: Situation) -> Bools:
         """The arms that π and the rule's steps are taken over."""
         return situation.active if self.renormalises else situation.eligible

@@ -131,6 +131,7 @@ def planned_course(design: Design, stratum: Ints) -> Course:
         active=every_arm,
         eligible=every_arm,
         assigned=frozen.clip(0),
+        counted=frozen.clip(0),
         adaptive=(frozen != NONE) & (place >= design.allocation.burn_in),
     )
     reports = Reports(place, stratum, zeros, np.zeros(size), np.ones(size))

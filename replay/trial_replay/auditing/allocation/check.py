@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trial_ledger.text import plural
+from trial_replay.auditing.agreement import UNDATED
 from trial_replay.auditing.allocation import bounds
 from trial_replay.auditing.allocation.blocks import Blocks
 from trial_replay.auditing.allocation.evalue import Term
@@ -13,7 +14,6 @@ from trial_replay.auditing.allocation.quota import Waves
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.allocation.wording import blocks_seen, figure, likeness, seen
 from trial_replay.auditing.findings import finding
-from trial_replay.auditing.links import UNDATED
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.history.trial import NONE

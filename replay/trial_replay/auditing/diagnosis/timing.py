@@ -17,7 +17,15 @@ from trial_replay.history.viewpoints import Viewpoints
 from trial_replay.ties import Account
 
 _PENDING = "pending outcomes used before they were known"
-_WHAT_AN_UPDATE_FIXES = ("update", "before", "known_by", "maybe_before", "maybe_by", "assigned")
+_WHAT_AN_UPDATE_FIXES = (
+    "update",
+    "before",
+    "known_by",
+    "maybe_before",
+    "maybe_by",
+    "assigned",
+    "counted",
+)
 UPDATES_BACK = 3
 
 

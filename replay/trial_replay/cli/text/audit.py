@@ -8,7 +8,7 @@ from trial_replay.auditing.result import Audit, Finding
 from trial_replay.auditing.wording import finding_details, verdict_sentence
 from trial_replay.cli.common import figure, table
 
-WIDTH, MOST_FINDINGS, MOST_STRATA = 100, 6, 6
+WIDTH, MOST_FINDINGS, MOST_DEPARTURES, MOST_STRATA = 100, 6, 20, 6
 
 
 def wrapped(text: str, first: str = "  ", rest: str = "  ") -> list[str]:
@@ -36,11 +36,19 @@ def audit_lines(audit: Audit) -> Iterator[str]:
                 yield f"  And {len(findings) - MOST_FINDINGS} more: see --json, or the report."
     if audit.trial is None:
         return
+    if audit.departures:
+        yield from ("", "Departures")
+        for departure in audit.departures[:MOST_DEPARTURES]:
+            yield from wrapped(departure.summary, "  ", "    ")
+        if len(audit.departures) > MOST_DEPARTURES:
+            yield f"  And {len(audit.departures) - MOST_DEPARTURES} more: see --json, or the report."
     yield ""
     for check, status in audit.checks.items():
-        yield f"  {check:<11}{status.upper() if status == 'failed' else status:<11}{audit.coverage[check]}"
+        yield f"  {check:<14}{status.upper() if status == 'failed' else status:<11}{audit.coverage[check]}"
     yield from ("", *_arm_lines(audit), "")
     yield from wrapped("; ".join(audit.tolerances) + ".", "Tolerances: ")
+    if audit.resolution is not None:
+        yield f"Resolution: an error in q of up to {audit.resolution:.2g} could have gone unseen."
     if audit.assumptions:
         yield from wrapped(" ".join(audit.assumptions), "Assumptions: ")
     provenance = audit.provenance

@@ -1,0 +1,130 @@
+"""Sorting the recorded numbers into those that agree with the replay, those in doubt, and the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_ledger.progress import report_progress
+from trial_replay.arrays import Bools, Ints, any_arm
+from trial_replay.auditing import doubt
+from trial_replay.auditing.fit import (
+    HISTORY,
+    PI,
+    PI_ACCURACY,
+    Q_ACCURACY,
+    Link,
+    Q,
+    is_malformed,
+    pi_as_recorded,
+)
+from trial_replay.auditing.scope import Scope
+
+UNDATED = (
+    "rests on times that are missing, or that contradict the order. Give known_at and assigned_at, "
+    'or declare [records] outcomes = "immediate" if each was known before the next assignment '
+    "(--assume records.outcomes=immediate)"
+)
+DRAWS = (
+    "is not exact. That is a fault, unless π was estimated from draws, which the design's "
+    "[records] draws does not allow for. If it lacks that key, give the number, or exact, with "
+    "--assume records.draws=…"
+)
+TIES = "fits only if outcomes from the same day, minute or second were already known"
+DOUBTS: dict[str, Callable[[Scope, Link, Ints], Bools]] = {
+    DRAWS: doubt.fits_with_draws,
+    TIES: doubt.fits_another_order,
+    "fits only if it came before or after a design or update that took effect at the same time": (
+        doubt.fits_another_design
+    ),
+    "cannot be bounded, since too many arms are near a threshold": doubt.too_branched,
+}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How the rows that recorded one quantity compare with the replay."""
+
+    compared: Ints
+    passed: Ints
+    failed: Ints
+    in_doubt: dict[str, Ints]
+    """By the reason for the doubt, in words."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A trial's record, held against its replay under one reading."""
+
+    scope: Scope
+    links: dict[Link, Agreement]
+
+    @property
+    def failed(self) -> Ints:
+        """The rows that are malformed or that differ, once for each check that they fail."""
+        malformed = np.flatnonzero(self.scope.malformed_pi | self.scope.malformed_q)
+        return np.concatenate([malformed, *(each.failed for each in self.links.values())])
+
+    @property
+    def in_doubt(self) -> Ints:
+        """The rows that fit only with the benefit of a doubt about their numbers."""
+        doubts = (item for each in self.links.values() for item in each.in_doubt.items())
+        return np.concatenate([self.failed[:0], *(rows for why, rows in doubts if why != UNDATED)])
+
+
+def compare(scope: Scope) -> Compared:
+    """Compare counts, then π, then q. Rows that are malformed are compared no further."""
+    for written, has, span, accuracy, malformed in (
+        (scope.record.pi, scope.has_pi, scope.replay.span, PI_ACCURACY, scope.malformed_pi),
+        (scope.record.q, scope.has_q, scope.views.eligible, Q_ACCURACY, scope.malformed_q),
+    ):
+        for rows in scope.batches(np.flatnonzero(has)):
+            malformed[rows] = is_malformed(written[rows], span[rows], accuracy)
+    updates = scope.trial.updates
+    with_counts = any_arm(~np.isnan(updates.n) | ~np.isnan(updates.total))
+    rows = np.flatnonzero(np.append(np.full(scope.size, scope.trial.live), with_counts))
+    history = _agreement(scope, HISTORY, rows, scope.rests_on_undated(rows))
+    scope.wrong_counts[np.setdiff1d(rows, history.passed)] = True
+    rows = np.flatnonzero(scope.has_pi & ~scope.malformed_pi & (not scope.is_external))
+    pi = _agreement(scope, PI, rows, scope.rests_on_undated(rows))
+    q = _agreement(scope, Q, *_comparable_q(scope))
+    scope.q_compared[q.compared], scope.q_passed[q.passed] = True, True
+    return Compared(scope, {HISTORY: history, PI: pi, Q: q})
+
+
+def _comparable_q(scope: Scope) -> tuple[Ints, Bools]:
+    """The rows whose q can be compared, and which of those rest on missing times."""
+    rows = np.flatnonzero(scope.has_q & ~scope.malformed_pi & ~scope.malformed_q)
+    undated = scope.rests_on_undated(rows)
+    if not (undated.any() or scope.is_external):
+        return rows, undated
+    recorded = np.concatenate(
+        [pi_as_recorded(scope.comparison(part))[0] for part in scope.batches(rows)] or [undated]
+    )
+    rests = scope.q_rests_on_outcomes(rows, recorded)
+    comparable = ~(rests & scope.is_external)
+    return rows[comparable], (undated & rests)[comparable]
+
+
+def _agreement(scope: Scope, link: Link, rows: Ints, undated: Bools) -> Agreement:
+    passed, failed = np.zeros(len(scope.views.version), dtype=bool), [rows[:0]]
+    in_doubt = {UNDATED: [rows[undated]]} | {why: [rows[:0]] for why in DOUBTS}
+    for batch in scope.batches(rows[~undated]):
+        passed[batch] = link.fits(scope.comparison(batch))
+        if len(left := batch[~passed[batch]]) and link is not HISTORY:
+            passed[left] = doubt.fits_a_fair_reading(scope, link, left)
+            left = left[~passed[left]]
+        for why, explains in DOUBTS.items():
+            if len(left):
+                explained = explains(scope, link, left)
+                in_doubt[why].append(left[explained])
+                left = left[~explained]
+        failed.append(left)
+        report_progress(f"Checking {link.noun}", batch[-1] + 1, rows[-1] + 1)
+    doubts = {why: np.concatenate(parts) for why, parts in in_doubt.items()}
+    return Agreement(
+        compared=rows,
+        passed=np.flatnonzero(passed),
+        failed=np.concatenate(failed),
+        in_doubt={why: rows for why, rows in doubts.items() if len(rows)},
+    )

@@ -1,0 +1,59 @@
+"""Running every check but `integrity` on one trial."""
+
+from dataclasses import dataclass
+
+from trial_replay.auditing.allocation import check_allocation
+from trial_replay.auditing.assignments import check_assignment
+from trial_replay.auditing.backdating import backdated
+from trial_replay.auditing.completeness import check_completeness
+from trial_replay.auditing.draws import check_draw
+from trial_replay.auditing.limits import check_limits
+from trial_replay.auditing.links import check_history, check_pi, check_q
+from trial_replay.auditing.readings import best_reading
+from trial_replay.auditing.result import Check, Finding
+from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.auditing.simplex import check_simplex
+from trial_replay.auditing.stopping import check_stopping
+from trial_replay.auditing.timeliness import check_timeliness
+from trial_replay.auditing.updates import check_update
+from trial_replay.history.trial import Trial
+
+
+@dataclass(frozen=True)
+class CheckedTrial:
+    scope: Scope
+    checks: dict[Check, Checked]
+    reading: list[str]
+    """How the record was read, where there was a choice."""
+
+    @property
+    def failures(self) -> list[Finding]:
+        """Those of every check."""
+        return [each for checked in self.checks.values() for each in checked.failures]
+
+    @property
+    def doubts(self) -> list[Finding]:
+        """Those of every check."""
+        return [each for checked in self.checks.values() for each in checked.doubts]
+
+
+def run_checks(trial: Trial, alpha: float, *, with_causes: bool = True) -> CheckedTrial:
+    """Each check's result, under the reading that fits the record best."""
+    compared, reading = best_reading(trial, alpha)
+    scope = compared.scope
+    checks: dict[Check, Checked] = {
+        "simplex": check_simplex(scope),
+        "history": check_history(compared, with_causes=with_causes),
+        "pi": check_pi(compared, with_causes=with_causes),
+        "q": check_q(compared, with_causes=with_causes),
+        "limits": check_limits(scope),
+        "update": check_update(scope),
+        "timeliness": check_timeliness(scope),
+        "completeness": check_completeness(scope),
+        "stopping": check_stopping(scope),
+        "assignment": check_assignment(scope),
+        "draw": check_draw(scope),
+        "allocation": check_allocation(scope),
+    }
+    checks["q"].doubts += backdated(scope)
+    return CheckedTrial(scope, checks, reading)

@@ -1,0 +1,114 @@
+"""The `completeness` check: nobody is missing from the record, and no arm was shut out of it."""
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.findings import finding
+from trial_replay.auditing.follow_up import follow_up_doubts
+from trial_replay.auditing.imbalance import densest_stretch
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.history.trial import Trial
+
+OVER_ENROLMENT = 0.05
+NEARLY_EVERYONE, SHORTEST_CLOSURE, CLOSURE_LEVEL = 0.9, 15, 1e-4
+MOST_GAPS_NAMED = 5
+
+
+def check_completeness(scope: Scope) -> Checked:
+    """Doubts about gaps in the order, over-enrolment, closed arms, and missing or late outcomes."""
+    if not scope.size:
+        return Checked(False, "there are no assignments")
+    trial = scope.trial
+    doubts = _order_gaps(scope) + _over_enrolment(scope) + _closures(scope)
+    covered = ["order"] * bool(np.isfinite(trial.decisions.order).any()) + ["eligibility"]
+    if len(trial.outcomes.owner):
+        doubts += follow_up_doubts(scope)
+        covered.append("outcomes")
+    listed = ", ".join(covered[:-1]) + " and " * (len(covered) > 1) + covered[-1]
+    return Checked(True, f"the {listed} of {plural(scope.size, 'participant')}", doubts=doubts)
+
+
+def _order_gaps(scope: Scope) -> list[Finding]:
+    """Numbers may go up in any fixed step, from that step or from a round number like 1001."""
+    order = scope.trial.decisions.order
+    order = order[np.abs(order) < 2**53]
+    if not len(order) or (order != order.round()).any():
+        return []
+    numbers = order.astype(np.int64)
+    step = int(np.gcd.reduce(np.diff(numbers))) or 1
+    if step % 5 and scope.size < 20:  # Too few to tell a step from gaps.
+        step = 1
+    start = numbers[0] if numbers[0] <= step or numbers[0] % 100 in (0, 1, step % 100) else step
+    numbers = np.append(start - step, numbers)
+    after = np.flatnonzero(np.diff(numbers) > step)
+    if not len(after):
+        return []
+    firsts, lasts = numbers[after] + step, numbers[after + 1] - step
+    runs = [f"{a}" if a >= b else f"{a}–{b}" for a, b in zip(firsts, lasts, strict=True)]
+    named = ", ".join(runs[:MOST_GAPS_NAMED]) + ", …" * (len(runs) > MOST_GAPS_NAMED)
+    missing = int(((lasts - firsts).clip(0) // step + 1).sum())
+    summary = (
+        f"The order column skips {plural(missing, 'number')} ({named}), so participants may be "
+        "missing from the record. Those listed come just after a gap."
+    )
+    return [finding(scope, "completeness", summary, after)]
+
+
+def past_planned_size(trial: Trial) -> int:
+    """How many more were enrolled than the latest design plans, not counting voided assignments."""
+    voided = len({void.participant for void in trial.voids})
+    return max(trial.size - voided - (trial.design.planned_size or trial.size), 0)
+
+
+def _over_enrolment(scope: Scope) -> list[Finding]:
+    extra, planned = past_planned_size(scope.trial), scope.trial.design.planned_size or 0
+    if extra <= OVER_ENROLMENT * planned:
+        return []
+    summary = (
+        f"Enrolment went {plural(extra, 'participant')} past planned_size = {planned:,}, which is "
+        f"more than {OVER_ENROLMENT:.0%}, with no amendment."
+    )
+    return [finding(scope, "completeness", summary, np.arange(scope.size - extra, scope.size))]
+
+
+def forced_by_eligibility(scope: Scope) -> Bools:
+    """The decisions at which several arms were in the trial, and only one was eligible."""
+    views = scope.views[: scope.size]
+    if scope.trial.decisions.open.all():
+        return np.zeros(scope.size, dtype=bool)
+    return np.asarray((views.eligible.sum(-1) == 1) & (views.active.sum(-1) > 1))
+
+
+def _closures(scope: Scope) -> list[Finding]:
+    views, found = scope.views[: scope.size], []
+    if scope.trial.decisions.open.all():
+        return []
+    for arm, name in enumerate(scope.trial.arms):
+        among = np.flatnonzero(views.active[:, arm])
+        if len(rows := among[_nearly_all(~views.eligible[among, arm])]):
+            summary = (
+                f"Arm {name} was closed to {plural(len(rows), 'participant')} of "
+                f"{rows[-1] - rows[0] + 1:,} in a row, with no amendment to close it."
+            )
+            found.append(finding(scope, "completeness", summary, rows))
+    forced = forced_by_eligibility(scope)
+    rows = np.flatnonzero(forced) if forced.mean() > 0.5 else _nearly_all(forced)
+    if not found and len(rows) >= SHORTEST_CLOSURE:
+        summary = (
+            f"Only one arm was eligible for {plural(len(rows), 'participant')} of "
+            f"{rows[-1] - rows[0] + 1:,} in a row, so their arms were not left to chance."
+        )
+        found.append(finding(scope, "completeness", summary, rows))
+    return found
+
+
+def _nearly_all(closed: Bools) -> Ints:
+    """The closed places of a stretch in which nearly all are, if chance cannot account for it."""
+    stretch, chance = densest_stretch(closed, NEARLY_EVERYONE - 0.05)
+    if closed.sum() >= NEARLY_EVERYONE * len(closed):
+        stretch, chance = slice(0, None), 0
+    places = (stretch.start or 0) + np.flatnonzero(closed[stretch])
+    plain = chance < CLOSURE_LEVEL and len(places) >= SHORTEST_CLOSURE
+    return places if plain else places[:0]

@@ -1,0 +1,106 @@
+"""What a reader should know was done differently from the first design, whatever the verdict."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from trial_ledger.errors import shown
+from trial_ledger.events import Amendment
+from trial_ledger.settings import differences
+from trial_ledger.stop_reasons import OTHER_REASONS, stop_reason
+from trial_ledger.text import plural
+from trial_replay.arrays import Ints
+from trial_replay.auditing.completeness import forced_by_eligibility, past_planned_size
+from trial_replay.auditing.result import Departure
+from trial_replay.auditing.scope import Scope
+from trial_replay.history.trial import NONE, Restatement, Trial
+
+MOST_NAMED = 5
+
+
+def departures(scope: Scope) -> list[Departure]:
+    """Amendments, stops that claim no rule, changed outcomes and rows, and enrolment off plan."""
+    trial = scope.trial
+    found = [*_amendments(trial), *_stops(scope), *_changed_outcomes(trial), *_restated(trial)]
+    if extra := past_planned_size(trial):
+        planned = trial.design.planned_size
+        summary = f"Enrolment went {plural(extra, 'participant')} past the planned {planned:,}."
+        found.append(Departure(kind="over-enrolment", summary=summary))
+    if len(rows := np.flatnonzero(forced_by_eligibility(scope))):
+        summary = f"Only one arm was eligible at {_by_arm(trial, rows, 'decision')}."
+        found.append(_of_participants("one-eligible-arm", summary, trial, rows))
+    return found
+
+
+def _amendments(trial: Trial) -> Iterator[Departure]:
+    for earlier, later in pairwise(trial.versions):
+        assert isinstance(later, Amendment)
+        changed = differences(earlier.design, later.design)
+        listed = "; ".join(_change(key, *values) for key, values in changed.items()) or "nothing"
+        summary = (
+            f"An amendment from {later.effective_at} changed {listed}. "
+            f"Its reason is {shown(later.reason)}."
+        )
+        yield Departure(kind="amendment", summary=summary, events=[later.seq])
+
+
+def _change(key: str, old: object, new: object) -> str:
+    old, new = ("none" if each is None else shown(each) for each in (old, new))
+    return f"{key} from {old} to {new}"
+
+
+def _stops(scope: Scope) -> Iterator[Departure]:
+    updates = scope.trial.updates
+    stops = {each.seq: (each.effective_at, stop_reason(each.reason)) for each in scope.trial.stops}
+    for row in np.flatnonzero(scope.stops):
+        stops[int(updates.origin.seq[row])] = updates.time[row].decode(), updates.stopped[row]
+    for seq, (time, reason) in stops.items():
+        if reason in OTHER_REASONS:
+            summary = f"Enrolment was stopped at {time} for {reason} reasons, outside any rule."
+            yield Departure(kind="stop", summary=summary, events=[seq])
+
+
+def _changed_outcomes(trial: Trial) -> Iterator[Departure]:
+    outcomes, voids = trial.outcomes, [each.seq for each in trial.voids]
+    is_void, earlier = np.isin(outcomes.origin.seq, voids), np.roll(outcomes.value, 1)
+    follows = (np.diff(outcomes.owner, prepend=NONE) == 0) & ~np.isnan(earlier) & ~is_void
+    changed, empty = follows & (outcomes.value != earlier), np.isnan(outcomes.value)
+    for kind, chosen, noun, verb in (
+        ("correction", changed & ~empty, "outcome", "Corrected"),
+        ("retraction", changed & empty, "outcome", "Retracted"),
+        ("void", is_void, "assignment", "Voided"),
+    ):
+        if len(rows := np.unique(outcomes.owner[chosen])):
+            yield _of_participants(kind, f"{verb}: {_by_arm(trial, rows, noun)}.", trial, rows)
+
+
+def _by_arm(trial: Trial, rows: Ints, noun: str) -> str:
+    counts = np.bincount(trial.decisions.arm[rows], minlength=len(trial.arms))
+    listed = ", ".join(f"{arm} {count:,}" for arm, count in zip(trial.arms, counts, strict=True))
+    return f"{plural(len(rows), noun)} (by arm: {listed})"
+
+
+def _of_participants(kind: str, summary: str, trial: Trial, rows: Ints) -> Departure:
+    participants = trial.decisions.participant[rows].tolist()
+    return Departure(kind=kind, summary=summary, participants=participants)
+
+
+def _restated(trial: Trial) -> Iterator[Departure]:
+    tables: dict[str, list[Restatement]] = {}
+    for each in trial.restatements:
+        tables.setdefault(each.table, []).append(each)
+    for table, rows in tables.items():
+        cells = [
+            f"{each.name} {_change(column, *values)}"
+            for each in rows
+            for column, values in each.changes.items()
+        ]
+        more = f"; and {len(cells) - MOST_NAMED:,} more" * (len(cells) > MOST_NAMED)
+        yield Departure(
+            kind="restatement",
+            summary=f"A later import restated {plural(len(rows), table)}: "
+            f"{'; '.join(cells[:MOST_NAMED])}{more}.",
+            participants=[each.name for each in rows if table in ("assignment", "outcome")],
+            events=[each.seq for each in rows],
+        )

@@ -1,0 +1,59 @@
+"""Screening the π of an `external` model against the outcomes, with a simple model of our own."""
+
+import numpy as np
+
+from trial_ledger.text import apart
+from trial_replay.arrays import Bools, Floats, spread
+from trial_replay.auditing.findings import counted, finding, subject
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.scope import Scope
+from trial_replay.models import Evidence
+from trial_replay.posterior import Beta, Normal, Posterior, log_best
+
+ROWS_SCREENED = 500
+FEWEST_OUTCOMES = 20
+GROSS = ((0.8, 0.05), (0.4, 0.001))
+"""One model puts π above the first number and the other under the second; or so for 1 − π."""
+
+
+def screen_external_pi(scope: Scope) -> list[Finding]:
+    """A doubt, if recorded π is grossly at odds with the outcomes that were known at the time."""
+    rows = spread(np.flatnonzero(scope.has_pi & ~scope.malformed_pi), ROWS_SCREENED)
+    evidence = scope.replay.history.evidence(scope.views[rows])
+    enough = evidence.n.sum(-1) >= FEWEST_OUTCOMES
+    rows, evidence = rows[enough], evidence[enough]
+    if not len(rows):
+        return []
+    span, recorded = scope.replay.span[rows], scope.record.pi.value[rows]
+    designs = scope.replay.timeline.designs
+    higher = np.array([each.outcome.better == "higher" for each in designs])
+    posterior = _simple_posterior(scope, evidence)
+    simple = np.where(
+        higher[scope.views.version[rows], None],
+        *(np.exp(log_best(each, span)) for each in (posterior, posterior.mirrored())),
+    )
+    gross = span & (_is_gross(recorded, simple) | _is_gross(1 - recorded, 1 - simple))
+    if not gross.any():
+        return []
+    row, arm = np.unravel_index(np.where(gross, abs(recorded - simple), 0).argmax(), gross.shape)
+    theirs, ours = apart(recorded[row, arm], simple[row, arm], digits=3)
+    summary = (
+        f"The external model's π contradicts the outcomes at {counted(scope, rows[gross.any(-1)])} "
+        f"of those screened. At {subject(scope.trial, rows[row])}, arm {scope.trial.arms[arm]} has "
+        f"π = {theirs}, where a plain comparison of the arms gives {ours}."
+    )
+    return [finding(scope, "pi", summary, rows[gross.any(-1)])]
+
+
+def _is_gross(recorded: Floats, simple: Floats) -> Bools:
+    return np.asarray(np.any([(recorded >= high) & (simple <= low) for high, low in GROSS], 0))
+
+
+def _simple_posterior(scope: Scope, evidence: Evidence) -> Posterior:
+    """Uniform priors for 0 and 1. Otherwise normal means, each shrunk by one average outcome."""
+    values = scope.trial.outcomes.value[~np.isnan(scope.trial.outcomes.value)]
+    n, total = evidence.n, evidence.total
+    if np.isin(values, (0, 1)).all():
+        return Beta(1 + total.clip(0), 1 + (n - total).clip(0))
+    sd = values.std() or 1.0
+    return Normal((total + values.mean()) / (n + 1) / sd, 1 / np.sqrt(n + 1))

@@ -1,0 +1,72 @@
+"""Choosing, where a record can be read in more than one way, the one that fits the whole trial."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from trial_replay.auditing.agreement import Compared, compare
+from trial_replay.auditing.assignments import check_assignment
+from trial_replay.auditing.notation import with_best_notation, without_disproved_draws
+from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.stopping import check_stopping
+from trial_replay.auditing.timeliness import check_timeliness
+from trial_replay.auditing.updates import check_update
+from trial_replay.engine import Replay
+from trial_replay.history.midnight import midnight_columns, with_dates
+from trial_replay.history.trial import Trial
+
+
+@dataclass(frozen=True)
+class Reading:
+    dates: frozenset[str] = frozenset()
+    """The columns of midnights that are taken as dates."""
+    n_at_cutoff: bool = False
+
+
+def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
+    """The record compared under the reading that fits best, and that reading in words."""
+    columns, counts = midnight_columns(trial), _counts_participants(trial)
+    best, least = Reading(frozenset(columns)), None
+    compared, tried = _compared(trial, alpha, best), {best}
+    for _ in range(2 if columns or counts else 0):
+        least = least or _faults(compared)
+        for reading in _neighbours(best, columns, counts):
+            if any(least) and reading not in tried:
+                tried.add(reading)
+                if (faults := _faults(other := _compared(trial, alpha, reading))) < least:
+                    best, least, compared = reading, faults, other
+    notes = [
+        f"Every time in {column} is midnight: they are read as "
+        f"{'dates' if column in best.dates else 'true midnights'}."
+        for column in columns
+    ]
+    when = "at its cut-off" if best.n_at_cutoff else "when it took effect"
+    return compared, notes + [f"For γ = n/2N, each update's n is counted {when}."] * counts
+
+
+def _counts_participants(trial: Trial) -> bool:
+    """Whether γ = n/2N meets recorded updates, whose n may be counted at either of two times."""
+    grows = any(policy.allocation.gamma == "n/2N" for policy in trial.policies)
+    return grows and len(trial.updates.name) > 0 and not trial.live
+
+
+def _neighbours(reading: Reading, columns: list[str], counts: bool) -> Iterator[Reading]:
+    for dates in (reading.dates, frozenset[str](), *(reading.dates ^ {c} for c in columns)):
+        for n_at_cutoff in (False, True)[: 1 + counts]:
+            yield replace(reading, dates=dates, n_at_cutoff=n_at_cutoff)
+
+
+def _compared(trial: Trial, alpha: float, reading: Reading) -> Compared:
+    replay = Replay(
+        with_dates(trial, reading.dates), as_named=True, n_at_cutoff=reading.n_at_cutoff
+    )
+    return without_disproved_draws(with_best_notation(compare(Scope(replay, alpha))))
+
+
+def _faults(compared: Compared) -> tuple[int, int]:
+    """How much fails, and how much is in doubt, among the checks that depend on the reading."""
+    checks = (check_update, check_timeliness, check_stopping, check_assignment)
+    others = [check(compared.scope) for check in checks]
+    return (
+        len(compared.failed) + sum(len(each.failures) for each in others),
+        len(compared.in_doubt) + sum(len(each.doubts) for each in others),
+    )

@@ -1,0 +1,93 @@
+"""Which scheduled count each recorded update served, and how long after it the update took effect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trial_replay.arrays import Bools, Floats, Ints, groups
+from trial_replay.auditing.scope import Scope
+from trial_replay.history.trial import NONE
+from trial_replay.history.viewpoints import is_scheduled_update
+
+
+@dataclass(frozen=True)
+class Served:
+    """Recorded updates set against the counts of the design's schedule."""
+
+    count: Ints
+    """For each update, the count that it served, or NONE."""
+    unscheduled: Bools
+    """The updates that came when none was due."""
+    waiting: Ints
+    """For each decision, the last count before it if no update served that, or else NONE."""
+    trailing: Bools
+    """The decisions that wait on a count after the last one served, whose update may yet come."""
+    interval: Floats
+    """For each update, the participants from its count to the next."""
+
+
+def by_count(scope: Scope) -> Bools:
+    """For each version of the design, whether it updates after counts of participants."""
+    designs = scope.replay.timeline.designs
+    return np.array([not isinstance(each.updates.when, str) for each in designs])
+
+
+def served_counts(scope: Scope) -> Served:
+    """Updates serve the counts in turn, in each stratum, unless a cut-off shows one passed over."""
+    trial, timeline, size = scope.trial, scope.replay.timeline, scope.size
+    due, views = _scheduled_counts(scope), scope.views[size:]
+    gaps = np.diff(due, append=2 * due[-1] - np.append(0, due)[-2]) if len(due) else due
+    at_cutoff = views.before
+    most = np.maximum(timeline.assigned_before(trial.updates.effective.end), views.assigned)
+    # An update before the first participant, or with data from after the last, needs no count.
+    counted = by_count(scope)[views.version] & (most > 0) & (at_cutoff < size)
+    count, waiting = np.full(len(most), NONE), np.full(size, NONE)
+    interval, trailing = np.full(len(most), float(size)), np.zeros(size, dtype=bool)
+    for stratum, rows in groups(trial.decisions.stratum) if len(due) else ():
+        own = (trial.updates.stratum == stratum) | (stratum == NONE)
+        lacking, turn, offset = np.arange(len(due) + 1) < len(due), 0, 0
+        spare = len(due) - int((own & counted).sum())
+        for update in np.flatnonzero(own & (counted | ((most == 0) & (due[0] == 0)))):
+            while (
+                spare > 0
+                and turn + 1 < len(due)
+                and due[turn + 1] <= most[update]
+                and at_cutoff[update] - due[turn] > offset + 0.75 * gaps[turn]
+            ):
+                turn, spare = turn + 1, spare - 1
+            if turn < len(due) and due[turn] <= most[update]:
+                count[update], interval[update], lacking[turn] = due[turn], gaps[turn], False
+                turn, offset = turn + 1, min(at_cutoff[update] - due[turn], gaps[turn] // 5)
+        last_due = np.searchsorted(due, np.arange(size)[rows], "right") - 1
+        waiting[rows] = np.where(lacking[last_due], due[last_due], NONE)
+        trailing[rows] = last_due >= turn
+    version = scope.views.version[:size]
+    waiting[(np.arange(size) < timeline.burn_in[version]) | ~by_count(scope)[version]] = NONE
+    has_people = np.isin(trial.updates.stratum, [NONE, *np.unique(trial.decisions.stratum)])
+    unscheduled = counted & (count == NONE) & (views.assigned > 0) & (most < size) & ~scope.stops
+    return Served(count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval)
+
+
+def _scheduled_counts(scope: Scope) -> Ints:
+    counts, counting = np.arange(scope.size), by_count(scope)
+    due = np.zeros(scope.size, dtype=bool)
+    for version, rows in groups(scope.views.version[: scope.size]):
+        design = scope.replay.timeline.designs[version]
+        due[rows] = counting[version] & is_scheduled_update(design, counts[rows])
+    return counts[due]
+
+
+def overdue(scope: Scope, served: Served) -> tuple[Bools, Bools]:
+    """The decisions whose update is missing, and those whose update may only be slow in coming.
+
+    At the end of a record, an update is given twice as long as this trial's slowest took.
+    """
+    missing = (served.waiting != NONE) & ~served.trailing
+    if not served.trailing.any():
+        return missing, served.trailing
+    first = int(served.waiting[served.trailing].min())
+    took = (scope.views.assigned[scope.size :] - served.count)[served.count != NONE]
+    waited, usual = scope.size - first, 2 * took.max(initial=0) + 5
+    interval = first - served.count[served.count < first].max(initial=0)
+    lost = waited > max(usual, interval / 2) or (waited >= interval and not took.any())
+    return missing | (served.trailing & lost), served.trailing & (not lost and waited > usual)

@@ -1,0 +1,96 @@
+"""Whether the record could have shown a fault: what a pass still needs, and the audit's resolution."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trial_ledger.text import plural
+from trial_replay.arrays import Bools, spread
+from trial_replay.auditing.completeness import forced_by_eligibility
+from trial_replay.auditing.fit import Q_ACCURACY, ROUNDED_PI_ERROR, q_limits
+from trial_replay.auditing.scope import FEWEST_DRAWS, Scope
+from trial_replay.engine import q_of
+from trial_replay.history.rounding import Notation
+from trial_replay.rules.band import Interval
+
+RESOLUTION_ROWS = 128
+
+
+def compared_decisions(scope: Scope) -> Bools:
+    """The decisions whose assigned arm has a recorded q that was held against the rule."""
+    return np.asarray(scope.q_compared[scope.stands_for] & _has_q(scope))
+
+
+def _has_q(scope: Scope) -> Bools:
+    own = scope.record.q.value[np.arange(scope.size), scope.trial.decisions.arm]
+    return np.asarray(~np.isnan(own) | scope.whole_q)
+
+
+def shortcomings(scope: Scope) -> list[str]:
+    """What keeps the record from a pass even if no check fails or is in doubt, in words."""
+    if not scope.size:
+        return ["there are no decisions yet"]
+    policies, views = scope.replay.policies, scope.views[: scope.size]
+    has_q, compared, found = _has_q(scope), compared_decisions(scope), []
+    adapts = np.array([each.adapts for each in policies])
+    rested = views.adaptive & adapts[views.version] & ~forced_by_eligibility(scope)
+    if not scope.is_external:  # An outside model may have outcomes that the ledger lacks.
+        rested[rested] = _saw_an_outcome(scope, rested, needed=~compared)
+    decisions = plural(scope.size, "decision")
+    if not has_q.any():
+        found.append(f"none of {decisions} had a recorded q to compare")
+    elif lacking := int((rested & ~has_q).sum()):
+        found.append(f"{lacking:,} of {decisions} adapted, but had no q recorded for the arm given")
+    if unchecked := int((rested & has_q & ~compared).sum()):
+        found.append(
+            f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
+        )
+    uses_pi = np.array([(p.adapts and p.rule.pi_term) or p.design.stopping for p in policies], bool)
+    on_pi = scope.views.adaptive & uses_pi[scope.views.version]
+    if on_pi.any() and scope.is_external:
+        found.append("π comes from an external model, and could not be checked")
+    elif (on_pi & scope.too_few_draws).any():
+        found.append(f"π from under {FEWEST_DRAWS} draws is too rough to count as checked")
+    if adapts.any() and not rested.any():
+        found.append("the design is adaptive, yet no decision rested on an outcome")
+    elif on_pi.any() and not adapts.any() and not len(scope.trial.outcomes.owner):
+        found.append("the design has stopping rules, yet no outcome was recorded")
+    return found
+
+
+def _saw_an_outcome(scope: Scope, among: Bools, needed: Bools) -> Bools:
+    """For some decisions, whether their history held an outcome. Those not `needed` are only
+    looked at if a sample of them holds none."""
+    history, rows = scope.replay.history, np.flatnonzero(among)
+    every = np.ones(len(history.undated), dtype=bool)
+    if not (needed & among).any() and history.count(scope.views[spread(rows, 8)], every).any():
+        return np.ones(len(rows), dtype=bool)
+    return history.count(scope.views[rows], every) > 0
+
+
+def resolution(scope: Scope) -> float | None:
+    """The largest error in q that would have passed after burn-in, or None if no q was compared.
+
+    It is taken over evenly spaced comparisons, and those at each arm's least and greatest π.
+    """
+    if not len(rows := np.flatnonzero(scope.q_compared)):
+        return None
+    if (adapted := scope.views.adaptive[rows] & (scope.views.assigned[rows] > 0)).any():
+        rows = rows[adapted]
+    if len(rows) > RESOLUTION_ROWS:
+        rows = rows[np.diff(scope.views.assigned[rows], prepend=-1) != 0]
+    if len(rows) > RESOLUTION_ROWS:
+        log_pi = np.nan_to_num(scope.replay.log_pi[rows], neginf=0)
+        extremes = rows[np.append(log_pi.argmin(0), log_pi.argmax(0))]
+        rows = np.union1d(spread(rows, RESOLUTION_ROWS), extremes)
+    comparison = scope.comparison(rows)
+    claim, right = comparison.claim, q_of(comparison.policies, comparison.cases)
+    if not scope.is_external:  # Any π within Monte Carlo error would have passed, and its q too.
+        pi = replace(claim.pi, value=np.where((claim.draws > 0)[:, None], np.nan, claim.pi.value))
+        comparison = replace(comparison, claim=replace(claim, pi=pi))
+    reach = Interval(right, right)
+    if scope.is_external or (claim.draws > 0).any():
+        reach = q_limits(comparison)
+    error = np.maximum(reach.high - right, right - reach.low) + claim.q.rounding + Q_ACCURACY
+    error += ROUNDED_PI_ERROR * claim.pi.has(Notation.ROUNDED_BEFORE_RULE)[:, None]
+    return float(np.nanmax(error.clip(max=1), initial=0))

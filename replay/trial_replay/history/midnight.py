@@ -1,0 +1,58 @@
+"""Columns whose times are all midnight, which is also how many programs print a bare date."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from trial_ledger.events import Amendment
+from trial_ledger.times import DATE_LENGTH
+from trial_replay.arrays import Texts
+from trial_replay.clock import DAY, Spans
+from trial_replay.history.trial import Trial
+
+_MIDNIGHT = re.compile(rb"(T00:00(:00(\.0+)?)?(Z|[+-].*)?)?")
+
+
+def midnight_columns(trial: Trial) -> list[str]:
+    """The names of the columns that show a time of day, and always midnight."""
+    amended = [each.effective_at for each in trial.versions if isinstance(each, Amendment)]
+    columns = {
+        "assigned_at": trial.decisions.time,
+        "known_at": trial.outcomes.time,
+        "data_cutoff": trial.updates.cutoff_time,
+        "effective_at of updates": trial.updates.time,
+        "effective_at of amendments": np.array(amended, dtype=np.bytes_),
+    }
+    return [name for name, times in columns.items() if not trial.live and _all_midnight(times)]
+
+
+def _all_midnight(times: Texts) -> bool:
+    timed = times[np.strings.str_len(times) > DATE_LENGTH]
+    return len(timed) > 0 and all(_MIDNIGHT.fullmatch(time, DATE_LENGTH) for time in timed)
+
+
+def with_dates(trial: Trial, columns: Collection[str]) -> Trial:
+    """The trial with each time in these columns standing for its whole day."""
+
+    def read(column: str, spans: Spans) -> Spans:
+        if column not in columns:
+            return spans
+        short = spans.stated & (spans.end < spans.start + DAY // 2)
+        return Spans(spans.start, np.where(short, spans.start + DAY, spans.end))
+
+    if not columns:
+        return trial
+    updates = trial.updates
+    return replace(
+        trial,
+        decisions=replace(trial.decisions, at=read("assigned_at", trial.decisions.at)),
+        outcomes=replace(trial.outcomes, known=read("known_at", trial.outcomes.known)),
+        updates=replace(
+            updates,
+            cutoff=read("data_cutoff", updates.cutoff),
+            effective=read("effective_at of updates", updates.effective),
+        ),
+        version_from=read("effective_at of amendments", trial.version_from),
+    )
