@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from trial_replay.reporting import report as report
     from trial_replay.simulation import simulate as simulate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "InputError": "trial_ledger.errors",

@@ -102,7 +102,7 @@ def at_its_most(scope: Scope, rows: Ints) -> Floats:
 
 def _within_record(scope: Scope, rows: Ints, q: Floats) -> Floats:
     written = scope.record.q[rows]
-    return np.fmin(q, written.high + PI_ACCURACY)
+    return np.asarray(np.fmin(q, written.high + PI_ACCURACY))
 
 
 def _without_rounded_pi(scope: Scope, rows: Ints) -> Comparison:
