@@ -14,7 +14,7 @@ import trial_replay as api
 from trial_ledger.copying import copy_ledger
 from trial_ledger.listing import read_log
 from trial_ledger.verification import checkpoint
-from trial_replay.decisions import write_decisions
+from trial_replay.replaying.table import write_decisions
 
 DRAWS = 5000
 
@@ -62,9 +62,9 @@ def bayesian_testing():
 
 def decide_and_audit(folder, ledger):
     replay, design = api.replay(ledger), api.read_design(Path(folder, "design.toml"))
-    views = replay.views[np.argsort(replay.views.stratum, kind="stable")]
-    evidence, repeats = replay.history.evidence(views), 1 + 2 * (replay.trial.size < 500_000)
-    arrays = vars(evidence) | {"eligible": views.eligible}
+    cuts = replay.cuts[np.argsort(replay.cuts.stratum, kind="stable")]
+    stats, repeats = replay.history.stats(cuts), 1 + 2 * (replay.trial.size < 500_000)
+    arrays = vars(stats) | {"eligible": cuts.eligible}
     del replay
     return [
         seconds(lambda: api.decide(design, **arrays), repeats),

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trial_ledger.design import Design
-from trial_replay.csv_output import write_csv
-from trial_replay.models import Evidence
-from trial_replay.rules import Policy, Situation
+from trial_replay.models import SufficientStats
+from trial_replay.replaying.csv_output import write_csv
+from trial_replay.rules import Policy, RuleInputs
 
 NORMAL = {"model": "normal", "prior": {"mean": 0, "n": 1, "shape": 2, "scale": 1}}
 START = np.datetime64("2020-01-01T00:00:00")
@@ -80,9 +80,9 @@ def run_trial(workload, size, delay, random):
         stale = (rows >= size / 2) & (rows < size * (0.5 + workload.stale_share))
         seen = running[(rows - delay * (1 + stale)).clip(0), :, stratum[rows]]
         n, total, squares = seen.transpose(1, 0, 2)
-        evidence = Evidence(n, total, squares - total**2 / n.clip(1))
+        evidence = SufficientStats(n, total, squares - total**2 / n.clip(1))
         log_pi = policy.log_pi(evidence, eligible[rows])
-        situation = Situation(evidence, eligible[rows] | True, eligible[rows], rows, rows >= 0)
+        situation = RuleInputs(evidence, eligible[rows] | True, eligible[rows], rows, rows >= 0)
         pi[rows], q[rows] = np.exp(log_pi), policy.q(situation, log_pi)
         arm[rows] = random.multinomial(1, q[rows] / q[rows].sum(1, keepdims=True)).argmax(1)
         means, binary = np.array(workload.means)[arm[rows]], workload.outcome["model"] == "binary"

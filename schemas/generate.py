@@ -10,10 +10,10 @@ from trial_ledger.importing.summary import ImportResult
 from trial_ledger.verification import Verification
 from trial_replay.auditing.result import Audit
 from trial_replay.counterfactual.result import WhatIf
-from trial_replay.decisions import DecisionTable
 from trial_replay.explaining import Calculation, Explanation
 from trial_replay.inference.result import Estimates
 from trial_replay.live.results import Assigned
+from trial_replay.replaying.table import DecisionTable
 from trial_replay.rules import RULES
 from trial_replay.simulation.result import Simulation
 from trial_replay.simulation.scenario import Scenario

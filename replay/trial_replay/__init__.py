@@ -8,16 +8,16 @@ if TYPE_CHECKING:
     from trial_ledger.verification import verify as verify
     from trial_replay.auditing import audit as audit
     from trial_replay.counterfactual import whatif as whatif
-    from trial_replay.deciding import decide as decide
     from trial_replay.designs import read_design as read_design
-    from trial_replay.engine import replay as replay
     from trial_replay.explaining import calculate as calculate
     from trial_replay.explaining import explain as explain
+    from trial_replay.explaining.from_counts import decide as decide
     from trial_replay.inference import estimate as estimate
     from trial_replay.intake import append_events as append_events
     from trial_replay.intake import import_folder as import_folder
     from trial_replay.live import LiveTrial as LiveTrial
     from trial_replay.live import init as init
+    from trial_replay.replaying.engine import replay as replay
     from trial_replay.reporting import report as report
     from trial_replay.simulation import simulate as simulate
 
@@ -29,13 +29,13 @@ _HOMES = {
     "append_events": "trial_replay.intake",
     "audit": "trial_replay.auditing",
     "calculate": "trial_replay.explaining",
-    "decide": "trial_replay.deciding",
+    "decide": "trial_replay.explaining.from_counts",
     "estimate": "trial_replay.inference",
     "explain": "trial_replay.explaining",
     "import_folder": "trial_replay.intake",
     "init": "trial_replay.live",
     "read_design": "trial_replay.designs",
-    "replay": "trial_replay.engine",
+    "replay": "trial_replay.replaying.engine",
     "report": "trial_replay.reporting",
     "simulate": "trial_replay.simulation",
     "verify": "trial_ledger.verification",

@@ -21,8 +21,8 @@ from trial_replay.auditing import replay_and_audit
 from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings
 from trial_replay.auditing.result import InputFile, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA
-from trial_replay.decisions import write_decisions
-from trial_replay.engine import Replay
+from trial_replay.replaying.engine import Replay
+from trial_replay.replaying.table import write_decisions
 
 LEDGER, PUBLIC_KEY, MANIFEST = "ledger.db", "signer.pub", "manifest.json"
 _SOFTWARE = ("trial-ledger", "numpy", "scipy", "pydantic")

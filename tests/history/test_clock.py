@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from trial_replay.clock import spans_of
+from trial_replay.history.clock import spans_of
 
 
 @pytest.mark.parametrize(

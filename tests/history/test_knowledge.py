@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from folders import design_of, hour, write_folder
 from trial_replay import explain, import_folder, replay
-from trial_replay.history.tally import visible_sums
+from trial_replay.history.visible_sums import visible_sums
 
 ARMS, STRATA = "ABC", ["mild", "severe"]
 
@@ -70,9 +70,9 @@ def by_hand(design, assignments, outcomes, number):
 
 @given(trials())
 def test_history_holds_what_was_known_then(trial):
-    evidence = replayed(*trial).cases(slice(None)).situation.evidence
+    stats = replayed(*trial).recomputed(slice(None)).inputs.stats
     for number in range(20):
-        assert np.array_equal([evidence.n[number], evidence.total[number]], by_hand(*trial, number))
+        assert np.array_equal([stats.n[number], stats.total[number]], by_hand(*trial, number))
 
 
 @given(trials(), st.integers(0, 19))

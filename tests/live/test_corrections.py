@@ -8,10 +8,10 @@ import pytest
 from folders import parsed
 from tests.ledger.forgery import bodies_of, rewrite
 from trial_ledger.errors import InputError
-from trial_replay.engine import replay
 from trial_replay.history.load import load
 from trial_replay.intake import append_events
 from trial_replay.live import LiveTrial, init
+from trial_replay.replaying.engine import replay
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tests.live.trials import design, events, start
 from trial_ledger.errors import InputError
 from trial_replay.auditing import audit
-from trial_replay.engine import Replay
 from trial_replay.history.load import load
 from trial_replay.live import LiveTrial
+from trial_replay.replaying.engine import Replay
 
 ARMS = ["A", "B", "C", "D"]
 MODELS = [

@@ -12,7 +12,7 @@ from posterior.right_answers import (
     normal_arm,
     student_arm,
 )
-from trial_replay.posterior import Beta, Normal, StudentT, careful, log_best
+from trial_replay.posterior import Beta, Normal, StudentT, adaptive_quadrature, log_best
 from trial_replay.posterior.best import CURVES
 
 TOLERANCES = [0.0, 1e-70, 1e-14, 1e-10]
@@ -34,7 +34,9 @@ def rows_of(posterior, index):
 
 def carefully(posterior):
     """One row by the adaptive integral, which the tests below tie to the outside answers."""
-    return careful.log_best(CURVES[type(posterior)](np.array(list(vars(posterior).values()))))
+    return adaptive_quadrature.log_best(
+        CURVES[type(posterior)](np.array(list(vars(posterior).values())))
+    )
 
 
 def simulated_trial(family, rows, means, prior, seed):

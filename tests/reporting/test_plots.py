@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trial_replay import replay
-from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.context import AuditContext
 from trial_replay.reporting.charts import axis
 from trial_replay.reporting.figures import Figures
 from trial_replay.reporting.thinning import extremes, stretches
@@ -49,7 +49,7 @@ def heights(plot, style):
 
 
 def figures_of(ledger):
-    return Figures(Scope(replay(ledger), 0.001), [])
+    return Figures(AuditContext(replay(ledger), 0.001), [])
 
 
 def test_lines_follow_a_trial_worked_by_hand(made):

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from folders import parsed
-from trial_replay.models import Evidence
-from trial_replay.rules import RULES, Policy, Situation
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.logspace import log, log_shares
+from trial_replay.rules import RULES, Policy, RuleInputs
 from trial_replay.rules.band import Interval, q_band
-from trial_replay.rules.logspace import log, log_shares
 
 ROWS = 40
 
@@ -45,12 +45,12 @@ def situations(policy, random):
     eligible = active & (random.random(shape) < 0.85)
     for mask in (active, eligible):
         mask[np.arange(ROWS), np.arange(ROWS) % shape[1]] = True
-    evidence = Evidence(1.0 * n, 1.0 * random.binomial(n, random.random(shape)))
-    return Situation(evidence, active, eligible, np.zeros(ROWS, int), np.ones(ROWS, bool))
+    stats = SufficientStats(1.0 * n, 1.0 * random.binomial(n, random.random(shape)))
+    return RuleInputs(stats, active, eligible, np.zeros(ROWS, int), np.ones(ROWS, bool))
 
 
 def decide(policy, situation):
-    log_pi = policy.log_pi(situation.evidence, policy.span(situation))
+    log_pi = policy.log_pi(situation.stats, policy.span(situation))
     return np.exp(log_pi), policy.q(situation, log_pi)
 
 
@@ -71,8 +71,8 @@ def test_pi_and_q_sum_to_one_over_the_eligible_arms(policy, random):
 def test_relabelling_arms_permutes_the_result(policy, random):
     situation, order = situations(policy, random), random.permutation(len(policy.arms))
     relabelled = Policy(policy.design, [policy.arms[arm] for arm in order])
-    moved = Situation(
-        situation.evidence[:, order],
+    moved = RuleInputs(
+        situation.stats[:, order],
         situation.active[:, order],
         situation.eligible[:, order],
         situation.assigned,
@@ -85,8 +85,8 @@ def test_relabelling_arms_permutes_the_result(policy, random):
 @given(st.lists(st.floats(1e-6, 1), min_size=4, max_size=4), st.floats(0, 0.25), st.floats(0.25, 1))
 def test_proportional_limits_are_one_factor_and_a_clip(weights, floor, cap):
     pi, everyone, none = np.array([weights]) / sum(weights), np.ones((1, 4), bool), np.zeros((1, 4))
-    situation = Situation(
-        Evidence(none, none), everyone, everyone, np.zeros(1, int), np.ones(1, bool)
+    situation = RuleInputs(
+        SufficientStats(none, none), everyone, everyone, np.zeros(1, int), np.ones(1, bool)
     )
     low, high = 0, 1e7
     for _ in range(100):
@@ -122,7 +122,9 @@ def test_the_band_of_an_exact_pi_is_a_point(policy, random):
 
 def test_pi_printed_as_zero_allows_a_small_q():
     policy, none, both = Policy(parsed(gamma=0.5)), np.zeros((1, 2)), np.ones((1, 2), bool)
-    situation = Situation(Evidence(none, none), both, both, np.zeros(1, int), np.ones(1, bool))
+    situation = RuleInputs(
+        SufficientStats(none, none), both, both, np.zeros(1, int), np.ones(1, bool)
+    )
     pi = Interval(np.array([[0, 0.9995]]), np.array([[0.0005, 1]]))
     assert q_band(policy, situation, pi.map(log)).hull().high[0, 0] == pytest.approx(
         0.022, abs=2e-4
@@ -131,7 +133,9 @@ def test_pi_printed_as_zero_allows_a_small_q():
 
 def test_a_floor_that_does_not_bind_leaves_the_band_as_tight():
     none, every = np.zeros((1, 3)), np.ones((1, 3), bool)
-    situation = Situation(Evidence(none, none), every, every, np.zeros(1, int), np.ones(1, bool))
+    situation = RuleInputs(
+        SufficientStats(none, none), every, every, np.zeros(1, int), np.ones(1, bool)
+    )
     pi = Interval(np.array([[0.15, 0.25, 0.45]]), np.array([[0.25, 0.35, 0.55]])).map(log)
     hull = q_band(Policy(parsed("ABC", epsilon=0.3, floor=0.1)), situation, pi).hull()
     assert hull.high[0, 2] == pytest.approx(0.1 + 0.7 * 0.55 / 0.95)

@@ -7,9 +7,9 @@ import pytest
 
 from folders import parsed
 from trial_replay.explaining import calculate
-from trial_replay.models import Evidence
-from trial_replay.rules import Policy, Situation
-from trial_replay.rules.logspace import log
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.logspace import log
+from trial_replay.rules import Policy, RuleInputs
 
 CONTROL = {"control": "A"}
 
@@ -21,8 +21,8 @@ def q_of(pi, eligible=None, active=None, adaptive=True, assigned=0, log_pi=None,
         for names in (eligible or active, active)
     )
     none = np.zeros((1, len(arms)))
-    situation = Situation(
-        Evidence(none, none), active, eligible, np.array([assigned]), np.array([adaptive])
+    situation = RuleInputs(
+        SufficientStats(none, none), active, eligible, np.array([assigned]), np.array([adaptive])
     )
     return Policy(parsed(arms, **settings)).q(
         situation, np.array([log_pi]) if log_pi else log(np.array([pi]))

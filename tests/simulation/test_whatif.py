@@ -60,7 +60,7 @@ def test_a_run_with_the_factual_arms_meets_the_audits_q(untidy):
 
     course = facts.own_course
     done = Runner(Retraced(course, None, np.zeros((course.size, 2), bool))).run()
-    some_arm = facts.views.eligible.any(-1)
+    some_arm = facts.cuts.eligible.any(-1)
     assert done.q[course.batch, :, 1][some_arm] == pytest.approx(facts.replay.q[some_arm], abs=1e-6)
 
 

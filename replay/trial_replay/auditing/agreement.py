@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Bools, Ints, any_arm
-from trial_replay.auditing import doubt
-from trial_replay.auditing.fit import (
+from trial_replay.auditing import ambiguity
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import (
     HISTORY,
     PI,
     PI_ACCURACY,
@@ -18,7 +18,7 @@ from trial_replay.auditing.fit import (
     is_malformed,
     pi_as_recorded,
 )
-from trial_replay.auditing.scope import Scope
+from trial_replay.numerics.arrays import Bools, Ints, any_arm
 
 UNDATED = (
     "rests on times that are missing, or that contradict the order. Give known_at and assigned_at, "
@@ -31,13 +31,13 @@ DRAWS = (
     "--assume records.draws=…"
 )
 TIES = "fits only if outcomes from the same day, minute or second were already known"
-DOUBTS: dict[str, Callable[[Scope, Link, Ints], Bools]] = {
-    DRAWS: doubt.fits_with_draws,
-    TIES: doubt.fits_another_order,
+DOUBTS: dict[str, Callable[[AuditContext, Link, Ints], Bools]] = {
+    DRAWS: ambiguity.fits_with_draws,
+    TIES: ambiguity.fits_another_order,
     "fits only if it came before or after a design or update that took effect at the same time": (
-        doubt.fits_another_design
+        ambiguity.fits_another_design
     ),
-    "cannot be bounded, since too many arms are near a threshold": doubt.too_branched,
+    "cannot be bounded, since too many arms are near a threshold": ambiguity.too_branched,
 }
 
 
@@ -56,13 +56,13 @@ class Agreement:
 class Compared:
     """A trial's record, held against its replay under one reading."""
 
-    scope: Scope
+    context: AuditContext
     links: dict[Link, Agreement]
 
     @property
     def failed(self) -> Ints:
         """The rows that are malformed or that differ, once for each check that they fail."""
-        malformed = np.flatnonzero(self.scope.malformed_pi | self.scope.malformed_q)
+        malformed = np.flatnonzero(self.context.malformed_pi | self.context.malformed_q)
         return np.concatenate([malformed, *(each.failed for each in self.links.values())])
 
     @property
@@ -72,51 +72,51 @@ class Compared:
         return np.concatenate([self.failed[:0], *(rows for why, rows in doubts if why != UNDATED)])
 
 
-def compare(scope: Scope) -> Compared:
+def compare(context: AuditContext) -> Compared:
     """Compare counts, then π, then q. Rows that are malformed are compared no further."""
     for written, has, span, accuracy, malformed in (
-        (scope.record.pi, scope.has_pi, scope.replay.span, PI_ACCURACY, scope.malformed_pi),
-        (scope.record.q, scope.has_q, scope.views.eligible, Q_ACCURACY, scope.malformed_q),
+        (context.record.pi, context.has_pi, context.replay.span, PI_ACCURACY, context.malformed_pi),
+        (context.record.q, context.has_q, context.cuts.eligible, Q_ACCURACY, context.malformed_q),
     ):
-        for rows in scope.batches(np.flatnonzero(has)):
+        for rows in context.batches(np.flatnonzero(has)):
             malformed[rows] = is_malformed(written[rows], span[rows], accuracy)
-    updates = scope.trial.updates
+    updates = context.trial.updates
     with_counts = any_arm(~np.isnan(updates.n) | ~np.isnan(updates.total))
-    rows = np.flatnonzero(np.append(np.full(scope.size, scope.trial.live), with_counts))
-    history = _agreement(scope, HISTORY, rows, scope.rests_on_undated(rows))
-    scope.wrong_counts[np.setdiff1d(rows, history.passed)] = True
-    rows = np.flatnonzero(scope.has_pi & ~scope.malformed_pi & (not scope.is_external))
-    pi = _agreement(scope, PI, rows, scope.rests_on_undated(rows))
-    q = _agreement(scope, Q, *_comparable_q(scope))
-    scope.q_compared[q.compared], scope.q_passed[q.passed] = True, True
-    return Compared(scope, {HISTORY: history, PI: pi, Q: q})
+    rows = np.flatnonzero(np.append(np.full(context.size, context.trial.live), with_counts))
+    history = _agreement(context, HISTORY, rows, context.rests_on_undated(rows))
+    context.wrong_counts[np.setdiff1d(rows, history.passed)] = True
+    rows = np.flatnonzero(context.has_pi & ~context.malformed_pi & (not context.is_external))
+    pi = _agreement(context, PI, rows, context.rests_on_undated(rows))
+    q = _agreement(context, Q, *_comparable_q(context))
+    context.q_compared[q.compared], context.q_passed[q.passed] = True, True
+    return Compared(context, {HISTORY: history, PI: pi, Q: q})
 
 
-def _comparable_q(scope: Scope) -> tuple[Ints, Bools]:
+def _comparable_q(context: AuditContext) -> tuple[Ints, Bools]:
     """The rows whose q can be compared, and which of those rest on missing times."""
-    rows = np.flatnonzero(scope.has_q & ~scope.malformed_pi & ~scope.malformed_q)
-    undated = scope.rests_on_undated(rows)
-    if not (undated.any() or scope.is_external):
+    rows = np.flatnonzero(context.has_q & ~context.malformed_pi & ~context.malformed_q)
+    undated = context.rests_on_undated(rows)
+    if not (undated.any() or context.is_external):
         return rows, undated
     recorded = np.concatenate(
-        [pi_as_recorded(scope.comparison(part))[0] for part in scope.batches(rows)] or [undated]
+        [pi_as_recorded(context.comparison(part))[0] for part in context.batches(rows)] or [undated]
     )
-    rests = scope.q_rests_on_outcomes(rows, recorded)
-    comparable = ~(rests & scope.is_external)
+    rests = context.q_rests_on_outcomes(rows, recorded)
+    comparable = ~(rests & context.is_external)
     return rows[comparable], (undated & rests)[comparable]
 
 
-def _agreement(scope: Scope, link: Link, rows: Ints, undated: Bools) -> Agreement:
-    passed, failed = np.zeros(len(scope.views.version), dtype=bool), [rows[:0]]
+def _agreement(context: AuditContext, link: Link, rows: Ints, undated: Bools) -> Agreement:
+    passed, failed = np.zeros(len(context.cuts.version), dtype=bool), [rows[:0]]
     in_doubt = {UNDATED: [rows[undated]]} | {why: [rows[:0]] for why in DOUBTS}
-    for batch in scope.batches(rows[~undated]):
-        passed[batch] = link.fits(scope.comparison(batch))
+    for batch in context.batches(rows[~undated]):
+        passed[batch] = link.fits(context.comparison(batch))
         if len(left := batch[~passed[batch]]) and link is not HISTORY:
-            passed[left] = doubt.fits_a_fair_reading(scope, link, left)
+            passed[left] = ambiguity.fits_a_fair_reading(context, link, left)
             left = left[~passed[left]]
         for why, explains in DOUBTS.items():
             if len(left):
-                explained = explains(scope, link, left)
+                explained = explains(context, link, left)
                 in_doubt[why].append(left[explained])
                 left = left[~explained]
         failed.append(left)

@@ -13,12 +13,12 @@ from trial_replay.history.trial import Trial
 
 def excusing_amendments(checked: CheckedTrial) -> list[Finding]:
     """A doubt for each check that fails only if unproven changes to the audit's terms are undone."""
-    trial = checked.scope.trial
+    trial = checked.context.trial
     versions, undone = _without_unproven_changes(trial)
     if not undone or checked.failures:
         return []
     failures = run_checks(
-        replace(trial, versions=versions), checked.scope.alpha, with_causes=False
+        replace(trial, versions=versions), checked.context.alpha, with_causes=False
     ).failures
     keys = ", ".join(dict.fromkeys(key for each in undone.values() for key in each))
     words = (

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trial_ledger.stop_reasons import stop_reason
-from trial_replay.arrays import Bools, Columns, Floats, Ints, Texts, any_arm
-from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.context import AuditContext
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, Texts, any_arm
 
 
 @dataclass(frozen=True)
 class Analyses(Columns):
     row: Ints
-    views: Viewpoints
+    cuts: DataCuts
     """Their active arms are those that were left."""
     entering: Bools
     """The arms that were active until then."""
@@ -35,84 +35,84 @@ class Analyses(Columns):
 
     @property
     def dropped(self) -> Bools:
-        return self.entering & ~self.views.active
+        return self.entering & ~self.cuts.active
 
 
-def analyses_of(scope: Scope) -> Analyses:
+def analyses_of(context: AuditContext) -> Analyses:
     """Those under a design with [stopping]."""
-    replay, views = scope.replay, scope.views
-    at_update, entering = np.arange(len(views.version)) >= scope.size, arms_entering(scope)
+    replay, cuts = context.replay, context.cuts
+    at_update, entering = np.arange(len(cuts.version)) >= context.size, arms_entering(context)
     has_rules = np.array([policy.design.stopping is not None for policy in replay.policies])
-    due = at_update & views.adaptive
+    due = at_update & cuts.adaptive
     due[replay.scheduled_analyses()] = True
-    changed = any_arm(entering != views.active) & (at_update | (views.update == NONE))
+    changed = any_arm(entering != cuts.active) & (at_update | (cuts.update == NONE))
     reason = np.append(
-        np.full(scope.size, None),
-        np.where(scope.stops, scope.trial.updates.stopped, np.array(None)),
+        np.full(context.size, None),
+        np.where(context.stops, context.trial.updates.stopped, np.array(None)),
     )
-    rows = np.flatnonzero((due | changed | reason.astype(bool)) & has_rules[views.version])
-    recorded = scope.record.pi[rows]
-    usable = ~any_arm(replay.span[rows] != views.active[rows]) & ~scope.malformed_pi[rows]
+    rows = np.flatnonzero((due | changed | reason.astype(bool)) & has_rules[cuts.version])
+    recorded = context.record.pi[rows]
+    usable = ~any_arm(replay.span[rows] != cuts.active[rows]) & ~context.malformed_pi[rows]
     analyses = Analyses(
         row=rows,
-        views=views[rows],
+        cuts=cuts[rows],
         entering=entering[rows],
         due=due[rows],
         reason=reason[rows],
         recorded=replace(recorded, value=np.where(usable[:, None], recorded.value, np.nan)),
-        draws=scope.record.draws[rows],
-        doubtful_draws=scope.record.doubtful_draws[rows],
+        draws=context.record.draws[rows],
+        doubtful_draws=context.record.doubtful_draws[rows],
         pi_entering=np.exp(replay.log_pi_among(rows, entering[rows])),
-        pi_left=np.exp(replay.log_pi_among(rows, views.active[rows])),
+        pi_left=np.exp(replay.log_pi_among(rows, cuts.active[rows])),
     )
-    stops = [_lone_stop(scope, index) for index in range(len(scope.trial.stops)) if scope.size]
-    return Analyses.joined(
-        [analyses, *(each for each in stops if has_rules[each.views.version[0]])]
-    )
+    stops = [
+        _lone_stop(context, index) for index in range(len(context.trial.stops)) if context.size
+    ]
+    return Analyses.joined([analyses, *(each for each in stops if has_rules[each.cuts.version[0]])])
 
 
-def arms_entering(scope: Scope) -> Bools:
+def arms_entering(context: AuditContext) -> Bools:
     """For each row, the arms of its design that the row before it had not dropped."""
-    views, listed = scope.views, scope.replay.timeline.listed
-    place = np.arange(len(views.version))
-    previous = np.where((place == 0) | (place == scope.size), NONE, place - 1)
-    if scope.trial.live:
-        order = _in_ledger_order(scope)
+    cuts, listed = context.cuts, context.replay.timeline.listed
+    place = np.arange(len(cuts.version))
+    previous = np.where((place == 0) | (place == context.size), NONE, place - 1)
+    if context.trial.live:
+        order = _in_ledger_order(context)
         previous[order] = np.append(NONE, order[:-1])
-    kept = scope.replay.timeline.not_dropped(views)[previous] | (previous == NONE)[:, None]
-    return np.asarray(listed[views.version] & kept)
+    kept = context.replay.timeline.not_dropped(cuts)[previous] | (previous == NONE)[:, None]
+    return np.asarray(listed[cuts.version] & kept)
 
 
-def _in_ledger_order(scope: Scope, before: float = np.inf) -> Ints:
+def _in_ledger_order(context: AuditContext, before: float = np.inf) -> Ints:
     """Decisions and updates together: in a live trial, either may have dropped an arm."""
-    seq = np.append(scope.trial.decisions.origin.seq, scope.trial.updates.origin.seq)
+    seq = np.append(context.trial.decisions.origin.seq, context.trial.updates.origin.seq)
     return np.argsort(seq, kind="stable")[: np.count_nonzero(seq < before)]
 
 
-def _lone_stop(scope: Scope, index: int) -> Analyses:
+def _lone_stop(context: AuditContext, index: int) -> Analyses:
     """A stop event is judged as an update at its own time."""
-    trial, timeline, stop = scope.trial, scope.replay.timeline, scope.trial.stops[index]
+    trial, timeline, stop = context.trial, context.replay.timeline, context.trial.stops[index]
     at = trial.stop_at[index : index + 1]
     assigned, version = timeline.assigned_before(at.end), timeline.version_at(at)
     row = np.maximum(assigned - 1, 0)
-    earlier = _in_ledger_order(scope, stop.seq) if trial.live else row
-    last = scope.views[np.append(row, earlier)[-1:]]
+    earlier = _in_ledger_order(context, stop.seq) if trial.live else row
+    last = context.cuts[np.append(row, earlier)[-1:]]
     active = timeline.listed[version] & timeline.not_dropped(last)
-    views = replace(
+    cuts = replace(
         last,
         version=version,
         stratum=np.array([NONE]),
-        before=(assigned - timeline.lag[version]).clip(0),
-        known_by=at.start,
-        maybe_before=assigned,
-        maybe_by=at.end,
+        participants=(assigned - timeline.lag[version]).clip(0),
+        cutoff=at.start,
+        most_participants=assigned,
+        latest_cutoff=at.end,
         active=active,
         eligible=active,
     )
-    pi, record = np.exp(scope.replay.cases_from(views).log_pi), scope.record[row]
+    pi, record = np.exp(context.replay.recompute_from(cuts).log_pi), context.record[row]
     return Analyses(
         row=row,
-        views=views,
+        cuts=cuts,
         entering=active,
         due=assigned >= timeline.burn_in[version],
         reason=np.array([stop_reason(stop.reason) or stop.reason], dtype=object),

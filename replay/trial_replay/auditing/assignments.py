@@ -5,29 +5,29 @@ from dataclasses import replace
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
-from trial_replay.auditing.fit import PI_ACCURACY, Comparison, pi_as_recorded, q_limits
-from trial_replay.auditing.scope import Checked, Scope
-from trial_replay.clock import LATEST
+from trial_replay.auditing.tolerance import PI_ACCURACY, Comparison, pi_as_recorded, q_limits
+from trial_replay.history.clock import LATEST
 from trial_replay.history.trial import NONE
-from trial_replay.ties import bounds_of
+from trial_replay.numerics.arrays import Bools, Ints
+from trial_replay.replaying.ties import bounds_of
 
 
-def check_assignment(scope: Scope) -> Checked:
-    if not scope.size:
-        return Checked(False, "there are no assignments")
-    checked = Checked(True, plural(scope.size, "decision"))
-    decisions, place = scope.trial.decisions, np.arange(scope.size)
-    closed = ~scope.views.eligible[place, decisions.arm]
+def check_assignment(context: AuditContext) -> CheckResult:
+    if not context.size:
+        return CheckResult(False, "there are no assignments")
+    checked = CheckResult(True, plural(context.size, "decision"))
+    decisions, place = context.trial.decisions, np.arange(context.size)
+    closed = ~context.cuts.eligible[place, decisions.arm]
     surely_closed = closed.copy()
     for reading in ("earliest", "latest"):
         if closed.any():
-            other = scope.views_if(reading).eligible[place, decisions.arm]
-            surely_closed &= ~(other & scope.read_otherwise(place, reading))
-    after_stop, surely_after_stop = _after_a_stop(scope)
-    zero, surely_zero = _had_no_chance(scope, ~closed)
-    scope.impossible = closed | zero
+            other = context.cuts_if(reading).eligible[place, decisions.arm]
+            surely_closed &= ~(other & context.read_otherwise(place, reading))
+    after_stop, surely_after_stop = _after_a_stop(context)
+    zero, surely_zero = _had_no_chance(context, ~closed)
+    context.impossible = closed | zero
     twice = np.bincount(decisions.person)[decisions.person] > 1
     for maybe, surely, what in (
         (twice, twice, "belonged to a participant who was randomised more than once"),
@@ -40,18 +40,19 @@ def check_assignment(scope: Scope) -> Checked:
             (checked.doubts, np.flatnonzero(maybe & ~surely), ", on one reading of the record"),
         ):
             if len(rows):
-                first = f"{subject(scope.trial, rows[0])}, on arm {scope.trial.arms[decisions.arm[rows[0]]]}"
+                arm = context.trial.arms[decisions.arm[rows[0]]]
+                first = f"{subject(context.trial, rows[0])}, on arm {arm}"
                 summary = f"{plural(len(rows), 'assignment')} {what}{hedge}. The first is {first}."
-                found.append(finding(scope, "assignment", summary, rows))
+                found.append(finding(context, "assignment", summary, rows))
     return checked
 
 
-def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
-    trial, at = scope.trial, scope.replay.timeline.placed
+def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:
+    trial, at = context.trial, context.replay.timeline.placed
     maybe = at.end > trial.stop_at.start.min(initial=LATEST)
     surely = at.start >= trial.stop_at.end.min(initial=LATEST)
     named = trial.decisions.update
-    for update in np.flatnonzero(scope.stops):
+    for update in np.flatnonzero(context.stops):
         stratum, effective = trial.updates.stratum[update], trial.updates.effective[update]
         bound = (trial.decisions.stratum == stratum) | (stratum == NONE)
         surely |= bound & ((at.start >= effective.end) | (named >= update))
@@ -59,34 +60,36 @@ def _after_a_stop(scope: Scope) -> tuple[Bools, Bools]:
     return maybe, surely
 
 
-def _had_no_chance(scope: Scope, among: Bools) -> tuple[Bools, Bools]:
+def _had_no_chance(context: AuditContext, among: Bools) -> tuple[Bools, Bools]:
     """A q rounded to 0 is no proof. It takes an unrounded 0, or a rule that allows nothing else."""
-    place, arm = np.arange(scope.size), scope.trial.decisions.arm
-    recorded, views = scope.record.q.value[place, arm], scope.views[: scope.size]
+    place, arm = np.arange(context.size), context.trial.decisions.arm
+    recorded, cuts = context.record.q.value[place, arm], context.cuts[: context.size]
     # Under suspension an arm's q is 0 or else near the threshold, which no rounding would hide.
-    suspension = np.array([each.allocation.suspend_below or 0 for each in scope.replay.policies])
-    least = np.maximum(views.adaptive * suspension[views.version] / 4, PI_ACCURACY)
+    suspension = np.array([each.allocation.suspend_below or 0 for each in context.replay.policies])
+    least = np.maximum(cuts.adaptive * suspension[cuts.version] / 4, PI_ACCURACY)
     unrounded = among & (recorded == 0)
     zeros = np.flatnonzero(unrounded)
-    unrounded[zeros] = scope.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]] < least[zeros]
+    unrounded[zeros] = (
+        context.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]] < least[zeros]
+    )
     maybe, surely = unrounded.copy(), unrounded.copy()
     suspects = (
         among
         & ~unrounded
-        & ((recorded == 0) | (np.isnan(recorded) & (scope.replay.q[place, arm] == 0)))
+        & ((recorded == 0) | (np.isnan(recorded) & (context.replay.q[place, arm] == 0)))
     )
-    for rows in scope.batches(np.flatnonzero(suspects)):
-        comparison = scope.comparison(rows)
+    for rows in context.batches(np.flatnonzero(suspects)):
+        comparison = context.comparison(rows)
         maybe[rows] = _ruled_out(comparison, arm[rows])
         generous = replace(
             comparison,
-            claim=comparison.claim.assuming_draws(),
-            bounds=bounds_of(scope.account(rows)),
+            recorded=comparison.recorded.assuming_draws(),
+            bounds=bounds_of(context.account(rows)),
         )
-        assumed = scope.rests_on_undated(rows) & scope.q_rests_on_outcomes(
+        assumed = context.rests_on_undated(rows) & context.q_rests_on_outcomes(
             rows, pi_as_recorded(comparison)[0]
         )
-        assumed |= scope.read_otherwise(rows, "earliest") | scope.read_otherwise(rows, "latest")
+        assumed |= context.read_otherwise(rows, "earliest") | context.read_otherwise(rows, "latest")
         surely[rows] = maybe[rows] & _ruled_out(generous, arm[rows]) & ~assumed
     return maybe, surely
 

@@ -4,33 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from trial_replay.arrays import Ints
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import counted, finding
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import Scope
-from trial_replay.clock import LATEST
+from trial_replay.history.clock import LATEST
 from trial_replay.history.trial import NONE, Origins, Trial
+from trial_replay.numerics.arrays import Ints
 
 MOST_NAMED = 5
 
 
-def backdated(scope: Scope) -> list[Finding]:
+def backdated(context: AuditContext) -> list[Finding]:
     """One finding for each kind of event that rewrote the past of decisions already stored."""
-    trial, views, history = scope.trial, scope.views[: scope.size], scope.replay.history
-    if trial.live or not scope.size:
+    trial, cuts, history = context.trial, context.cuts[: context.size], context.replay.history
+    if trial.live or not context.size:
         return []
     # A batch's events follow one another, so all that is stored after a decision's batch is later.
     batches = trial.batch_of(trial.decisions.origin)
-    stored = _last_of_batch(scope, batches)
+    stored = _last_of_batch(context, batches)
     outcome_seqs = trial.outcomes.origin.seq[history.changes.row]
-    newest_outcome = np.zeros(scope.size, dtype=np.int64)
+    newest_outcome = np.zeros(context.size, dtype=np.int64)
     if outcome_seqs.max(initial=0) > stored.min():
-        newest_outcome = history.greatest(views, outcome_seqs)
+        newest_outcome = history.greatest(cuts, outcome_seqs)
     newest = {
         "An outcome, correction or void": newest_outcome,
-        "The known_at of an outcome": _dated_later(scope),
-        "An amendment": np.array([version.seq for version in trial.versions])[views.version],
-        "An update": np.append(trial.updates.origin.seq, 0)[views.update],
+        "The known_at of an outcome": _dated_later(context),
+        "An amendment": np.array([version.seq for version in trial.versions])[cuts.version],
+        "An update": np.append(trial.updates.origin.seq, 0)[cuts.update],
         "An assignment": np.maximum.accumulate(trial.decisions.origin.seq),
     }
     found = []
@@ -39,37 +39,37 @@ def backdated(scope: Scope) -> list[Finding]:
             events = np.unique(seqs[rows])
             if seqs is newest_outcome:
                 late = outcome_seqs > stored[rows[-1]]
-                seen = history.seen_by(views[rows[-1:]])
+                seen = history.seen_by(cuts[rows[-1:]])
                 events = np.union1d(events, outcome_seqs[late & seen])
             named = ", ".join(map(str, events[:MOST_NAMED])) + ", …" * (len(events) > MOST_NAMED)
             summary = (
                 f"{kind} was backdated (event seq {named}), and changes the history or design of "
-                f"{counted(scope, rows)} already in the ledger. --as-of {_before(trial, events[0])} "
+                f"{counted(context, rows)} already in the ledger. --as-of {_before(trial, events[0])} "
                 "audits the ledger as it stood before."
             )
-            found.append(finding(scope, "q", summary, rows, events=events.tolist()))
+            found.append(finding(context, "q", summary, rows, events=events.tolist()))
     return found
 
 
-def _dated_later(scope: Scope) -> Ints:
+def _dated_later(context: AuditContext) -> Ints:
     """For each decision, the latest event to date an outcome out of its history, or 0.
 
     Undated outcomes make a history only where the design declares them immediate.
     """
-    trial, views, history = scope.trial, scope.views[: scope.size], scope.replay.history
-    newest = np.zeros(scope.size, dtype=np.int64)
+    trial, cuts, history = context.trial, context.cuts[: context.size], context.replay.history
+    newest = np.zeros(context.size, dtype=np.int64)
     declared = np.array([each.design.records.outcomes is not None for each in trial.versions])
     if not (trial.dated_later and declared.any()):
         return newest
     first_stored = trial.outcomes.origin.seq[history.changes.row].tolist()
     seqs = np.array([trial.dated_later.get(seq, 0) for seq in first_stored], dtype=np.int64)
-    ever = np.full(scope.size, LATEST)
-    undated = replace(views, known_by=ever, maybe_by=ever)
+    ever = np.full(context.size, LATEST)
+    undated = replace(cuts, cutoff=ever, latest_cutoff=ever)
     imports = np.searchsorted([source.batch.seq for source in trial.sources], seqs)
     for batch in np.unique(imports[seqs > 0]):
         chosen = imports == batch
-        lost = history.count(undated, chosen) > history.count(views, chosen, "maybe")
-        newest[lost & declared[views.version]] = seqs[chosen].min()
+        lost = history.count(undated, chosen) > history.count(cuts, chosen, "maybe")
+        newest[lost & declared[cuts.version]] = seqs[chosen].min()
     return newest
 
 
@@ -82,9 +82,9 @@ def _before(trial: Trial, seq: int) -> int:
     return max(source.batch.seq for source in trial.sources if source.batch.seq < seq) - 1
 
 
-def _last_of_batch(scope: Scope, batches: Ints) -> Ints:
+def _last_of_batch(context: AuditContext, batches: Ints) -> Ints:
     """The last event stored along with each batch: just before the next import, or lone event."""
-    trial = scope.trial
+    trial = context.trial
     origins = (trial.decisions.origin, trial.outcomes.origin, trial.updates.origin)
     starts = [trial.batch_of(origin[origin.source < 0]) for origin in origins]
     starts.append(np.array([source.batch.seq for source in trial.sources] + [trial.events + 1]))

@@ -6,12 +6,12 @@ from trial_replay.auditing.allocation import check_allocation
 from trial_replay.auditing.assignments import check_assignment
 from trial_replay.auditing.backdating import backdated
 from trial_replay.auditing.completeness import check_completeness
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.draws import check_draw
 from trial_replay.auditing.limits import check_limits
 from trial_replay.auditing.links import check_history, check_pi, check_q
 from trial_replay.auditing.readings import best_reading
 from trial_replay.auditing.result import Check, Finding
-from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.auditing.simplex import check_simplex
 from trial_replay.auditing.stopping import check_stopping
 from trial_replay.auditing.timeliness import check_timeliness
@@ -21,8 +21,8 @@ from trial_replay.history.trial import Trial
 
 @dataclass(frozen=True)
 class CheckedTrial:
-    scope: Scope
-    checks: dict[Check, Checked]
+    context: AuditContext
+    checks: dict[Check, CheckResult]
     reading: list[str]
     """How the record was read, where there was a choice."""
 
@@ -40,20 +40,20 @@ class CheckedTrial:
 def run_checks(trial: Trial, alpha: float, *, with_causes: bool = True) -> CheckedTrial:
     """Each check's result, under the reading that fits the record best."""
     compared, reading = best_reading(trial, alpha)
-    scope = compared.scope
-    checks: dict[Check, Checked] = {
-        "simplex": check_simplex(scope),
+    context = compared.context
+    checks: dict[Check, CheckResult] = {
+        "simplex": check_simplex(context),
         "history": check_history(compared, with_causes=with_causes),
         "pi": check_pi(compared, with_causes=with_causes),
         "q": check_q(compared, with_causes=with_causes),
-        "limits": check_limits(scope),
-        "update": check_update(scope),
-        "timeliness": check_timeliness(scope),
-        "completeness": check_completeness(scope),
-        "stopping": check_stopping(scope),
-        "assignment": check_assignment(scope),
-        "draw": check_draw(scope),
-        "allocation": check_allocation(scope),
+        "limits": check_limits(context),
+        "update": check_update(context),
+        "timeliness": check_timeliness(context),
+        "completeness": check_completeness(context),
+        "stopping": check_stopping(context),
+        "assignment": check_assignment(context),
+        "draw": check_draw(context),
+        "allocation": check_allocation(context),
     }
-    checks["q"].doubts += backdated(scope)
-    return CheckedTrial(scope, checks, reading)
+    checks["q"].doubts += backdated(context)
+    return CheckedTrial(context, checks, reading)

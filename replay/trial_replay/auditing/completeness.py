@@ -3,42 +3,44 @@
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Bools, Ints
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.follow_up import follow_up_doubts
 from trial_replay.auditing.imbalance import densest_stretch
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.history.trial import Trial
+from trial_replay.numerics.arrays import Bools, Ints
 
 OVER_ENROLMENT = 0.05
 NEARLY_EVERYONE, SHORTEST_CLOSURE, CLOSURE_LEVEL = 0.9, 15, 1e-4
 MOST_GAPS_NAMED = 5
 
 
-def check_completeness(scope: Scope) -> Checked:
+def check_completeness(context: AuditContext) -> CheckResult:
     """Doubts about gaps in the order, over-enrolment, closed arms, and missing or late outcomes."""
-    if not scope.size:
-        return Checked(False, "there are no assignments")
-    trial = scope.trial
-    doubts = _order_gaps(scope) + _over_enrolment(scope) + _closures(scope)
+    if not context.size:
+        return CheckResult(False, "there are no assignments")
+    trial = context.trial
+    doubts = _order_gaps(context) + _over_enrolment(context) + _closures(context)
     covered = ["order"] * bool(np.isfinite(trial.decisions.order).any()) + ["eligibility"]
     if len(trial.outcomes.owner):
-        doubts += follow_up_doubts(scope)
+        doubts += follow_up_doubts(context)
         covered.append("outcomes")
     listed = ", ".join(covered[:-1]) + " and " * (len(covered) > 1) + covered[-1]
-    return Checked(True, f"the {listed} of {plural(scope.size, 'participant')}", doubts=doubts)
+    return CheckResult(
+        True, f"the {listed} of {plural(context.size, 'participant')}", doubts=doubts
+    )
 
 
-def _order_gaps(scope: Scope) -> list[Finding]:
+def _order_gaps(context: AuditContext) -> list[Finding]:
     """Numbers may go up in any fixed step, from that step or from a round number like 1001."""
-    order = scope.trial.decisions.order
+    order = context.trial.decisions.order
     order = order[np.abs(order) < 2**53]
     if not len(order) or (order != order.round()).any():
         return []
     numbers = order.astype(np.int64)
     step = int(np.gcd.reduce(np.diff(numbers))) or 1
-    if step % 5 and scope.size < 20:  # Too few to tell a step from gaps.
+    if step % 5 and context.size < 20:  # Too few to tell a step from gaps.
         step = 1
     start = numbers[0] if numbers[0] <= step or numbers[0] % 100 in (0, 1, step % 100) else step
     numbers = np.append(start - step, numbers)
@@ -53,7 +55,7 @@ def _order_gaps(scope: Scope) -> list[Finding]:
         f"The order column skips {plural(missing, 'number')} ({named}), so participants may be "
         "missing from the record. Those listed come just after a gap."
     )
-    return [finding(scope, "completeness", summary, after)]
+    return [finding(context, "completeness", summary, after)]
 
 
 def past_planned_size(trial: Trial) -> int:
@@ -62,45 +64,47 @@ def past_planned_size(trial: Trial) -> int:
     return max(trial.size - voided - (trial.design.planned_size or trial.size), 0)
 
 
-def _over_enrolment(scope: Scope) -> list[Finding]:
-    extra, planned = past_planned_size(scope.trial), scope.trial.design.planned_size or 0
+def _over_enrolment(context: AuditContext) -> list[Finding]:
+    extra, planned = past_planned_size(context.trial), context.trial.design.planned_size or 0
     if extra <= OVER_ENROLMENT * planned:
         return []
     summary = (
         f"Enrolment went {plural(extra, 'participant')} past planned_size = {planned:,}, which is "
         f"more than {OVER_ENROLMENT:.0%}, with no amendment."
     )
-    return [finding(scope, "completeness", summary, np.arange(scope.size - extra, scope.size))]
+    return [
+        finding(context, "completeness", summary, np.arange(context.size - extra, context.size))
+    ]
 
 
-def forced_by_eligibility(scope: Scope) -> Bools:
+def forced_by_eligibility(context: AuditContext) -> Bools:
     """The decisions at which several arms were in the trial, and only one was eligible."""
-    views = scope.views[: scope.size]
-    if scope.trial.decisions.open.all():
-        return np.zeros(scope.size, dtype=bool)
-    return np.asarray((views.eligible.sum(-1) == 1) & (views.active.sum(-1) > 1))
+    cuts = context.cuts[: context.size]
+    if context.trial.decisions.open.all():
+        return np.zeros(context.size, dtype=bool)
+    return np.asarray((cuts.eligible.sum(-1) == 1) & (cuts.active.sum(-1) > 1))
 
 
-def _closures(scope: Scope) -> list[Finding]:
-    views, found = scope.views[: scope.size], []
-    if scope.trial.decisions.open.all():
+def _closures(context: AuditContext) -> list[Finding]:
+    cuts, found = context.cuts[: context.size], []
+    if context.trial.decisions.open.all():
         return []
-    for arm, name in enumerate(scope.trial.arms):
-        among = np.flatnonzero(views.active[:, arm])
-        if len(rows := among[_nearly_all(~views.eligible[among, arm])]):
+    for arm, name in enumerate(context.trial.arms):
+        among = np.flatnonzero(cuts.active[:, arm])
+        if len(rows := among[_nearly_all(~cuts.eligible[among, arm])]):
             summary = (
                 f"Arm {name} was closed to {plural(len(rows), 'participant')} of "
                 f"{rows[-1] - rows[0] + 1:,} in a row, with no amendment to close it."
             )
-            found.append(finding(scope, "completeness", summary, rows))
-    forced = forced_by_eligibility(scope)
+            found.append(finding(context, "completeness", summary, rows))
+    forced = forced_by_eligibility(context)
     rows = np.flatnonzero(forced) if forced.mean() > 0.5 else _nearly_all(forced)
     if not found and len(rows) >= SHORTEST_CLOSURE:
         summary = (
             f"Only one arm was eligible for {plural(len(rows), 'participant')} of "
             f"{rows[-1] - rows[0] + 1:,} in a row, so their arms were not left to chance."
         )
-        found.append(finding(scope, "completeness", summary, rows))
+        found.append(finding(context, "completeness", summary, rows))
     return found
 
 

@@ -10,24 +10,24 @@ from trial_ledger.events import Amendment
 from trial_ledger.settings import differences
 from trial_ledger.stop_reasons import OTHER_REASONS, stop_reason
 from trial_ledger.text import plural
-from trial_replay.arrays import Ints
 from trial_replay.auditing.completeness import forced_by_eligibility, past_planned_size
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.result import Departure
-from trial_replay.auditing.scope import Scope
 from trial_replay.history.trial import NONE, Restatement, Trial
+from trial_replay.numerics.arrays import Ints
 
 MOST_NAMED = 5
 
 
-def departures(scope: Scope) -> list[Departure]:
+def departures(context: AuditContext) -> list[Departure]:
     """Amendments, stops that claim no rule, changed outcomes and rows, and enrolment off plan."""
-    trial = scope.trial
-    found = [*_amendments(trial), *_stops(scope), *_changed_outcomes(trial), *_restated(trial)]
+    trial = context.trial
+    found = [*_amendments(trial), *_stops(context), *_changed_outcomes(trial), *_restated(trial)]
     if extra := past_planned_size(trial):
         planned = trial.design.planned_size
         summary = f"Enrolment went {plural(extra, 'participant')} past the planned {planned:,}."
         found.append(Departure(kind="over-enrolment", summary=summary))
-    if len(rows := np.flatnonzero(forced_by_eligibility(scope))):
+    if len(rows := np.flatnonzero(forced_by_eligibility(context))):
         summary = f"Only one arm was eligible at {_by_arm(trial, rows, 'decision')}."
         found.append(_of_participants("one-eligible-arm", summary, trial, rows))
     return found
@@ -50,10 +50,12 @@ def _change(key: str, old: object, new: object) -> str:
     return f"{key} from {old} to {new}"
 
 
-def _stops(scope: Scope) -> Iterator[Departure]:
-    updates = scope.trial.updates
-    stops = {each.seq: (each.effective_at, stop_reason(each.reason)) for each in scope.trial.stops}
-    for row in np.flatnonzero(scope.stops):
+def _stops(context: AuditContext) -> Iterator[Departure]:
+    updates = context.trial.updates
+    stops = {
+        each.seq: (each.effective_at, stop_reason(each.reason)) for each in context.trial.stops
+    }
+    for row in np.flatnonzero(context.stops):
         stops[int(updates.origin.seq[row])] = updates.time[row].decode(), updates.stopped[row]
     for seq, (time, reason) in stops.items():
         if reason in OTHER_REASONS:

@@ -4,17 +4,17 @@ import numpy as np
 
 from trial_ledger.draws import commitment_to, pick, uniform
 from trial_ledger.text import plural
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, finding, subject
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import Checked, Scope
 
 
-def check_draw(scope: Scope) -> Checked:
-    trial, draws = scope.trial, scope.trial.decisions.draws
+def check_draw(context: AuditContext) -> CheckResult:
+    trial, draws = context.trial, context.trial.decisions.draws
     if draws is None:
-        return Checked(False, "another system made the assignments")
-    numbers, name = np.arange(1, scope.size + 1), trial.versions[0].design.trial
-    in_force = scope.views.version[: scope.size]
+        return CheckResult(False, "another system made the assignments")
+    numbers, name = np.arange(1, context.size + 1), trial.versions[0].design.trial
+    in_force = context.cuts.version[: context.size]
     orders = [[trial.arms.index(arm) for arm in version.design.arms] for version in trial.versions]
     picked = [
         orders[version][pick([q[arm] for arm in orders[version]], u)]
@@ -33,11 +33,11 @@ def check_draw(scope: Scope) -> Checked:
         "The ledger held no commitment to a seed": seq
         < (trial.commitment.seq if trial.commitment else np.inf),
     }
-    checked = Checked(False, "the seed has not been revealed")
+    checked = CheckResult(False, "the seed has not been revealed")
     if trial.reveal:
         seed, checked = (
             bytes.fromhex(trial.reveal.seed),
-            Checked(True, plural(scope.size, "decision")),
+            CheckResult(True, plural(context.size, "decision")),
         )
         faults["The seed had already been revealed"] = seq > trial.reveal.seq
         faults["The revealed seed gives another draw"] = draws.u != [
@@ -46,11 +46,11 @@ def check_draw(scope: Scope) -> Checked:
         if trial.commitment and commitment_to(seed, name) != trial.commitment.commitment:
             summary = "The revealed seed is not the one that the ledger committed to."
             events = [trial.commitment.seq, trial.reveal.seq]
-            return Checked(
+            return CheckResult(
                 True, checked.coverage, [Finding(check="draw", summary=summary, events=events)]
             )
     for problem, wrong in faults.items():
         if len(rows := np.flatnonzero(wrong & ((draws.number > 0) | (not checked.failures)))):
-            summary = f"{problem} at {counted(scope, rows)}, first for {subject(trial, rows[0])}."
-            checked.failures.append(finding(scope, "draw", summary, rows))
+            summary = f"{problem} at {counted(context, rows)}, first for {subject(trial, rows[0])}."
+            checked.failures.append(finding(context, "draw", summary, rows))
     return checked

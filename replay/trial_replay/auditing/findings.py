@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Floats, Ints, groups
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.result import Check, Finding, Moment, SourceRows
-from trial_replay.auditing.scope import Scope
 from trial_replay.history.trial import NONE, Origins, Trial
+from trial_replay.numerics.arrays import Floats, Ints, groups
 
 
-def counted(scope: Scope, rows: Ints) -> str:
+def counted(context: AuditContext, rows: Ints) -> str:
     """Some rows in words, like '3 updates' or '120 decisions and 1 update'."""
-    updates = int((rows >= scope.size).sum())
+    updates = int((rows >= context.size).sum())
     parts = [(len(rows) - updates, "decision"), (updates, "update")]
     return " and ".join(plural(count, noun) for count, noun in parts if count) or "nothing"
 
 
-def covered(scope: Scope, rows: Ints) -> str:
+def covered(context: AuditContext, rows: Ints) -> str:
     """As `counted`, with the decisions that an update speaks for."""
-    return counted(scope, np.append(decisions_of(scope, rows), rows[rows >= scope.size]))
+    return counted(context, np.append(decisions_of(context, rows), rows[rows >= context.size]))
 
 
 def subject(trial: Trial, row: int) -> str:
@@ -29,19 +29,21 @@ def subject(trial: Trial, row: int) -> str:
     return f"update {trial.updates.name[row - trial.size]}"
 
 
-def decisions_of(scope: Scope, rows: Ints) -> Ints:
+def decisions_of(context: AuditContext, rows: Ints) -> Ints:
     """The decisions that some rows speak for."""
-    chosen = np.zeros(len(scope.views.version), dtype=bool)
+    chosen = np.zeros(len(context.cuts.version), dtype=bool)
     chosen[rows] = True
-    return np.flatnonzero(chosen[scope.stands_for] | chosen[: scope.size])
+    return np.flatnonzero(chosen[context.stands_for] | chosen[: context.size])
 
 
-def finding(scope: Scope, check: Check, summary: str, rows: Ints, **details: Any) -> Finding:
+def finding(
+    context: AuditContext, check: Check, summary: str, rows: Ints, **details: Any
+) -> Finding:
     """`details` are further fields, or `decisions` if others are affected than the rows speak for."""
-    trial, decisions = scope.trial, details.pop("decisions", None)
-    decisions = decisions_of(scope, rows) if decisions is None else decisions
-    updates = rows[rows >= scope.size] - scope.size
-    origins = [trial.decisions.origin[rows[rows < scope.size]], trial.updates.origin[updates]]
+    trial, decisions = context.trial, details.pop("decisions", None)
+    decisions = decisions_of(context, rows) if decisions is None else decisions
+    updates = rows[rows >= context.size] - context.size
+    origins = [trial.decisions.origin[rows[rows < context.size]], trial.updates.origin[updates]]
     return Finding(
         check=check,
         summary=summary,
@@ -55,15 +57,15 @@ def finding(scope: Scope, check: Check, summary: str, rows: Ints, **details: Any
 
 
 def effect_of(
-    scope: Scope, decisions: Ints, used: Floats | None = None, right: Floats | None = None
+    context: AuditContext, decisions: Ints, used: Floats | None = None, right: Floats | None = None
 ) -> dict[str, Any]:
     """A finding's `effect` and `expected_shift`: of the q used, by default the recorded one, against
     the right one, by default the replay's. Empty if the record does not show the q that was used."""
-    if used is None and not scope.whole_q[decisions].any():
+    if used is None and not context.whole_q[decisions].any():
         return {}
-    used = scope.conditional_q(decisions) if used is None else used
-    gap = np.nan_to_num(used - (scope.replay.q[decisions] if right is None else right))
-    shift = dict(zip(scope.trial.arms, gap.sum(0).tolist(), strict=True))
+    used = context.conditional_q(decisions) if used is None else used
+    gap = np.nan_to_num(used - (context.replay.q[decisions] if right is None else right))
+    shift = dict(zip(context.trial.arms, gap.sum(0).tolist(), strict=True))
     return {"effect": float(np.abs(gap).sum() / 2), "expected_shift": shift}
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import bdtrc
 
 from trial_ledger.text import apart, plural
-from trial_replay.arrays import Bools, Floats, Ints, groups
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import Scope
-from trial_replay.clock import DAY, spans_of
+from trial_replay.history.clock import DAY, spans_of
 from trial_replay.history.trial import NONE
+from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 
 MISSING_LEVEL, LATE_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.004, 0.003, 0.001, 0.0005
 """The share of honest trials that each test may put in doubt."""
@@ -41,20 +41,20 @@ class FollowUp:
     """Until the first value was known. NaN where there is no time."""
 
 
-def follow_up_doubts(scope: Scope) -> list[Finding]:
+def follow_up_doubts(context: AuditContext) -> list[Finding]:
     """The doubts, for a trial that has some outcomes."""
-    people = _follow_up(scope)
+    people = _follow_up(context)
     if not len(people.row):
         return []
-    missing = _missing_by_arm(scope, people)
-    uses_outcomes = any(each.adapts or each.design.stopping for each in scope.replay.policies)
+    missing = _missing_by_arm(context, people)
+    uses_outcomes = any(each.adapts or each.design.stopping for each in context.replay.policies)
     if uses_outcomes and not missing:
-        missing = _missing_overall(scope, people)
-    return missing + _late_by_arm(scope, people) + _changed_by_arm(scope, people)
+        missing = _missing_overall(context, people)
+    return missing + _late_by_arm(context, people) + _changed_by_arm(context, people)
 
 
-def _follow_up(scope: Scope) -> FollowUp:
-    trial, size = scope.trial, scope.size
+def _follow_up(context: AuditContext) -> FollowUp:
+    trial, size = context.trial, context.size
     outcomes, at, known = trial.outcomes, trial.decisions.at, trial.outcomes.known
     if trial.live:
         at, known = spans_of(trial.decisions.time, None), spans_of(outcomes.time, None)
@@ -82,8 +82,8 @@ def _follow_up(scope: Scope) -> FollowUp:
     )
 
 
-def _missing_by_arm(scope: Scope, people: FollowUp) -> list[Finding]:
-    missing, arms = np.isnan(people.value), len(scope.trial.arms)
+def _missing_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
+    missing, arms = np.isnan(people.value), len(context.trial.arms)
     whole, latest = np.ones(len(missing), dtype=bool), people.cell % 3 == 2
     for among, share, when in (
         (whole, 0.75, ""),
@@ -95,33 +95,33 @@ def _missing_by_arm(scope: Scope, people: FollowUp) -> list[Finding]:
             one_sided = len(values) >= 20 and values.min() == values.max()
             if each.p < (0.05 if one_sided else share * MISSING_LEVEL / arms):
                 what = f"outcomes missing or withdrawn, of those past the usual delay{when}"
-                return [_by_arm(scope, people, among, missing, each.arm, what)]
+                return [_by_arm(context, people, among, missing, each.arm, what)]
     return []
 
 
-def _changed_by_arm(scope: Scope, people: FollowUp) -> list[Finding]:
-    arms, among = len(scope.trial.arms), ~np.isnan(people.value)
+def _changed_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
+    arms, among = len(context.trial.arms), ~np.isnan(people.value)
     changed = among & (people.value != people.first_value)
     found = excesses(changed[among], people.arm[among], people.cell[among], arms)
     return [
-        _by_arm(scope, people, among, changed, each.arm, "outcomes corrected")
+        _by_arm(context, people, among, changed, each.arm, "outcomes corrected")
         for each in found
         if each.p < CHANGED_LEVEL / arms
     ]
 
 
 def _by_arm(
-    scope: Scope, people: FollowUp, among: Bools, flagged: Bools, arm: int, what: str
+    context: AuditContext, people: FollowUp, among: Bools, flagged: Bools, arm: int, what: str
 ) -> Finding:
     own, others = among & (people.arm == arm), among & (people.arm != arm)
     summary = (
-        f"Arm {scope.trial.arms[arm]} has {flagged[own].sum():,} of {own.sum():,} {what}, against "
+        f"Arm {context.trial.arms[arm]} has {flagged[own].sum():,} of {own.sum():,} {what}, against "
         f"{flagged[others].sum():,} of {others.sum():,} on the other arms. Chance does not explain that."
     )
-    return finding(scope, "completeness", summary, people.row[own & flagged])
+    return finding(context, "completeness", summary, people.row[own & flagged])
 
 
-def _missing_overall(scope: Scope, people: FollowUp) -> list[Finding]:
+def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
     """More missing than ordinary dropout, on an arm or on all; or a stretch with hardly any outcome."""
     missing = np.isnan(people.value)
     stretch, chance = densest_stretch(missing, 0.8)
@@ -131,10 +131,10 @@ def _missing_overall(scope: Scope, people: FollowUp) -> list[Finding]:
             f"Outcomes ceased or paused: {len(rows):,} of {len(missing[stretch]):,} participants in "
             "a row have none, though they are past the trial's usual delay."
         )
-        return [finding(scope, "completeness", summary, rows)]
+        return [finding(context, "completeness", summary, rows)]
     parts: list[tuple[str, Ints | slice]] = [("", slice(None))]
     if missing.any():
-        parts += [(f" on arm {scope.trial.arms[arm]}", part) for arm, part in groups(people.arm)]
+        parts += [(f" on arm {context.trial.arms[arm]}", part) for arm, part in groups(people.arm)]
     for where, part in parts:
         rows, size = people.row[part][missing[part]], len(missing[part])
         if len(rows) and bdtrc(len(rows) - 1, size, ORDINARY_DROPOUT) < 2 * OVERALL_LEVEL:
@@ -142,12 +142,12 @@ def _missing_overall(scope: Scope, people: FollowUp) -> list[Finding]:
                 f"Of {plural(size, 'participant')} past the trial's usual delay{where}, "
                 f"{len(rows):,} have no outcome, which is more than ordinary dropout."
             )
-            return [finding(scope, "completeness", summary, rows)]
+            return [finding(context, "completeness", summary, rows)]
     return []
 
 
-def _late_by_arm(scope: Scope, people: FollowUp) -> list[Finding]:
-    timed, arms = np.flatnonzero(~np.isnan(people.days)), len(scope.trial.arms)
+def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
+    timed, arms = np.flatnonzero(~np.isnan(people.days)), len(context.trial.arms)
     if len(timed) < 10:
         return []
     value = people.first_value[timed]
@@ -164,15 +164,15 @@ def _late_by_arm(scope: Scope, people: FollowUp) -> list[Finding]:
                 own = arm == each.arm
                 rare = each.p < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
                 if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
-                    binary = scope.replay.history.binary
+                    binary = context.replay.history.binary
                     which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
                     slow, usual = apart(days[own].mean(), days[~own].mean(), digits=3)
                     summary = (
-                        f"On arm {scope.trial.arms[each.arm]}, {which} took {slow} days on average "
+                        f"On arm {context.trial.arms[each.arm]}, {which} took {slow} days on average "
                         f"to be known, against {usual} on the other arms. Chance does not explain that."
                     )
                     late = people.row[rows[own & (days > cut)]]
-                    return [finding(scope, "completeness", summary, late)]
+                    return [finding(context, "completeness", summary, late)]
     return []
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, ndtr
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 LEAST_DIFFERENCE = 0.05
 """A smaller difference in rates is not worth a reader's time, however large the trial."""

@@ -2,43 +2,45 @@
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints, any_arm, groups
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, covered, finding, subject
-from trial_replay.auditing.fit import Q_ACCURACY
 from trial_replay.auditing.result import Example
-from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.auditing.tolerance import Q_ACCURACY
+from trial_replay.numerics.arrays import Floats, Ints, any_arm, groups
 from trial_replay.rules import Policy
 from trial_replay.rules.band import Interval
 
 
-def check_limits(scope: Scope) -> Checked:
-    policies, views = scope.replay.policies, scope.views
+def check_limits(context: AuditContext) -> CheckResult:
+    policies, cuts = context.replay.policies, context.cuts
     binds = np.array([_bounds_q(each) or _pins_control(each) for each in policies])
     if not binds.any():
-        return Checked(False, "the design sets no binding floor, cap or control share")
-    renormalised = any_arm(scope.replay.span & ~views.eligible)
-    bound = scope.has_q & ~scope.malformed_q & views.adaptive & binds[views.version] & ~renormalised
+        return CheckResult(False, "the design sets no binding floor, cap or control share")
+    renormalised = any_arm(context.replay.span & ~cuts.eligible)
+    bound = (
+        context.has_q & ~context.malformed_q & cuts.adaptive & binds[cuts.version] & ~renormalised
+    )
     if not bound.any():
-        return Checked(False, "no q was recorded where the limits apply")
-    checked = Checked(True, covered(scope, np.flatnonzero(bound)))
+        return CheckResult(False, "no q was recorded where the limits apply")
+    checked = CheckResult(True, covered(context, np.flatnonzero(bound)))
     # A q that follows the rule keeps to its limits, except under "pin".
     pins = np.array([each.allocation.limits == "pin" for each in policies])
-    rows = np.flatnonzero(bound & (pins[views.version] | ~scope.q_passed))
+    rows = np.flatnonzero(bound & (pins[cuts.version] | ~context.q_passed))
     excess = np.concatenate(
-        [_excess(scope, part).max(-1) for part in scope.batches(rows)] or [rows]
+        [_excess(context, part).max(-1) for part in context.batches(rows)] or [rows]
     )
     for reading in ("earliest", "latest"):
-        excess[scope.read_otherwise(rows, reading) & ~pins[views.version[rows]]] = 0
+        excess[context.read_otherwise(rows, reading) & ~pins[cuts.version[rows]]] = 0
     if (excess > 0).any():
         row = rows[excess.argmax(), None]
-        arm, allowed = _excess(scope, row).argmax(), _allowed(scope, row)
+        arm, allowed = _excess(context, row).argmax(), _allowed(context, row)
         recorded, low, high = (
-            cells[0, arm] for cells in (scope.record.q.value[row], allowed.low, allowed.high)
+            cells[0, arm] for cells in (context.record.q.value[row], allowed.low, allowed.high)
         )
         example = Example(
-            subject=subject(scope.trial, row[0]),
+            subject=subject(context.trial, row[0]),
             quantity="q",
-            arm=scope.trial.arms[arm],
+            arm=context.trial.arms[arm],
             recorded=recorded,
             expected=np.clip(recorded, low, high),
             low=low,
@@ -46,10 +48,12 @@ def check_limits(scope: Scope) -> Checked:
         )
         rows = rows[excess > 0]
         summary = (
-            f"Recorded q is outside the floor, cap or control share at {counted(scope, rows)}."
+            f"Recorded q is outside the floor, cap or control share at {counted(context, rows)}."
         )
         size = abs(example.recorded - example.expected)
-        checked.failures.append(finding(scope, "limits", summary, rows, size=size, example=example))
+        checked.failures.append(
+            finding(context, "limits", summary, rows, size=size, example=example)
+        )
     return checked
 
 
@@ -61,18 +65,18 @@ def _pins_control(policy: Policy) -> bool:
     return policy.allocation.control_share not in (None, "match")
 
 
-def _excess(scope: Scope, rows: Ints) -> Floats:
-    written, allowed = scope.record.q[rows], _allowed(scope, rows)
+def _excess(context: AuditContext, rows: Ints) -> Floats:
+    written, allowed = context.record.q[rows], _allowed(context, rows)
     beyond = np.maximum(allowed.low - written.high, written.low - allowed.high)
     return np.asarray(np.nan_to_num(beyond - Q_ACCURACY))
 
 
-def _allowed(scope: Scope, rows: Ints) -> Interval:
-    cases, recorded = scope.replay.cases(rows), scope.record.q.value[rows]
+def _allowed(context: AuditContext, rows: Ints) -> Interval:
+    cases, recorded = context.replay.recomputed(rows), context.record.q.value[rows]
     low, high = np.zeros(recorded.shape), np.ones(recorded.shape)
     for version, part in groups(cases.version):
-        policy = scope.replay.policies[version]
-        pool = policy.pool(cases.situation[part])
+        policy = context.replay.policies[version]
+        pool = policy.pool(cases.inputs[part])
         if policy.allocation.suspend_below:
             pool = pool.among(pool.free & (recorded[part] != 0))
         if _bounds_q(policy):

@@ -2,111 +2,113 @@
 
 import numpy as np
 
-from trial_replay.arrays import Ints
 from trial_replay.auditing.agreement import TIES, UNDATED, Compared
+from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext, CheckResult
 from trial_replay.auditing.diagnosis import Group, diagnose
 from trial_replay.auditing.examples import example_of, tie_range
 from trial_replay.auditing.external import screen_external_pi
 from trial_replay.auditing.findings import counted, covered, decisions_of, effect_of, finding
-from trial_replay.auditing.fit import HISTORY, PI, Q_ACCURACY, Link, Q, expected_q
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import FEWEST_DRAWS, Checked, Scope
+from trial_replay.auditing.tolerance import HISTORY, PI, Q_ACCURACY, Link, Q, expected_q
 from trial_replay.history.record import SYMBOLS
 from trial_replay.history.rounding import Notation
+from trial_replay.numerics.arrays import Ints
 
 _SHOULD = {"history": "the rebuilt history", "pi": "exact π", "q": "the design's rule"}
 
 
-def check_history(compared: Compared, *, with_causes: bool) -> Checked:
+def check_history(compared: Compared, *, with_causes: bool) -> CheckResult:
     """Whether each update's recorded counts are those of the outcomes known at its cut-off."""
     if not len(compared.links[HISTORY].compared):
-        return Checked(False, "no update recorded its counts")
+        return CheckResult(False, "no update recorded its counts")
     return _checked(compared, HISTORY, with_causes)
 
 
-def check_pi(compared: Compared, *, with_causes: bool) -> Checked:
+def check_pi(compared: Compared, *, with_causes: bool) -> CheckResult:
     """Whether recorded π is exact π, within rounding and Monte Carlo error."""
-    scope, rows = compared.scope, compared.links[PI].compared
-    if scope.is_external:
+    context, rows = compared.context, compared.links[PI].compared
+    if context.is_external:
         why = "the model is external, so recorded π was only screened against the outcomes"
-        return Checked(False, why, doubts=screen_external_pi(scope))
+        return CheckResult(False, why, doubts=screen_external_pi(context))
     if not len(rows):
-        return Checked(False, "no π was well formed" if scope.has_pi.any() else "no π was recorded")
+        return CheckResult(
+            False, "no π was well formed" if context.has_pi.any() else "no π was recorded"
+        )
     checked = _checked(compared, PI, with_causes)
-    if scope.too_few_draws[rows].any():
+    if context.too_few_draws[rows].any():
         checked.ran, checked.coverage = False, f"π from under {FEWEST_DRAWS} draws is too rough"
     return checked
 
 
-def check_q(compared: Compared, *, with_causes: bool) -> Checked:
+def check_q(compared: Compared, *, with_causes: bool) -> CheckResult:
     """Whether recorded q is what the design's rule gives."""
-    scope = compared.scope
+    context = compared.context
     if not len(compared.links[Q].compared):
-        return Checked(
-            False, "no q could be compared" if scope.has_q.any() else "no q was recorded"
+        return CheckResult(
+            False, "no q could be compared" if context.has_q.any() else "no q was recorded"
         )
     checked = _checked(compared, Q, with_causes)
-    checked.failures += _contradictions(scope)
+    checked.failures += _contradictions(context)
     return checked
 
 
-def _contradictions(scope: Scope) -> list[Finding]:
-    decisions = scope.trial.decisions
+def _contradictions(context: AuditContext) -> list[Finding]:
+    decisions = context.trial.decisions
     rows = np.flatnonzero(~np.isnan(decisions.q_assigned))
     cell = np.arange(len(rows)), decisions.arm[rows]
     bare, own = decisions.q_assigned[rows].clip(-1, 2), decisions.q[rows][cell].clip(-1, 2)
-    room = scope.record.q[rows].rounding[cell] + scope.replay.reader.q_assigned_unit[rows] / 2
+    room = context.record.q[rows].rounding[cell] + context.replay.reader.q_assigned_unit[rows] / 2
     gap = np.abs(own - bare)
     if not (differs := gap > room + Q_ACCURACY).any():
         return []
-    where = counted(scope, rows[differs])
+    where = counted(context, rows[differs])
     summary = f"The q column differs from the assigned arm's own q_ column at {where}."
-    return [finding(scope, "q", summary, rows[differs], size=gap[differs].max())]
+    return [finding(context, "q", summary, rows[differs], size=gap[differs].max())]
 
 
-def _checked(compared: Compared, link: Link, with_causes: bool) -> Checked:
-    scope, agreement = compared.scope, compared.links[link]
+def _checked(compared: Compared, link: Link, with_causes: bool) -> CheckResult:
+    context, agreement = compared.context, compared.links[link]
     groups = [Group(agreement.failed, [])] * bool(len(agreement.failed))
     if groups and with_causes:
         dated = np.setdiff1d(agreement.compared, agreement.in_doubt.get(UNDATED, []))
-        groups = diagnose(scope, link, agreement.failed, dated)
-    return Checked(
+        groups = diagnose(context, link, agreement.failed, dated)
+    return CheckResult(
         True,
-        covered(scope, agreement.compared),
-        [_failure(scope, link, group) for group in groups],
-        [_doubt(scope, link, rows, why) for why, rows in agreement.in_doubt.items()]
-        + _one_place(scope, link, agreement.compared),
+        covered(context, agreement.compared),
+        [_failure(context, link, group) for group in groups],
+        [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
+        + _one_place(context, link, agreement.compared),
     )
 
 
-def _one_place(scope: Scope, link: Link, rows: Ints) -> list[Finding]:
+def _one_place(context: AuditContext, link: Link, rows: Ints) -> list[Finding]:
     """One place hides so much that it stands only if the design declares it."""
     if link.name not in SYMBOLS:
         return []
-    rows = rows[getattr(scope.record, link.name).has(Notation.ONE_PLACE)[rows]]
+    rows = rows[getattr(context.record, link.name).has(Notation.ONE_PLACE)[rows]]
     summary = (
-        f"The record of {link.noun} at {counted(scope, rows)} fits only if it was rounded to one "
+        f"The record of {link.noun} at {counted(context, rows)} fits only if it was rounded to one "
         "place. Declare [records] decimals, or give --assume records.decimals=1."
     )
-    return [finding(scope, link.name, summary, rows)] if len(rows) else []
+    return [finding(context, link.name, summary, rows)] if len(rows) else []
 
 
-def _affected(scope: Scope, link: Link, rows: Ints) -> Ints:
+def _affected(context: AuditContext, link: Link, rows: Ints) -> Ints:
     """Wrong counts touch everyone randomised under the update, whatever their own record says."""
-    under = np.isin(scope.views.update[: scope.size], rows[rows >= scope.size] - scope.size)
-    return np.union1d(decisions_of(scope, rows), np.flatnonzero(under & (link is HISTORY)))
+    under = np.isin(context.cuts.update[: context.size], rows[rows >= context.size] - context.size)
+    return np.union1d(decisions_of(context, rows), np.flatnonzero(under & (link is HISTORY)))
 
 
-def _failure(scope: Scope, link: Link, group: Group) -> Finding:
-    example, decisions = example_of(scope, link, group.rows), _affected(scope, link, group.rows)
+def _failure(context: AuditContext, link: Link, group: Group) -> Finding:
+    example, decisions = example_of(context, link, group.rows), _affected(context, link, group.rows)
     q = None
-    if group.hypotheses and len(decisions) and not scope.whole_q[decisions].any():
-        q = expected_q(group.hypotheses[0].comparison(scope, decisions))
+    if group.hypotheses and len(decisions) and not context.whole_q[decisions].any():
+        q = expected_q(group.hypotheses[0].comparison(context, decisions))
     verb = "differ" if link is HISTORY else "differs"
     return finding(
-        scope,
+        context,
         link.name,
-        f"Recorded {link.noun} {verb} from {_SHOULD[link.name]} at {counted(scope, group.rows)}.",
+        f"Recorded {link.noun} {verb} from {_SHOULD[link.name]} at {counted(context, group.rows)}.",
         group.rows,
         decisions=decisions,
         causes=list(dict.fromkeys(each.cause for each in group.hypotheses)),
@@ -114,15 +116,15 @@ def _failure(scope: Scope, link: Link, group: Group) -> Finding:
         or ["no known cause fits"],
         size=abs(example.recorded - example.expected),
         example=example,
-        **effect_of(scope, decisions, q),
+        **effect_of(context, decisions, q),
     )
 
 
-def _doubt(scope: Scope, link: Link, rows: Ints, why: str) -> Finding:
-    summary = f"The record of {link.noun} at {counted(scope, rows)} {why}."
-    example = None if why == UNDATED else example_of(scope, link, rows)
+def _doubt(context: AuditContext, link: Link, rows: Ints, why: str) -> Finding:
+    summary = f"The record of {link.noun} at {counted(context, rows)} {why}."
+    example = None if why == UNDATED else example_of(context, link, rows)
     if why == TIES:
-        summary += " " + tie_range(scope, rows[0])
+        summary += " " + tie_range(context, rows[0])
     return finding(
-        scope, link.name, summary, rows, decisions=_affected(scope, link, rows), example=example
+        context, link.name, summary, rows, decisions=_affected(context, link, rows), example=example
     )

@@ -6,24 +6,24 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import bdtrc
 
-from trial_replay.arrays import Floats, Ints, any_arm, distinct_rows, spread
 from trial_replay.auditing.agreement import DRAWS, Agreement, Compared, compare
-from trial_replay.auditing.doubt import fits_with_ties
-from trial_replay.auditing.fit import (
+from trial_replay.auditing.ambiguity import fits_with_ties
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import (
     ORDINARY_SDS,
     PI,
     PI_ACCURACY,
     Q_ACCURACY,
-    Claim,
     Link,
     Q,
+    RecordedValues,
     is_malformed,
     q_limits,
 )
-from trial_replay.auditing.scope import Scope
 from trial_replay.history.record import SECTIONS, SYMBOLS, UNDECLARED, Quantity
 from trial_replay.history.rounding import Notation, Written
 from trial_replay.history.trial import NONE
+from trial_replay.numerics.arrays import Floats, Ints, any_arm, distinct_rows, spread
 
 Notations = Mapping[tuple[Quantity, int], Notation]
 """By quantity and section. Those left out were rounded."""
@@ -43,8 +43,8 @@ FAILURE = 10
 
 def with_best_notation(compared: Compared) -> Compared:
     """The comparison under the notation that the values bear out. A sample chooses, and all confirm."""
-    scope = compared.scope
-    if not _misfit(compared) or scope.trial.live:
+    context = compared.context
+    if not _misfit(compared) or context.trial.live:
         return compared
     sample, chosen = _Sample(compared), dict[tuple[Quantity, int], Notation]()
     least = plain = sample.misfit(chosen)
@@ -56,8 +56,10 @@ def with_best_notation(compared: Compared) -> Compared:
         least, chosen = misfit, dict(best)
     if least > plain / 2 or not chosen:
         return compared
-    pi, q = (_noted(getattr(scope.record, each), each, chosen) for each in SYMBOLS)
-    other = compare(Scope(scope.replay, scope.alpha, replace(scope.record, pi=pi, q=q)))
+    pi, q = (_noted(getattr(context.record, each), each, chosen) for each in SYMBOLS)
+    other = compare(
+        AuditContext(context.replay, context.alpha, replace(context.record, pi=pi, q=q))
+    )
     return other if _misfit(other) < _misfit(compared) else compared
 
 
@@ -74,16 +76,16 @@ class _Sample:
     """Some rows that did not pass, and some of those that did, from every section."""
 
     def __init__(self, compared: Compared) -> None:
-        self.scope = scope = compared.scope
-        unfit = np.zeros(len(scope.has_q), dtype=bool)
+        self.context = context = compared.context
+        unfit = np.zeros(len(context.has_q), dtype=bool)
         unfit[np.append(compared.failed, compared.in_doubt)] = True
-        kind = np.maximum(scope.record.pi.section, scope.record.q.section) * 2 + unfit
-        kind[~(scope.has_pi | scope.has_q)] = NONE
+        kind = np.maximum(context.record.pi.section, context.record.q.section) * 2 + unfit
+        kind[~(context.has_pi | context.has_q)] = NONE
         parts = [np.flatnonzero(kind == each) for each in range(2 * len(SECTIONS))]
-        self.rows = np.sort(np.concatenate([_varied(scope, part, SAMPLE) for part in parts]))
+        self.rows = np.sort(np.concatenate([_varied(context, part, SAMPLE) for part in parts]))
         self.unfit = unfit[self.rows]
-        self.comparison = scope.comparison(self.rows)
-        claim = self.comparison.claim
+        self.comparison = context.comparison(self.rows)
+        claim = self.comparison.recorded
         self.sections = [
             (quantity, int(section))
             for quantity, written in zip(SYMBOLS, (claim.pi, claim.q), strict=True)
@@ -93,7 +95,7 @@ class _Sample:
 
     def misfit(self, notations: Notations) -> float:
         """The sample's failures and doubts, weighed. Infinite if the notation breaks a sum."""
-        claim = self.comparison.claim
+        claim = self.comparison.recorded
         pi, q = _noted(claim.pi, "pi", notations), _noted(claim.q, "q", notations)
         malformed = self._malformed(pi, q)
         if (malformed > self._malformed(claim.pi, claim.q)).any():
@@ -102,8 +104,8 @@ class _Sample:
 
     def may_be_notation(self) -> bool:
         """Whether far wider rounding, or rounding π first, would help. For most faults it does not."""
-        claim, plain = self.comparison.claim, self.misfit({})
-        lost = np.log10(2 * len(self.scope.trial.arms))
+        claim, plain = self.comparison.recorded, self.misfit({})
+        lost = np.log10(2 * len(self.context.trial.arms))
         pi, q = (replace(each, places=each.places - lost) for each in (claim.pi, claim.q))
         others = [each for each in self.changes({}) if max(each.values()) >= Notation.ONE_PLACE]
         wide = self._misfit(replace(claim, pi=pi, q=q))
@@ -130,39 +132,39 @@ class _Sample:
 
     def _has_one_place(self, quantity: Quantity, section: int) -> bool:
         """Halves alone, or a fixed 0.4 and 0.6, are no sign of rounding."""
-        written: Written = getattr(self.comparison.claim, quantity)
+        written: Written = getattr(self.comparison.recorded, quantity)
         tenths = written.value[(written.section == section) & written.present].clip(0, 1) * 10
         cells = tenths[~np.isnan(tenths)]
         varied = len(np.unique(cells.round())) > 2 or (np.abs(tenths.sum(-1) - 10) > 0.5).any()
         return bool(varied and (np.abs(cells - cells.round()) < 1e-5).all())
 
     def _malformed(self, pi: Written, q: Written) -> Ints:
-        scope, rows = self.scope, self.rows
-        bad_pi = scope.has_pi[rows] & is_malformed(pi, scope.replay.span[rows], PI_ACCURACY)
-        bad_q = scope.has_q[rows] & is_malformed(q, scope.views.eligible[rows], Q_ACCURACY)
+        context, rows = self.context, self.rows
+        bad_pi = context.has_pi[rows] & is_malformed(pi, context.replay.span[rows], PI_ACCURACY)
+        bad_q = context.has_q[rows] & is_malformed(q, context.cuts.eligible[rows], Q_ACCURACY)
         return np.asarray(1 * bad_pi + bad_q)
 
-    def _misfit(self, claim: Claim) -> float:
-        scope, total = self.scope, 0
-        for link, has in ((PI, scope.has_pi & (not scope.is_external)), (Q, scope.has_q)):
+    def _misfit(self, claim: RecordedValues) -> float:
+        context, total = self.context, 0
+        for link, has in ((PI, context.has_pi & (not context.is_external)), (Q, context.has_q)):
             left = np.flatnonzero(
-                has[self.rows] & ~link.fits(replace(self.comparison, claim=claim))
+                has[self.rows] & ~link.fits(replace(self.comparison, recorded=claim))
             )
             total += len(left)
-            doubtful = replace(self.comparison, claim=claim.assuming_draws())[left]
-            if (doubtful.claim.draws != claim.draws[left]).any():
+            doubtful = replace(self.comparison, recorded=claim.assuming_draws())[left]
+            if (doubtful.recorded.draws != claim.draws[left]).any():
                 kept = ~link.fits(doubtful)
                 left, doubtful = left[kept], doubtful[kept]
-            account = scope.account(self.rows[left])
-            tied = fits_with_ties(scope, link, account, doubtful.claim, ORDERS_TRIED)
+            account = context.account(self.rows[left])
+            tied = fits_with_ties(context, link, account, doubtful.recorded, ORDERS_TRIED)
             total += (FAILURE - 1) * int((~tied).sum())
         return total
 
 
-def _varied(scope: Scope, rows: Ints, most: int) -> Ints:
+def _varied(context: AuditContext, rows: Ints, most: int) -> Ints:
     """Evenly spaced rows, no two of which record the same numbers."""
     rows = spread(rows, 100 * most)
-    cells = np.nan_to_num(np.hstack([scope.record.pi.value[rows], scope.record.q.value[rows]]))
+    cells = np.nan_to_num(np.hstack([context.record.pi.value[rows], context.record.q.value[rows]]))
     return spread(rows[np.sort(distinct_rows(*cells.T)[0])], most)
 
 
@@ -171,22 +173,24 @@ def without_disproved_draws(compared: Compared) -> Compared:
 
     It does if many more rows match than could under the noise that the other rows would need.
     """
-    scope = compared.scope
-    if not any(_shows_no_draws(scope, link, compared.links[link]) for link in (PI, Q)):
+    context = compared.context
+    if not any(_shows_no_draws(context, link, compared.links[link]) for link in (PI, Q)):
         return compared
-    record = scope.record
+    record = context.record
     doubtful = np.where(record.draws == UNDECLARED, UNDECLARED, record.doubtful_draws)
-    return compare(Scope(scope.replay, scope.alpha, replace(record, doubtful_draws=doubtful)))
+    return compare(
+        AuditContext(context.replay, context.alpha, replace(record, doubtful_draws=doubtful))
+    )
 
 
-def _shows_no_draws(scope: Scope, link: Link, agreement: Agreement) -> bool:
+def _shows_no_draws(context: AuditContext, link: Link, agreement: Agreement) -> bool:
     if DRAWS not in agreement.in_doubt:
         return False
     rows = np.sort(np.append(agreement.passed, agreement.in_doubt[DRAWS]))
-    rows = _varied(scope, rows[scope.record.draws[rows] == UNDECLARED], 400)
+    rows = _varied(context, rows[context.record.draws[rows] == UNDECLARED], 400)
     if not (missed := ~np.isin(rows, agreement.passed)).any():
         return False
-    gap, sd, rounding = _against_noise(scope, link, rows)
+    gap, sd, rounding = _against_noise(context, link, rows)
     needed = np.median(gap[missed] / sd[missed])
     chance = rounding / np.maximum(needed * sd, 1e-300)
     telling = chance < 0.1
@@ -194,15 +198,15 @@ def _shows_no_draws(scope: Scope, link: Link, agreement: Agreement) -> bool:
     return matches > 0 and bdtrc(matches - 1, int(telling.sum()), chance[telling].max()) < 1e-9
 
 
-def _against_noise(scope: Scope, link: Link, rows: Ints) -> tuple[Floats, Floats, Floats]:
+def _against_noise(context: AuditContext, link: Link, rows: Ints) -> tuple[Floats, Floats, Floats]:
     """Each row's largest difference, its SD under the assumed draws, and its rounding."""
-    comparison = scope.comparison(rows)
-    claim = comparison.claim.assuming_draws()
+    comparison = context.comparison(rows)
+    claim = comparison.recorded.assuming_draws()
     recorded, expected = link.sides(comparison)
     if link is PI:
         sd, written = np.sqrt(expected * (1 - expected).clip(0) / claim.draws[:, None]), claim.pi
     else:
-        reach, written = q_limits(replace(comparison, claim=claim), ordinary=True), claim.q
+        reach, written = q_limits(replace(comparison, recorded=claim), ordinary=True), claim.q
         # Near a threshold the band is wide though nearly every estimate gives the same q.
         sd = np.minimum(reach.high - expected, expected - reach.low) / ORDINARY_SDS
     sd = np.where(np.isnan(recorded), 0, sd)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.auditing.fit import PI_ACCURACY, Q_ACCURACY, ROUNDED_PI_ERROR
-from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import PI_ACCURACY, Q_ACCURACY, ROUNDED_PI_ERROR
 from trial_replay.history.record import (
     ASSUMED_DRAWS,
     SECTIONS,
@@ -27,13 +27,13 @@ _NOTATIONS = {
 }
 
 
-def assumptions(scope: Scope) -> list[str]:
+def assumptions(context: AuditContext) -> list[str]:
     """What the audit took as given, or set aside, a sentence each."""
-    trial, history = scope.trial, scope.replay.history
+    trial, history = context.trial, context.replay.history
     decisions, outcomes, notes = (
         trial.decisions,
         trial.outcomes,
-        [*scope.replay.reader.contradictions],
+        [*context.replay.reader.contradictions],
     )
     if undated := int((~outcomes.known.stated).sum()):
         declared = (
@@ -62,14 +62,14 @@ def assumptions(scope: Scope) -> list[str]:
         notes.append(
             f"Of two values with one known_at, the later row stands ({plural(int(together.sum()), 'time')})."
         )
-    designs = scope.replay.timeline.designs
+    designs = context.replay.timeline.designs
     if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
         notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
     if trial.timezone:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:
         notes.append("A voided assignment still counts as assigned, but has no outcome.")
-    if scope.is_external:
+    if context.is_external:
         notes.append(
             "The outcome model is external: q is held against recorded π, which is unchecked."
         )
@@ -78,11 +78,11 @@ def assumptions(scope: Scope) -> list[str]:
     return notes
 
 
-def _how_written(scope: Scope, quantity: Quantity) -> str:
+def _how_written(context: AuditContext, quantity: Quantity) -> str:
     """Like "4 places", or "2 places in burn-in, 4 places in assignments"."""
-    written: Written = getattr(scope.record, quantity)
+    written: Written = getattr(context.record, quantity)
     ways = {}
-    for (each, section), precisions in scope.replay.reader.precision.items():
+    for (each, section), precisions in context.replay.reader.precision.items():
         if each == quantity and (rows := written.section == section).any():
             notation = int(written.notation[rows.argmax()])
             extras = [words for flag, words in _NOTATIONS.items() if notation & flag]
@@ -92,24 +92,24 @@ def _how_written(scope: Scope, quantity: Quantity) -> str:
     return ", ".join(f"{way} {where}" for where, way in ways.items())
 
 
-def tolerances(scope: Scope) -> list[str]:
+def tolerances(context: AuditContext) -> list[str]:
     """How the numbers were written and what was allowed for, a phrase each."""
-    record, lines = scope.record, []
-    accuracies = ((scope.has_pi, PI_ACCURACY), (scope.has_q, Q_ACCURACY))
+    record, lines = context.record, []
+    accuracies = ((context.has_pi, PI_ACCURACY), (context.has_q, Q_ACCURACY))
     for (quantity, symbol), (has, accuracy) in zip(SYMBOLS.items(), accuracies, strict=True):
         if has.any():
-            way = _how_written(scope, quantity)
+            way = _how_written(context, quantity)
             lines.append(f"{symbol} as written ({way}) ±{accuracy:g} for the engine")
-    draws = record.draws[scope.has_pi | scope.has_q]
+    draws = record.draws[context.has_pi | context.has_q]
     if (draws > 0).any():
         lines.append(
-            f"π from {draws[draws > 0].min():,} draws: binomial tails of {scope.tail:.2g} for each of "
-            f"{plural(scope.comparisons, 'comparison')}"
+            f"π from {draws[draws > 0].min():,} draws: binomial tails of {context.tail:.2g} for each of "
+            f"{plural(context.comparisons, 'comparison')}"
         )
-    uses_pi = scope.has_pi.any() or any(each.rule.pi_term for each in scope.replay.policies)
-    if (draws == UNDECLARED).any() and uses_pi and not scope.is_external:
+    uses_pi = context.has_pi.any() or any(each.rule.pi_term for each in context.replay.policies)
+    if (draws == UNDECLARED).any() and uses_pi and not context.is_external:
         allowance = f"or within {ASSUMED_DRAWS:,} draws' error to be ambiguous"
         if (record.doubtful_draws == UNDECLARED).any():
             allowance = "since too many rows match exactly for it to come from draws"
         lines.append(f"draws undeclared: π must be exact, {allowance}")
-    return [*lines, f"false alarms in at most {scope.alpha:g} of honest trials"]
+    return [*lines, f"false alarms in at most {context.alpha:g} of honest trials"]

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.assignments import check_assignment
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.notation import with_best_notation, without_disproved_draws
-from trial_replay.auditing.scope import Scope
 from trial_replay.auditing.stopping import check_stopping
 from trial_replay.auditing.timeliness import check_timeliness
 from trial_replay.auditing.updates import check_update
-from trial_replay.engine import Replay
 from trial_replay.history.midnight import midnight_columns, with_dates
 from trial_replay.history.trial import Trial
+from trial_replay.replaying.engine import Replay
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ def _compared(trial: Trial, alpha: float, reading: Reading) -> Compared:
     replay = Replay(
         with_dates(trial, reading.dates), as_named=True, n_at_cutoff=reading.n_at_cutoff
     )
-    return without_disproved_draws(with_best_notation(compare(Scope(replay, alpha))))
+    return without_disproved_draws(with_best_notation(compare(AuditContext(replay, alpha))))
 
 
 def _faults(compared: Compared) -> tuple[int, int]:
     """How much fails, and how much is in doubt, among the checks that depend on the reading."""
     checks = (check_update, check_timeliness, check_stopping, check_assignment)
-    others = [check(compared.scope) for check in checks]
+    others = [check(compared.context) for check in checks]
     return (
         len(compared.failed) + sum(len(each.failures) for each in others),
         len(compared.in_doubt) + sum(len(each.doubts) for each in others),

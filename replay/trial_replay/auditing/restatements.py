@@ -6,22 +6,22 @@ import numpy as np
 
 from trial_ledger.text import plural
 from trial_replay.auditing.checks import CheckedTrial, run_checks
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Check, Finding
-from trial_replay.auditing.scope import Checked, Scope
 
 
 def across_versions(latest: CheckedTrial) -> CheckedTrial:
     """The checks, with a failure kept only where the same participants fail in every version."""
-    trial = latest.scope.trial
+    trial = latest.context.trial
     if not trial.restatements:
         return latest
     earlier = [
-        run_checks(each, latest.scope.alpha, with_causes=False) for each in trial.earlier_versions
+        run_checks(each, latest.context.alpha, with_causes=False) for each in trial.earlier_versions
     ]
     events = sorted({each.seq for each in trial.restatements})
     translated = any("stopped" in each.changes for each in trial.restatements)
-    checks: dict[Check, Checked] = {}
+    checks: dict[Check, CheckResult] = {}
     for name, checked in latest.checks.items():
         failures, doubts = [], list(checked.doubts)
         for failure in checked.failures:
@@ -37,7 +37,7 @@ def across_versions(latest: CheckedTrial) -> CheckedTrial:
             gone += [one for each in then for one in each.doubts]
         doubts += [_hedged(each, "before a later import restated it", events) for each in gone[:1]]
         checks[name] = replace(checked, failures=failures, doubts=doubts)
-    checks["assignment"].failures += _changed_arms(latest.scope)
+    checks["assignment"].failures += _changed_arms(latest.context)
     return replace(latest, checks=checks)
 
 
@@ -54,14 +54,14 @@ def _hedged(found: Finding, when: str, events: list[int]) -> Finding:
     return found.model_copy(update={"summary": summary, "events": events})
 
 
-def _changed_arms(scope: Scope) -> list[Finding]:
-    changed = [each for each in scope.trial.restatements if "arm" in each.changes]
+def _changed_arms(context: AuditContext) -> list[Finding]:
+    changed = [each for each in context.trial.restatements if "arm" in each.changes]
     if not changed:
         return []
     names, (old, new) = {each.name for each in changed}, changed[0].changes["arm"]
-    rows = np.flatnonzero([each in names for each in scope.trial.decisions.participant])
+    rows = np.flatnonzero([each in names for each in context.trial.decisions.participant])
     summary = (
         f"A later import changed the arm of {plural(len(names), 'participant')}. The first is "
         f"{changed[0].name}, from {old} to {new}."
     )
-    return [finding(scope, "assignment", summary, rows, events=[each.seq for each in changed])]
+    return [finding(context, "assignment", summary, rows, events=[each.seq for each in changed])]

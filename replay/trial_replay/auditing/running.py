@@ -13,6 +13,7 @@ from trial_replay.auditing import notes
 from trial_replay.auditing.amendments import excusing_amendments
 from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings, assuming
 from trial_replay.auditing.checks import CheckedTrial, run_checks
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.departures import departures
 from trial_replay.auditing.restatements import across_versions
 from trial_replay.auditing.result import (
@@ -24,11 +25,10 @@ from trial_replay.auditing.result import (
     InputFile,
     Provenance,
 )
-from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.auditing.sufficiency import compared_decisions, resolution, shortcomings
-from trial_replay.engine import Replay
 from trial_replay.history.load import load
 from trial_replay.history.trial import Trial
+from trial_replay.replaying.engine import Replay
 
 DEFAULT_ALPHA = 0.001
 
@@ -93,7 +93,7 @@ def replay_and_audit(
     checked = across_versions(run_checks(assuming(trial, assumed), alpha))
     for doubt in excusing_amendments(checked):
         checked.checks[doubt.check].doubts.append(doubt)
-    return checked.scope.replay, _audit(checked, provenance.model_copy(update=known))
+    return checked.context.replay, _audit(checked, provenance.model_copy(update=known))
 
 
 def _anchored_through(
@@ -125,53 +125,53 @@ def _broken(error: IntegrityError, provenance: Provenance) -> Audit:
 
 
 def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
-    scope, trial, anchored = checked.scope, checked.scope.trial, provenance.anchored_through
+    context, trial, anchored = checked.context, checked.context.trial, provenance.anchored_through
     standing = (
         f"anchored through event {anchored}"
         if anchored
         else "self-consistent (no checkpoint given)"
     )
-    results: dict[Check, Checked] = {
-        "integrity": Checked(True, f"{plural(trial.events, 'event')}, {standing}")
+    results: dict[Check, CheckResult] = {
+        "integrity": CheckResult(True, f"{plural(trial.events, 'event')}, {standing}")
     }
     results |= checked.checks
-    failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(scope)
-    compared, assumed = int(compared_decisions(scope).sum()), provenance.options.get("assume")
-    if 0 < compared < scope.size:
-        results["q"].coverage += f"; not {plural(scope.size - compared, 'other decision')}"
+    failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(context)
+    compared, assumed = int(compared_decisions(context).sum()), provenance.options.get("assume")
+    if 0 < compared < context.size:
+        results["q"].coverage += f"; not {plural(context.size - compared, 'other decision')}"
     assumptions = [f"The design does not declare {assumed}: it was assumed."] if assumed else []
-    arms, pi_by_stratum = _arms(scope)
+    arms, pi_by_stratum = _arms(context)
     return Audit(
         verdict="fail" if failures else "incomplete" if doubts or lacking else "pass",
         trial=trial.design.trial,
-        decisions=scope.size,
+        decisions=context.size,
         compared=compared,
         checks={name: result.status for name, result in results.items()},
         coverage={name: result.coverage for name, result in results.items()},
         findings=failures,
         ambiguous=doubts,
         shortcomings=lacking,
-        departures=departures(scope),
-        assumptions=assumptions + checked.reading + notes.assumptions(scope),
-        tolerances=notes.tolerances(scope),
-        resolution=resolution(scope),
+        departures=departures(context),
+        assumptions=assumptions + checked.reading + notes.assumptions(context),
+        tolerances=notes.tolerances(context),
+        resolution=resolution(context),
         arms=arms,
         pi_by_stratum=pi_by_stratum,
-        e_value_log10=scope.e_value_log10,
+        e_value_log10=context.e_value_log10,
         provenance=provenance,
     )
 
 
-def _arms(scope: Scope) -> tuple[dict[str, ArmSummary], dict[str, dict[str, float]]]:
-    trial, size = scope.trial, scope.size
+def _arms(context: AuditContext) -> tuple[dict[str, ArmSummary], dict[str, dict[str, float]]]:
+    trial, size = context.trial, context.size
     expected, variance = np.zeros((2, len(trial.arms)))
-    for rows in scope.batches(np.arange(size)):
-        q = np.asfortranarray(scope.conditional_q(rows))
+    for rows in context.batches(np.arange(size)):
+        q = np.asfortranarray(context.conditional_q(rows))
         expected, variance = expected + q.sum(0), variance + (q * (1 - q)).sum(0)
     assigned = np.bincount(trial.decisions.arm, minlength=len(trial.arms))
     z = (assigned - expected) / np.sqrt(np.where(variance > 0, variance, np.nan))
-    final = scope.replay.at_the_end()
-    pi, situation = np.exp(final.log_pi), final.situation
+    final = context.replay.at_the_end()
+    pi, inputs = np.exp(final.log_pi), final.inputs
 
     def known(figure: float) -> float | None:
         return None if np.isnan(figure) else float(figure)
@@ -184,8 +184,8 @@ def _arms(scope: Scope) -> tuple[dict[str, ArmSummary], dict[str, dict[str, floa
             assigned=assigned[arm],
             fraction=known(assigned[arm] / (size or np.nan)),
             z=known(z[arm]),
-            outcomes=situation.evidence.n[:, arm].sum(),
-            active=situation.active[0, arm],
+            outcomes=inputs.stats.n[:, arm].sum(),
+            active=inputs.active[0, arm],
         )
         for arm, name in enumerate(trial.arms)
     }

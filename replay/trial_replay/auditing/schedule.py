@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints, groups
-from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.context import AuditContext
+from trial_replay.history.data_cuts import is_scheduled_update
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import is_scheduled_update
+from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,21 @@ class Served:
     """For each update, the participants from its count to the next."""
 
 
-def by_count(scope: Scope) -> Bools:
+def by_count(context: AuditContext) -> Bools:
     """For each version of the design, whether it updates after counts of participants."""
-    designs = scope.replay.timeline.designs
+    designs = context.replay.timeline.designs
     return np.array([not isinstance(each.updates.when, str) for each in designs])
 
 
-def served_counts(scope: Scope) -> Served:
+def served_counts(context: AuditContext) -> Served:
     """Updates serve the counts in turn, in each stratum, unless a cut-off shows one passed over."""
-    trial, timeline, size = scope.trial, scope.replay.timeline, scope.size
-    due, views = _scheduled_counts(scope), scope.views[size:]
+    trial, timeline, size = context.trial, context.replay.timeline, context.size
+    due, cuts = _scheduled_counts(context), context.cuts[size:]
     gaps = np.diff(due, append=2 * due[-1] - np.append(0, due)[-2]) if len(due) else due
-    at_cutoff = views.before
-    most = np.maximum(timeline.assigned_before(trial.updates.effective.end), views.assigned)
+    at_cutoff = cuts.participants
+    most = np.maximum(timeline.assigned_before(trial.updates.effective.end), cuts.assigned)
     # An update before the first participant, or with data from after the last, needs no count.
-    counted = by_count(scope)[views.version] & (most > 0) & (at_cutoff < size)
+    counted = by_count(context)[cuts.version] & (most > 0) & (at_cutoff < size)
     count, waiting = np.full(len(most), NONE), np.full(size, NONE)
     interval, trailing = np.full(len(most), float(size)), np.zeros(size, dtype=bool)
     for stratum, rows in groups(trial.decisions.stratum) if len(due) else ():
@@ -61,23 +61,23 @@ def served_counts(scope: Scope) -> Served:
         last_due = np.searchsorted(due, np.arange(size)[rows], "right") - 1
         waiting[rows] = np.where(lacking[last_due], due[last_due], NONE)
         trailing[rows] = last_due >= turn
-    version = scope.views.version[:size]
-    waiting[(np.arange(size) < timeline.burn_in[version]) | ~by_count(scope)[version]] = NONE
+    version = context.cuts.version[:size]
+    waiting[(np.arange(size) < timeline.burn_in[version]) | ~by_count(context)[version]] = NONE
     has_people = np.isin(trial.updates.stratum, [NONE, *np.unique(trial.decisions.stratum)])
-    unscheduled = counted & (count == NONE) & (views.assigned > 0) & (most < size) & ~scope.stops
+    unscheduled = counted & (count == NONE) & (cuts.assigned > 0) & (most < size) & ~context.stops
     return Served(count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval)
 
 
-def _scheduled_counts(scope: Scope) -> Ints:
-    counts, counting = np.arange(scope.size), by_count(scope)
-    due = np.zeros(scope.size, dtype=bool)
-    for version, rows in groups(scope.views.version[: scope.size]):
-        design = scope.replay.timeline.designs[version]
+def _scheduled_counts(context: AuditContext) -> Ints:
+    counts, counting = np.arange(context.size), by_count(context)
+    due = np.zeros(context.size, dtype=bool)
+    for version, rows in groups(context.cuts.version[: context.size]):
+        design = context.replay.timeline.designs[version]
         due[rows] = counting[version] & is_scheduled_update(design, counts[rows])
     return counts[due]
 
 
-def overdue(scope: Scope, served: Served) -> tuple[Bools, Bools]:
+def overdue(context: AuditContext, served: Served) -> tuple[Bools, Bools]:
     """The decisions whose update is missing, and those whose update may only be slow in coming.
 
     At the end of a record, an update is given twice as long as this trial's slowest took.
@@ -86,8 +86,8 @@ def overdue(scope: Scope, served: Served) -> tuple[Bools, Bools]:
     if not served.trailing.any():
         return missing, served.trailing
     first = int(served.waiting[served.trailing].min())
-    took = (scope.views.assigned[scope.size :] - served.count)[served.count != NONE]
-    waited, usual = scope.size - first, 2 * took.max(initial=0) + 5
+    took = (context.cuts.assigned[context.size :] - served.count)[served.count != NONE]
+    waited, usual = context.size - first, 2 * took.max(initial=0) + 5
     interval = first - served.count[served.count < first].max(initial=0)
     lost = waited > max(usual, interval / 2) or (waited >= interval and not took.any())
     return missing | (served.trailing & lost), served.trailing & (not lost and waited > usual)

@@ -3,19 +3,19 @@
 import numpy as np
 
 from trial_ledger.text import apart
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, covered, finding, subject
-from trial_replay.auditing.scope import Checked, Scope
 
 
-def check_simplex(scope: Scope) -> Checked:
+def check_simplex(context: AuditContext) -> CheckResult:
     """One finding for the rows with a malformed π, and one for those with a malformed q."""
-    present = np.flatnonzero(scope.has_pi | scope.has_q)
+    present = np.flatnonzero(context.has_pi | context.has_q)
     if not len(present):
-        return Checked(False, "no π or q was recorded")
-    checked = Checked(True, covered(scope, present))
+        return CheckResult(False, "no π or q was recorded")
+    checked = CheckResult(True, covered(context, present))
     for noun, written, malformed in (
-        ("π", scope.record.pi, scope.malformed_pi),
-        ("q", scope.record.q, scope.malformed_q),
+        ("π", context.record.pi, context.malformed_pi),
+        ("q", context.record.q, context.malformed_q),
     ):
         if len(rows := np.flatnonzero(malformed)):
             cells = written.value[rows]
@@ -26,7 +26,7 @@ def check_simplex(scope: Scope) -> Checked:
             total = f" (sum {apart(totals[worst], 1.0)[0]})" if errors[worst] < 1e300 else ""
             summary = (
                 f"Recorded {noun} is not a set of probabilities that sum to one at "
-                f"{counted(scope, rows)}: {subject(scope.trial, rows[worst])} has {listed}{total}."
+                f"{counted(context, rows)}: {subject(context.trial, rows[worst])} has {listed}{total}."
             )
-            checked.failures.append(finding(scope, "simplex", summary, rows, size=errors.max()))
+            checked.failures.append(finding(context, "simplex", summary, rows, size=errors.max()))
     return checked

@@ -5,38 +5,38 @@ from dataclasses import replace
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Bools, spread
 from trial_replay.auditing.completeness import forced_by_eligibility
-from trial_replay.auditing.fit import Q_ACCURACY, ROUNDED_PI_ERROR, q_limits
-from trial_replay.auditing.scope import FEWEST_DRAWS, Scope
-from trial_replay.engine import q_of
+from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext
+from trial_replay.auditing.tolerance import Q_ACCURACY, ROUNDED_PI_ERROR, q_limits
 from trial_replay.history.rounding import Notation
+from trial_replay.numerics.arrays import Bools, spread
+from trial_replay.replaying.engine import q_of
 from trial_replay.rules.band import Interval
 
 RESOLUTION_ROWS = 128
 
 
-def compared_decisions(scope: Scope) -> Bools:
+def compared_decisions(context: AuditContext) -> Bools:
     """The decisions whose assigned arm has a recorded q that was held against the rule."""
-    return np.asarray(scope.q_compared[scope.stands_for] & _has_q(scope))
+    return np.asarray(context.q_compared[context.stands_for] & _has_q(context))
 
 
-def _has_q(scope: Scope) -> Bools:
-    own = scope.record.q.value[np.arange(scope.size), scope.trial.decisions.arm]
-    return np.asarray(~np.isnan(own) | scope.whole_q)
+def _has_q(context: AuditContext) -> Bools:
+    own = context.record.q.value[np.arange(context.size), context.trial.decisions.arm]
+    return np.asarray(~np.isnan(own) | context.whole_q)
 
 
-def shortcomings(scope: Scope) -> list[str]:
+def shortcomings(context: AuditContext) -> list[str]:
     """What keeps the record from a pass even if no check fails or is in doubt, in words."""
-    if not scope.size:
+    if not context.size:
         return ["there are no decisions yet"]
-    policies, views = scope.replay.policies, scope.views[: scope.size]
-    has_q, compared, found = _has_q(scope), compared_decisions(scope), []
+    policies, cuts = context.replay.policies, context.cuts[: context.size]
+    has_q, compared, found = _has_q(context), compared_decisions(context), []
     adapts = np.array([each.adapts for each in policies])
-    rested = views.adaptive & adapts[views.version] & ~forced_by_eligibility(scope)
-    if not scope.is_external:  # An outside model may have outcomes that the ledger lacks.
-        rested[rested] = _saw_an_outcome(scope, rested, needed=~compared)
-    decisions = plural(scope.size, "decision")
+    rested = cuts.adaptive & adapts[cuts.version] & ~forced_by_eligibility(context)
+    if not context.is_external:  # An outside model may have outcomes that the ledger lacks.
+        rested[rested] = _saw_an_outcome(context, rested, needed=~compared)
+    decisions = plural(context.size, "decision")
     if not has_q.any():
         found.append(f"none of {decisions} had a recorded q to compare")
     elif lacking := int((rested & ~has_q).sum()):
@@ -46,50 +46,50 @@ def shortcomings(scope: Scope) -> list[str]:
             f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
         )
     uses_pi = np.array([(p.adapts and p.rule.pi_term) or p.design.stopping for p in policies], bool)
-    on_pi = scope.views.adaptive & uses_pi[scope.views.version]
-    if on_pi.any() and scope.is_external:
+    on_pi = context.cuts.adaptive & uses_pi[context.cuts.version]
+    if on_pi.any() and context.is_external:
         found.append("π comes from an external model, and could not be checked")
-    elif (on_pi & scope.too_few_draws).any():
+    elif (on_pi & context.too_few_draws).any():
         found.append(f"π from under {FEWEST_DRAWS} draws is too rough to count as checked")
     if adapts.any() and not rested.any():
         found.append("the design is adaptive, yet no decision rested on an outcome")
-    elif on_pi.any() and not adapts.any() and not len(scope.trial.outcomes.owner):
+    elif on_pi.any() and not adapts.any() and not len(context.trial.outcomes.owner):
         found.append("the design has stopping rules, yet no outcome was recorded")
     return found
 
 
-def _saw_an_outcome(scope: Scope, among: Bools, needed: Bools) -> Bools:
+def _saw_an_outcome(context: AuditContext, among: Bools, needed: Bools) -> Bools:
     """For some decisions, whether their history held an outcome. Those not `needed` are only
     looked at if a sample of them holds none."""
-    history, rows = scope.replay.history, np.flatnonzero(among)
+    history, rows = context.replay.history, np.flatnonzero(among)
     every = np.ones(len(history.undated), dtype=bool)
-    if not (needed & among).any() and history.count(scope.views[spread(rows, 8)], every).any():
+    if not (needed & among).any() and history.count(context.cuts[spread(rows, 8)], every).any():
         return np.ones(len(rows), dtype=bool)
-    return history.count(scope.views[rows], every) > 0
+    return history.count(context.cuts[rows], every) > 0
 
 
-def resolution(scope: Scope) -> float | None:
+def resolution(context: AuditContext) -> float | None:
     """The largest error in q that would have passed after burn-in, or None if no q was compared.
 
     It is taken over evenly spaced comparisons, and those at each arm's least and greatest π.
     """
-    if not len(rows := np.flatnonzero(scope.q_compared)):
+    if not len(rows := np.flatnonzero(context.q_compared)):
         return None
-    if (adapted := scope.views.adaptive[rows] & (scope.views.assigned[rows] > 0)).any():
+    if (adapted := context.cuts.adaptive[rows] & (context.cuts.assigned[rows] > 0)).any():
         rows = rows[adapted]
     if len(rows) > RESOLUTION_ROWS:
-        rows = rows[np.diff(scope.views.assigned[rows], prepend=-1) != 0]
+        rows = rows[np.diff(context.cuts.assigned[rows], prepend=-1) != 0]
     if len(rows) > RESOLUTION_ROWS:
-        log_pi = np.nan_to_num(scope.replay.log_pi[rows], neginf=0)
+        log_pi = np.nan_to_num(context.replay.log_pi[rows], neginf=0)
         extremes = rows[np.append(log_pi.argmin(0), log_pi.argmax(0))]
         rows = np.union1d(spread(rows, RESOLUTION_ROWS), extremes)
-    comparison = scope.comparison(rows)
-    claim, right = comparison.claim, q_of(comparison.policies, comparison.cases)
-    if not scope.is_external:  # Any π within Monte Carlo error would have passed, and its q too.
+    comparison = context.comparison(rows)
+    claim, right = comparison.recorded, q_of(comparison.policies, comparison.recomputed)
+    if not context.is_external:  # Any π within Monte Carlo error would have passed, and its q too.
         pi = replace(claim.pi, value=np.where((claim.draws > 0)[:, None], np.nan, claim.pi.value))
-        comparison = replace(comparison, claim=replace(claim, pi=pi))
+        comparison = replace(comparison, recorded=replace(claim, pi=pi))
     reach = Interval(right, right)
-    if scope.is_external or (claim.draws > 0).any():
+    if context.is_external or (claim.draws > 0).any():
         reach = q_limits(comparison)
     error = np.maximum(reach.high - right, right - reach.low) + claim.q.rounding + Q_ACCURACY
     error += ROUNDED_PI_ERROR * claim.pi.has(Notation.ROUNDED_BEFORE_RULE)[:, None]

@@ -9,14 +9,14 @@ from statistics import median
 import numpy as np
 
 from trial_ledger.text import apart, plural
-from trial_replay.arrays import Bools, Floats, Ints, any_arm, groups
 from trial_replay.auditing.analyses import arms_entering
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import Served, by_count, overdue, served_counts
-from trial_replay.auditing.scope import Checked, Scope
-from trial_replay.clock import DAY, LATEST, Spans, duration_of, spans_of
+from trial_replay.history.clock import DAY, LATEST, Spans, duration_of, spans_of
 from trial_replay.history.trial import NONE
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, groups
 
 FEW = 10
 """A delay that touches fewer participants than this is never long."""
@@ -35,54 +35,59 @@ class Delays:
     days: Floats
 
 
-def check_timeliness(scope: Scope) -> Checked:
+def check_timeliness(context: AuditContext) -> CheckResult:
     """Failures past `within`, and doubts about slow updates, stale cut-offs and long pauses."""
-    designs, updates = scope.replay.timeline.designs, scope.trial.updates
+    designs, updates = context.replay.timeline.designs, context.trial.updates
     by_hand = np.array([each.updates.when == "recorded" for each in designs])
-    if not scope.size or not (len(updates.name) or by_hand.any()):
-        return Checked(False, "no updates were recorded, so each is replayed as it fell due")
-    checked = Checked(True, plural(len(set(updates.name)), "update"))
-    if len(updates.name) and not scope.trial.live:
-        served = served_counts(scope)
-        checked.failures += _past_within(scope, served)
-        frozen = _frozen_cutoffs(scope)
-        checked.doubts += _standing_still(scope, frozen) + _long_delays(scope, served, ~frozen)
-        checked.doubts += [] if checked.failures else _not_yet_come(scope, served)
-    checked.doubts += _pauses(scope, by_hand[scope.views.version[: scope.size]])
+    if not context.size or not (len(updates.name) or by_hand.any()):
+        return CheckResult(False, "no updates were recorded, so each is replayed as it fell due")
+    checked = CheckResult(True, plural(len(set(updates.name)), "update"))
+    if len(updates.name) and not context.trial.live:
+        served = served_counts(context)
+        checked.failures += _past_within(context, served)
+        frozen = _frozen_cutoffs(context)
+        checked.doubts += _standing_still(context, frozen) + _long_delays(context, served, ~frozen)
+        checked.doubts += [] if checked.failures else _not_yet_come(context, served)
+    checked.doubts += _pauses(context, by_hand[context.cuts.version[: context.size]])
     return checked
 
 
-def _delays(scope: Scope, due: Ints, since: Spans) -> Delays:
-    timeline, effective = scope.replay.timeline, scope.trial.updates.effective
-    views = scope.views[scope.size :]
-    in_effect = np.minimum(views.assigned, timeline.assigned_before(effective.start))
-    waited = in_effect - np.maximum(due, timeline.burn_in[views.version])
+def _delays(context: AuditContext, due: Ints, since: Spans) -> Delays:
+    timeline, effective = context.replay.timeline, context.trial.updates.effective
+    cuts = context.cuts[context.size :]
+    in_effect = np.minimum(cuts.assigned, timeline.assigned_before(effective.start))
+    waited = in_effect - np.maximum(due, timeline.burn_in[cuts.version])
     return Delays(due, waited.clip(0), (effective.start - since.start) / DAY)
 
 
-def _when_due(scope: Scope, served: Served) -> tuple[Ints, Spans]:
+def _when_due(context: AuditContext, served: Served) -> tuple[Ints, Spans]:
     """A scheduled update is due at its count, and any other at its cut-off."""
-    updates, at = scope.trial.updates, scope.trial.decisions.at[(served.count - 1).clip(0)]
+    updates, at = context.trial.updates, context.trial.decisions.at[(served.count - 1).clip(0)]
     timed = (served.count > 0) & at.stated
     since = Spans(
         np.where(timed, at.start, updates.cutoff.start), np.where(timed, at.end, updates.cutoff.end)
     )
-    return np.where(served.count == NONE, scope.views.before[scope.size :], served.count), since
+    return np.where(
+        served.count == NONE, context.cuts.participants[context.size :], served.count
+    ), since
 
 
-def _allowances(scope: Scope, version: Ints) -> tuple[Floats, Floats]:
+def _allowances(context: AuditContext, version: Ints) -> tuple[Floats, Floats]:
     """What `within` allows, in participants and in microseconds. Infinite where it does not say."""
-    within = [each.updates.within for each in scope.replay.timeline.designs]
+    within = [each.updates.within for each in context.replay.timeline.designs]
     participants = [each if isinstance(each, int) else np.inf for each in within]
     time = [duration_of(each) if isinstance(each, str) else np.inf for each in within]
     return np.array(participants)[version], np.array(time, dtype=float)[version]
 
 
-def _past_within(scope: Scope, served: Served) -> list[Finding]:
-    updates, views, found = scope.trial.updates, scope.views[scope.size :], []
-    due, since = _when_due(scope, served)
-    delays, version = _delays(scope, due, since), scope.views.version[due.clip(0, scope.size - 1)]
-    most, longest = _allowances(scope, version)
+def _past_within(context: AuditContext, served: Served) -> list[Finding]:
+    updates, cuts, found = context.trial.updates, context.cuts[context.size :], []
+    due, since = _when_due(context, served)
+    delays, version = (
+        _delays(context, due, since),
+        context.cuts.version[due.clip(0, context.size - 1)],
+    )
+    most, longest = _allowances(context, version)
 
     def exceeds(start: Spans) -> Bools:
         effective = updates.effective.start
@@ -90,37 +95,39 @@ def _past_within(scope: Scope, served: Served) -> list[Finding]:
 
     # A system that updates when the next participant comes keeps nobody waiting.
     slow = exceeds(since) & ((delays.participants > 0) | exceeds(updates.cutoff))
-    late = (slow & views.adaptive & (due < scope.size) & (due > 0)) | (delays.participants > most)
+    late = (slow & cuts.adaptive & (due < context.size) & (due > 0)) | (delays.participants > most)
     if late.any():
-        within = scope.replay.timeline.designs[version[late][0]].updates.within
+        within = context.replay.timeline.designs[version[late][0]].updates.within
         allowed = within if isinstance(within, str) else plural(within or 0, "participant")
         words = f"later than [updates] within allows ({allowed})"
-        found.append(_late(scope, delays, late, words, longest / DAY))
+        found.append(_late(context, delays, late, words, longest / DAY))
     if served.trailing.any():
-        first, at = int(served.waiting[served.trailing].min()), scope.trial.decisions.at
-        most, longest = _allowances(scope, scope.views.version[first])
-        if scope.size - first > most or at.start[-1] - at.end[first - 1] >= longest:
+        first, at = int(served.waiting[served.trailing].min()), context.trial.decisions.at
+        most, longest = _allowances(context, context.cuts.version[first])
+        if context.size - first > most or at.start[-1] - at.end[first - 1] >= longest:
             summary = (
                 f"The update due after {plural(first, 'participant')} had not taken effect "
-                f"{plural(scope.size - first, 'participant')} later, which is past [updates] within."
+                f"{plural(context.size - first, 'participant')} later, which is past [updates] within."
             )
-            found.append(finding(scope, "timeliness", summary, np.flatnonzero(served.trailing)))
+            found.append(finding(context, "timeliness", summary, np.flatnonzero(served.trailing)))
     return found
 
 
-def _long_delays(scope: Scope, served: Served, among: Bools) -> list[Finding]:
+def _long_delays(context: AuditContext, served: Served, among: Bools) -> list[Finding]:
     """An update is as late as the older of its count and its data. `within` speaks for the count."""
-    updates, views, size = scope.trial.updates, scope.views[scope.size :], scope.size
-    due, since = _when_due(scope, served)
-    declared = np.isfinite(_allowances(scope, views.version)).any(0)
-    data = _delays(scope, views.before, updates.cutoff)
-    stale = (data.participants > _delays(scope, due, since).participants) & (views.before < due)
+    updates, cuts, size = context.trial.updates, context.cuts[context.size :], context.size
+    due, since = _when_due(context, served)
+    declared = np.isfinite(_allowances(context, cuts.version)).any(0)
+    data = _delays(context, cuts.participants, updates.cutoff)
+    stale = (data.participants > _delays(context, due, since).participants) & (
+        cuts.participants < due
+    )
     start = np.where(stale, updates.cutoff.start, since.start)
-    delays = _delays(scope, np.where(stale, views.before, due), Spans(start, start))
+    delays = _delays(context, np.where(stale, cuts.participants, due), Spans(start, start))
     waited, days, share = delays.participants, delays.days, delays.participants / size
-    interval = np.where(by_count(scope)[views.version], served.interval, 2 * _usual_gap(scope))
-    urgent = scope.stops | any_arm(arms_entering(scope)[size:] & ~views.active)
-    untimed = not scope.trial.decisions.at.stated.any()
+    interval = np.where(by_count(context)[cuts.version], served.interval, 2 * _usual_gap(context))
+    urgent = context.stops | any_arm(arms_entering(context)[size:] & ~cuts.active)
+    untimed = not context.trial.decisions.at.stated.any()
     long = (
         (days > LONGEST_DAYS)
         | ((share > 0.5) & (waited >= 2 * FEW))
@@ -129,38 +136,40 @@ def _long_delays(scope: Scope, served: Served, among: Bools) -> list[Finding]:
         | (urgent & (share > 0.25) & (waited > 5 * FEW))
         | (untimed & (waited > interval / 2))
     )
-    long &= among & ((waited >= FEW) | (untimed & (due < size) & views.adaptive))
-    long &= ~declared | (stale & (due - views.before >= np.maximum(FEW, interval / 2)))
+    long &= among & ((waited >= FEW) | (untimed & (due < size) & cuts.adaptive))
+    long &= ~declared | (stale & (due - cuts.participants >= np.maximum(FEW, interval / 2)))
     words = "long after it was due, or after its data were cut off"
-    return [_late(scope, delays, long, words, 0 * days)] if long.any() else []
+    return [_late(context, delays, long, words, 0 * days)] if long.any() else []
 
 
-def _usual_gap(scope: Scope) -> float:
+def _usual_gap(context: AuditContext) -> float:
     """The median number of participants between recorded updates."""
-    gaps = np.diff(np.unique(scope.views.assigned[scope.size :]))
-    return float(median(gaps.tolist() or [scope.size]))
+    gaps = np.diff(np.unique(context.cuts.assigned[context.size :]))
+    return float(median(gaps.tolist() or [context.size]))
 
 
-def _late(scope: Scope, delays: Delays, late: Bools, words: str, allowed_days: Floats) -> Finding:
+def _late(
+    context: AuditContext, delays: Delays, late: Bools, words: str, allowed_days: Floats
+) -> Finding:
     rows = np.flatnonzero(late)
     worst = rows[np.lexsort((delays.days[rows], delays.participants[rows]))[-1]]
-    waiting = np.zeros(scope.size + 1, dtype=np.int64)
+    waiting = np.zeros(context.size + 1, dtype=np.int64)
     np.add.at(waiting, delays.due[rows], 1)
-    np.add.at(waiting, scope.views.assigned[scope.size + rows], -1)
-    what = "stopped the trial" if scope.stops[worst] else "took effect"
+    np.add.at(waiting, context.cuts.assigned[context.size + rows], -1)
+    what = "stopped the trial" if context.stops[worst] else "took effect"
     days = apart(delays.days[worst], allowed_days[worst], digits=3)[0]
     summary = (
-        f"{plural(len(set(scope.trial.updates.name[rows])), 'update')} took effect {words}. "
-        f"At worst, {subject(scope.trial, scope.size + worst)} {what} {days} days and "
+        f"{plural(len(set(context.trial.updates.name[rows])), 'update')} took effect {words}. "
+        f"At worst, {subject(context.trial, context.size + worst)} {what} {days} days and "
         f"{plural(delays.participants[worst], 'participant')} later."
     )
     decisions = np.flatnonzero(waiting.cumsum()[:-1] > 0)
-    return finding(scope, "timeliness", summary, scope.size + rows, decisions=decisions)
+    return finding(context, "timeliness", summary, context.size + rows, decisions=decisions)
 
 
-def _frozen_cutoffs(scope: Scope) -> Bools:
+def _frozen_cutoffs(context: AuditContext) -> Bools:
     """The updates whose cut-off lost outcomes, or hardly moved while outcomes were arriving."""
-    updates, changes = scope.trial.updates, scope.replay.history.changes
+    updates, changes = context.trial.updates, context.replay.history.changes
     frozen = np.zeros(len(updates.name), dtype=bool)
     known = np.sort(changes.known.end[changes.known.stated])
     for _, part in groups(updates.stratum):
@@ -171,44 +180,44 @@ def _frozen_cutoffs(scope: Scope) -> Bools:
         )
         arrived = np.diff(np.searchsorted(known, effective, "right"))
         if not len(known):  # Undated outcomes arrive with their participants.
-            arrived = np.diff(scope.views.assigned[scope.size + rows]) * (len(changes.row) > 0)
+            arrived = np.diff(context.cuts.assigned[context.size + rows]) * (len(changes.row) > 0)
         still = (cutoff[1:] - newest <= np.diff(effective) // 10) & (gained <= arrived // 10)
         frozen[rows[1:]] = (gained < 0) | (still & (arrived >= ARRIVALS))
-    return frozen & (scope.views.assigned[scope.size :] < scope.size)
+    return frozen & (context.cuts.assigned[context.size :] < context.size)
 
 
-def _standing_still(scope: Scope, frozen: Bools) -> list[Finding]:
+def _standing_still(context: AuditContext, frozen: Bools) -> list[Finding]:
     if not len(rows := np.flatnonzero(frozen)):
         return []
-    trial = scope.trial
+    trial = context.trial
     summary = (
         f"The data cut-off stood still or went back while outcomes arrived, at "
         f"{plural(len(set(trial.updates.name[rows])), 'update')}. The first is "
-        f"{subject(trial, scope.size + rows[0])}, which took effect at "
+        f"{subject(trial, context.size + rows[0])}, which took effect at "
         f"{trial.updates.time[rows[0]].decode()} with data to "
         f"{trial.updates.cutoff_time[rows[0]].decode()}."
     )
-    decisions = np.flatnonzero(np.isin(scope.views.update[: scope.size], rows))
-    return [finding(scope, "timeliness", summary, scope.size + rows, decisions=decisions)]
+    decisions = np.flatnonzero(np.isin(context.cuts.update[: context.size], rows))
+    return [finding(context, "timeliness", summary, context.size + rows, decisions=decisions)]
 
 
-def _not_yet_come(scope: Scope, served: Served) -> list[Finding]:
-    rows = np.flatnonzero(overdue(scope, served)[1])
-    if not len(rows) or np.isfinite(_allowances(scope, scope.views.version[rows[0]])).any():
+def _not_yet_come(context: AuditContext, served: Served) -> list[Finding]:
+    rows = np.flatnonzero(overdue(context, served)[1])
+    if not len(rows) or np.isfinite(_allowances(context, context.cuts.version[rows[0]])).any():
         return []
     summary = (
         f"The update due after {plural(served.waiting[rows[0]], 'participant')} had not taken "
-        f"effect {plural(scope.size - served.waiting[rows[0]], 'participant')} later, when the "
+        f"effect {plural(context.size - served.waiting[rows[0]], 'participant')} later, when the "
         "record ends. Earlier updates were quicker."
     )
-    return [finding(scope, "timeliness", summary, rows)]
+    return [finding(context, "timeliness", summary, rows)]
 
 
-def _pauses(scope: Scope, by_hand: Bools) -> list[Finding]:
+def _pauses(context: AuditContext, by_hand: Bools) -> list[Finding]:
     """With no schedule to go by, a stretch with no update is held against the trial's other ones."""
-    size, trial, paused = scope.size, scope.trial, np.zeros(scope.size, dtype=bool)
+    size, trial, paused = context.size, context.trial, np.zeros(context.size, dtype=bool)
     by_hand = by_hand & (
-        np.arange(size) >= scope.replay.timeline.burn_in[scope.views.version[:size]]
+        np.arange(size) >= context.replay.timeline.burn_in[context.cuts.version[:size]]
     )
     if not by_hand.any():
         return []
@@ -216,7 +225,7 @@ def _pauses(scope: Scope, by_hand: Bools) -> list[Finding]:
     clock = np.maximum.accumulate(
         np.where(at.stated, at.start, at.start[at.stated].min(initial=LATEST))
     )
-    place, began = np.flatnonzero(by_hand), scope.views.assigned[size:]
+    place, began = np.flatnonzero(by_hand), context.cuts.assigned[size:]
     for stratum, rows in groups(trial.decisions.stratum):
         own = began[(trial.updates.stratum == stratum) | (stratum == NONE)]
         edges = np.unique(np.append(own, [0, size]).clip(place[0], place[-1] + 1))
@@ -235,7 +244,7 @@ def _pauses(scope: Scope, by_hand: Bools) -> list[Finding]:
         f"The design has recorded updates, but {how}: {plural(len(rows), 'participant')} were "
         "assigned in a long stretch with no new update."
     )
-    return [finding(scope, "timeliness", summary, rows, decisions=rows)]
+    return [finding(context, "timeliness", summary, rows, decisions=rows)]
 
 
 def _is_long(people: Ints, time: Ints) -> Bools:

@@ -3,42 +3,42 @@
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Bools, Ints, any_arm
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, effect_of, finding, subject
-from trial_replay.auditing.fit import PI_ACCURACY
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import by_count, overdue, served_counts
-from trial_replay.auditing.scope import Checked, Scope
+from trial_replay.auditing.tolerance import PI_ACCURACY
+from trial_replay.history.data_cuts import READINGS
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import READINGS
+from trial_replay.numerics.arrays import Bools, Ints, any_arm
 
 
-def check_update(scope: Scope) -> Checked:
+def check_update(context: AuditContext) -> CheckResult:
     """Whether each decision names the update in force, and updates kept to a count schedule."""
-    trial, timeline = scope.trial, scope.replay.timeline
+    trial, timeline = context.trial, context.replay.timeline
     if not len(trial.updates.name):
-        return Checked(False, "no updates were recorded")
-    governed = timeline.follows_record[scope.views.version[: scope.size]]
+        return CheckResult(False, "no updates were recorded")
+    governed = timeline.follows_record[context.cuts.version[: context.size]]
     naming = governed & (trial.decisions.update != NONE)
-    scheduled = not trial.live and by_count(scope).any()
-    covered = [counted(scope, np.flatnonzero(naming))] if naming.any() else []
+    scheduled = not trial.live and by_count(context).any()
+    covered = [counted(context, np.flatnonzero(naming))] if naming.any() else []
     covered += ["the schedule"] if scheduled else []
-    checked = Checked(bool(covered), " and ".join(covered) or "no assignment names its update")
-    _judge_names(scope, governed, checked)
+    checked = CheckResult(bool(covered), " and ".join(covered) or "no assignment names its update")
+    _judge_names(context, governed, checked)
     if len(early := np.flatnonzero(trial.updates.cutoff.start >= trial.updates.effective.end)):
         summary = f"{plural(len(early), 'update')} took effect before the data cut-off."
-        rows = scope.size + early
-        checked.failures.append(finding(scope, "update", summary, rows, causes=["look-ahead"]))
-    if scope.is_external:
-        checked.failures += _other_pi(scope)
+        rows = context.size + early
+        checked.failures.append(finding(context, "update", summary, rows, causes=["look-ahead"]))
+    if context.is_external:
+        checked.failures += _other_pi(context)
     if scheduled:
-        checked.failures += _off_schedule(scope)
+        checked.failures += _off_schedule(context)
     return checked
 
 
-def _judge_names(scope: Scope, governed: Bools, checked: Checked) -> None:
-    decisions, updates = scope.trial.decisions, scope.trial.updates
-    earliest, stated, latest = map(scope.replay.timeline.update_in_force, READINGS)
+def _judge_names(context: AuditContext, governed: Bools, checked: CheckResult) -> None:
+    decisions, updates = context.trial.decisions, context.trial.updates
+    earliest, stated, latest = map(context.replay.timeline.update_in_force, READINGS)
     named, began = decisions.update, updates.effective.start
     naming = governed & (named != NONE)
     strayed = naming & (updates.stratum[named] != decisions.stratum) & (decisions.stratum != NONE)
@@ -50,53 +50,57 @@ def _judge_names(scope: Scope, governed: Bools, checked: Checked) -> None:
         (premature, "had not yet taken effect", []),
     ):
         if len(rows := np.flatnonzero(wrong)):
-            checked.failures.append(_under_wrong_update(scope, rows, stated, words, causes))
+            checked.failures.append(_under_wrong_update(context, rows, stated, words, causes))
     tied = naming & ~(strayed | superseded | premature) & (named != stated)
     # A decision's own figures show which update it fell under, unless it has no time at all.
     unplaced = governed & ~naming & (stated != latest)
-    unplaced &= ~(scope.record.own[: scope.size] & decisions.at.stated)
+    unplaced &= ~(context.record.own[: context.size] & decisions.at.stated)
     if len(rows := np.flatnonzero(tied | unplaced)):
-        summary = f"The times do not tell which update was in force at {counted(scope, rows)}."
-        checked.doubts.append(finding(scope, "update", summary, rows))
+        summary = f"The times do not tell which update was in force at {counted(context, rows)}."
+        checked.doubts.append(finding(context, "update", summary, rows))
 
 
 def _under_wrong_update(
-    scope: Scope, rows: Ints, in_force: Ints, words: str, causes: list[str]
+    context: AuditContext, rows: Ints, in_force: Ints, words: str, causes: list[str]
 ) -> Finding:
-    trial, first = scope.trial, rows[0]
+    trial, first = context.trial, rows[0]
     names = np.append(trial.updates.name, "none")
     summary = (
-        f"The update named at {counted(scope, rows)} {words}: {subject(trial, first)} names "
+        f"The update named at {counted(context, rows)} {words}: {subject(trial, first)} names "
         f"{names[trial.decisions.update[first]]}, when {names[in_force[first]]} was in force."
     )
     due = np.where((in_force[rows] == NONE)[:, None], np.nan, trial.updates.q[in_force[rows]])
-    effect = effect_of(scope, rows, right=due.clip(0, 1))
-    return finding(scope, "update", summary, rows, decisions=rows, causes=causes, **effect)
+    effect = effect_of(context, rows, right=due.clip(0, 1))
+    return finding(context, "update", summary, rows, decisions=rows, causes=causes, **effect)
 
 
-def _other_pi(scope: Scope) -> list[Finding]:
+def _other_pi(context: AuditContext) -> list[Finding]:
     """Nothing can check an external π, except that a decision's own is its update's."""
-    rows = np.flatnonzero(scope.has_pi[: scope.size] & (scope.views.update[: scope.size] != NONE))
-    sources = scope.size + scope.views.update[rows]
-    own, theirs = scope.record.pi[rows], scope.record.pi[sources]
+    rows = np.flatnonzero(
+        context.has_pi[: context.size] & (context.cuts.update[: context.size] != NONE)
+    )
+    sources = context.size + context.cuts.update[rows]
+    own, theirs = context.record.pi[rows], context.record.pi[sources]
     differs = (own.low > theirs.high + PI_ACCURACY) | (own.high < theirs.low - PI_ACCURACY)
-    rows = rows[any_arm(differs) & ~any_arm(scope.replay.span[rows] != scope.replay.span[sources])]
-    summary = f"Recorded π is not that of the update in force at {counted(scope, rows)}."
-    return [finding(scope, "update", summary, rows)] if len(rows) else []
+    rows = rows[
+        any_arm(differs) & ~any_arm(context.replay.span[rows] != context.replay.span[sources])
+    ]
+    summary = f"Recorded π is not that of the update in force at {counted(context, rows)}."
+    return [finding(context, "update", summary, rows)] if len(rows) else []
 
 
-def _off_schedule(scope: Scope) -> list[Finding]:
+def _off_schedule(context: AuditContext) -> list[Finding]:
     """Scheduled counts that no update served, and updates that no count called for."""
-    served = served_counts(scope)
-    unserved, extra = overdue(scope, served)[0], np.flatnonzero(served.unscheduled)
+    served = served_counts(context)
+    unserved, extra = overdue(context, served)[0], np.flatnonzero(served.unscheduled)
     missed = set(served.waiting[unserved].tolist())
-    early = set(scope.views.assigned[scope.size + extra].tolist())
+    early = set(context.cuts.assigned[context.size + extra].tolist())
     problems = [f"none took effect for the count of {_some(missed)}"] if missed else []
     problems += [f"none was due after {_some(early)} participants"] if early else []
     summary = f"The recorded updates depart from the schedule: {', and '.join(problems)}."
-    decisions = np.flatnonzero(unserved | np.isin(scope.views.update[: scope.size], extra))
-    rows = scope.size + extra
-    return [finding(scope, "update", summary, rows, decisions=decisions)] if problems else []
+    decisions = np.flatnonzero(unserved | np.isin(context.cuts.update[: context.size], extra))
+    rows = context.size + extra
+    return [finding(context, "update", summary, rows, decisions=decisions)] if problems else []
 
 
 def _some(counts: set[int]) -> str:

@@ -85,8 +85,8 @@ def replay(
     ledger: LedgerPath, as_of: AsOf = None, timezone: Timezone = None, as_json: AsJson = False
 ) -> None:
     """Print recomputed and recorded π and q as CSV, one row a decision."""
-    from trial_replay.decisions import write_decisions, write_decisions_json
-    from trial_replay.engine import replay
+    from trial_replay.replaying.engine import replay
+    from trial_replay.replaying.table import write_decisions, write_decisions_json
 
     write = write_decisions_json if as_json else write_decisions
     write(replay(ledger, as_of=as_of, timezone=timezone), sys.stdout)

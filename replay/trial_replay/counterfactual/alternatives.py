@@ -9,8 +9,8 @@ from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Opening
 from trial_replay.counterfactual.shadow import Cast, cast
+from trial_replay.history.data_cuts import DataCuts, Timeline
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.history.viewpoints import Timeline, Viewpoints
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.factual import Facts
 from trial_replay.simulation.variants import (
@@ -84,10 +84,10 @@ def _problem(design: Design, trial: Trial) -> str | None:
 def course_under(facts: Facts, designs: list[Design], first: int) -> Course:
     """The trial's own designs before decision `first`, and these from there on."""
     other = _under(facts.trial, designs)
-    views = Timeline(other).of_decisions()
-    views = replace(views, version=views.version + len(facts.trial.versions))
-    views = Viewpoints.joined([facts.views[:first], views[first:]])
-    course = facts.course([*facts.trial.policies, *other.policies], views)
+    cuts = Timeline(other).of_decisions()
+    cuts = replace(cuts, version=cuts.version + len(facts.trial.versions))
+    cuts = DataCuts.joined([facts.cuts[:first], cuts[first:]])
+    course = facts.course([*facts.trial.policies, *other.policies], cuts)
     planned = course.last.design.planned_size
     if planned is None or planned == facts.own_course.last.design.planned_size:
         return course

@@ -7,7 +7,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
 from trial_replay.counterfactual.alternatives import Other, other_designs
 from trial_replay.counterfactual.reruns import Reruns
 from trial_replay.counterfactual.result import (
@@ -18,7 +17,8 @@ from trial_replay.counterfactual.result import (
     WhatIf,
 )
 from trial_replay.counterfactual.shadow import Cast
-from trial_replay.csv_output import write_csv
+from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.replaying.csv_output import write_csv
 from trial_replay.simulation.factual import Facts, read_facts
 from trial_replay.simulation.performance import Analysis
 from trial_replay.simulation.result import Performance

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Columns, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
 from trial_replay.simulation.cohort import FreshCohort, pick_arms
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.factual import Model

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
 from trial_replay.counterfactual import coupling
 from trial_replay.counterfactual.alternatives import Other, course_under
 from trial_replay.counterfactual.result import (
@@ -14,6 +13,7 @@ from trial_replay.counterfactual.result import (
     Coupled,
     Spread,
 )
+from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.course import Course, balanced
 from trial_replay.simulation.factual import Facts, Refitted
 from trial_replay.simulation.figures import figure

@@ -6,10 +6,10 @@ import numpy as np
 
 from trial_ledger.design import Design
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Bools, Floats, Ints, chunks, groups
-from trial_replay.engine import cases_of, distinct_views, q_of
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.rules.logspace import log, log_shares
+from trial_replay.history.data_cuts import DataCuts
+from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
+from trial_replay.numerics.logspace import log, log_shares
+from trial_replay.replaying.engine import distinct_cuts, q_of, recompute
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.factual import Facts
 
@@ -31,31 +31,31 @@ def cast(facts: Facts, course: Course) -> Cast:
     """Where the stopping rule is the trial's own, its recorded drops and stop stand."""
     judged = _differs_in_stopping(facts, course)
     dropped, stop = _stopping(facts, course, judged)
-    active = course.views.active & ~dropped
-    views = replace(course.views, active=active, eligible=active & facts.trial.decisions.open)
+    active = course.cuts.active & ~dropped
+    cuts = replace(course.cuts, active=active, eligible=active & facts.trial.decisions.open)
     q = np.empty(active.shape)
     for rows in chunks(course.size, len(course.arms)):
-        q[rows] = _q(facts, course, views[rows], rows)
+        q[rows] = _q(facts, course, cuts[rows], rows)
         report_progress("Computing the shadow", rows.stop, course.size)
     if course.enrolment < course.size:
         stop = course.enrolment if stop is None else min(stop, course.enrolment)
     differs = (np.abs(q - facts.replay.q) > Q_TOLERANCE).any(-1)
-    differs |= (dropped != (facts.dropped & ~facts.closed & course.views.active)).any(-1)
+    differs |= (dropped != (facts.dropped & ~facts.closed & course.cuts.active)).any(-1)
     differs[course.size if stop is None else stop :] = True
     return Cast(q, dropped, stop, int(differs.argmax()) if differs.any() else None)
 
 
-def _q(facts: Facts, course: Course, views: Viewpoints, rows: slice) -> Floats:
+def _q(facts: Facts, course: Course, cuts: DataCuts, rows: slice) -> Floats:
     history = facts.replay.history
     if not facts.external:
-        first, place = distinct_views(views)
-        cases = cases_of(course.policies, views[first], history.evidence(views[first]))
+        first, place = distinct_cuts(cuts)
+        cases = recompute(course.policies, cuts[first], history.stats(cuts[first]))
         return q_of(course.policies, cases)[place]
-    renormalises = np.array([policy.renormalises for policy in course.policies])[views.version]
-    span = np.where(renormalises[:, None], views.active, views.eligible)
+    renormalises = np.array([policy.renormalises for policy in course.policies])[cuts.version]
+    span = np.where(renormalises[:, None], cuts.active, cuts.eligible)
     with np.errstate(invalid="ignore"):
         log_pi = log_shares(log(facts.replay.record.pi.value[rows].clip(0, 1)), span)
-    cases = cases_of(course.policies, views, history.evidence(views))
+    cases = recompute(course.policies, cuts, history.stats(cuts))
     return q_of(course.policies, replace(cases, log_pi=log_pi))
 
 
@@ -68,18 +68,18 @@ def _differs_in_stopping(facts: Facts, course: Course) -> Bools:
     terms = [_stopping_terms(policy.design) for policy in course.policies]
     # A course's policies begin with the trial's own.
     kind = np.array([terms.index(each) for each in terms])
-    return np.asarray(kind[course.views.version] != kind[facts.views.version])
+    return np.asarray(kind[course.cuts.version] != kind[facts.cuts.version])
 
 
 def _stopping(facts: Facts, course: Course, judged: Bools) -> tuple[Bools, int | None]:
     """The drops at each decision, and the first stop. No arm is dropped after it."""
-    recorded = facts.dropped & ~facts.closed & course.views.active & ~judged[:, None]
+    recorded = facts.dropped & ~facts.closed & course.cuts.active & ~judged[:, None]
     first_judged = int(judged.argmax()) if judged.any() else course.size
     dropped = recorded.copy()
     dropped[first_judged:] |= recorded[:first_judged].any(0)
     rows = np.flatnonzero(course.analysis & judged & (not facts.external))
     while len(rows):
-        active = course.views.active[rows] & ~dropped[rows]
+        active = course.cuts.active[rows] & ~dropped[rows]
         left, stopped = _standings(facts, course, rows, active)
         if not (acted := stopped | (left != active).any(-1)).any():
             break
@@ -92,12 +92,12 @@ def _stopping(facts: Facts, course: Course, judged: Bools) -> tuple[Bools, int |
 
 
 def _standings(facts: Facts, course: Course, rows: Ints, active: Bools) -> tuple[Bools, Bools]:
-    views = course.views[rows]
-    evidence = facts.replay.history.evidence(views)
+    cuts = course.cuts[rows]
+    stats = facts.replay.history.stats(cuts)
     left, stopped = active.copy(), np.zeros(len(rows), dtype=bool)
-    for version, own in groups(views.version):
+    for version, own in groups(cuts.version):
         policy = course.policies[version]
-        log_pi = policy.log_pi(evidence[own], active[own])
-        standing = policy.stopping(evidence[own], active[own], log_pi)
+        log_pi = policy.log_pi(stats[own], active[own])
+        standing = policy.stopping(stats[own], active[own], log_pi)
         left[own], stopped[own] = standing.active, standing.stopped
     return left, stopped

@@ -10,14 +10,14 @@ from pydantic import Field
 from trial_ledger.design import MAX_COUNT, Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Result
-from trial_replay.arrays import Floats, by_name
 from trial_replay.designs import check_design, read_design
 from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
 from trial_replay.inference.result import Benchmark
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Floats, by_name
+from trial_replay.numerics.logspace import log
 from trial_replay.posterior import log_best
-from trial_replay.rules import Policy, Situation
-from trial_replay.rules.logspace import log
+from trial_replay.rules import Policy, RuleInputs
 
 SUM_ROOM = 0.005
 """For each arm: a π typed to two places need not sum to one."""
@@ -55,9 +55,9 @@ def calculate(
         raise InputError(f"the {design.allocation.rule} rule reads the outcomes: give --counts")
     if assigned is None and counts is None and design.allocation.gamma == "n/2N":
         raise InputError('gamma = "n/2N" needs the number assigned so far: give --assigned')
-    evidence, everyone = _evidence(design, counts), np.ones((1, len(arms)), dtype=bool)
-    so_far = int(evidence.n.sum()) if assigned is None else assigned
-    situation = Situation(evidence, everyone, everyone, np.array([so_far]), np.array([True]))
+    stats, everyone = _stats(design, counts), np.ones((1, len(arms)), dtype=bool)
+    so_far = int(stats.n.sum()) if assigned is None else assigned
+    inputs = RuleInputs(stats, everyone, everyone, np.array([so_far]), np.array([True]))
     extras: dict[str, Any] = {}
     if draws is not None:
         from trial_replay.explaining.draws_file import shares_of_wins
@@ -68,9 +68,9 @@ def calculate(
         shares = _checked_pi(arms, pi)
         log_pi = log(shares[None])
     else:
-        log_pi = log_best(policy.posterior(evidence))
-        shares, extras = np.exp(log_pi[0]), {"posterior": posterior_parameters(policy, situation)}
-    steps = steps_to_q(policy, situation, log_pi)
+        log_pi = log_best(policy.posterior(stats))
+        shares, extras = np.exp(log_pi[0]), {"posterior": posterior_parameters(policy, inputs)}
+    steps = steps_to_q(policy, inputs, log_pi)
     return Calculation(pi=by_name(arms, shares), q=steps[-1].values, steps=steps, **extras)
 
 
@@ -82,10 +82,10 @@ def _checked_pi(arms: list[str], pi: Sequence[float]) -> Floats:
     return np.array(pi, dtype=float)
 
 
-def _evidence(design: Design, counts: Sequence[Sequence[float]] | None) -> Evidence:
+def _stats(design: Design, counts: Sequence[Sequence[float]] | None) -> SufficientStats:
     outcome, arms = design.outcome, design.arms
     if counts is None:
-        return Evidence(*np.zeros((3, 1, len(arms))))
+        return SufficientStats(*np.zeros((3, 1, len(arms))))
     if outcome.model == "external":
         raise InputError("an external model has no posterior here: give --pi or --draws")
     form = "ones/n" if outcome.model == "binary" else "mean/n" if outcome.sd else "mean/sd/n"
@@ -100,5 +100,5 @@ def _evidence(design: Design, counts: Sequence[Sequence[float]] | None) -> Evide
             raise InputError(f"counts of arm {arm} = {given}: impossible as {form}")
     first, *sd, n = np.array(counts, dtype=float).T[:, None]
     if form == "ones/n":
-        return Evidence(n, first)
-    return Evidence(n, first * n, sum(sd, 0 * n) ** 2 * np.maximum(n - 1, 0))
+        return SufficientStats(n, first)
+    return SufficientStats(n, first * n, sum(sd, 0 * n) ** 2 * np.maximum(n - 1, 0))

@@ -13,7 +13,7 @@ from trial_ledger.importing.formats import HEADER_ROWS, Page, read_pages
 from trial_ledger.importing.mapping import Spelling
 from trial_ledger.importing.names import folded
 from trial_ledger.importing.numbers import DecimalCommas, Number
-from trial_replay.arrays import Floats
+from trial_replay.numerics.arrays import Floats
 
 
 def shares_of_wins(path: Path, design: Design) -> tuple[Floats, Floats, int]:

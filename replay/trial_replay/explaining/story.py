@@ -9,17 +9,17 @@ from pydantic import Field
 
 from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Part, Result
-from trial_replay.arrays import Bools, by_name
 from trial_replay.auditing.findings import source_rows
 from trial_replay.auditing.result import SourceRows
-from trial_replay.engine import Cases, Replay, q_of
 from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.load import load
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, by_name
 from trial_replay.posterior import log_best
-from trial_replay.ties import Account, q_range
+from trial_replay.replaying.engine import Recomputed, Replay, q_of
+from trial_replay.replaying.ties import Account, q_range
 
 PerArm = dict[str, float | None]
 
@@ -76,7 +76,7 @@ def explain(
     if not len(places):
         raise InputError(f"participant {shown(participant)} has no assignment in this ledger")
     replay, row, arms = Replay(trial), int(places[0]), trial.arms
-    view, decision, record = replay.views[[row]], trial.decisions[row], replay.record[[row]]
+    view, decision, record = replay.cuts[[row]], trial.decisions[row], replay.record[[row]]
     account, policy = (
         Account(replay.policies, replay.history, view),
         replay.policies[view.version[0]],
@@ -84,7 +84,7 @@ def explain(
     then = _exactly(replay, row, view)
     now = _exactly(replay, row, replay.timeline.as_known_now(view))
     q = q_of(replay.policies, then)[0]
-    steps = [] if np.isnan(q).any() else steps_to_q(policy, then.situation, then.log_pi)
+    steps = [] if np.isnan(q).any() else steps_to_q(policy, then.inputs, then.log_pi)
     seen = replay.history.seen_by(view)
     tied = replay.history.seen_by(view, "maybe") & ~seen
     reach = q_range(account) if tied.any() else None
@@ -103,20 +103,20 @@ def explain(
         design_event=trial.versions[view.version[0]].seq,
         better=policy.design.outcome.better,
         basis=_basis(replay, view),
-        history=_counts(arms, then.situation.evidence),
+        history=_counts(arms, then.inputs.stats),
         pending=_pending(replay, row, seen),
         tied=_owners(replay, tied),
         revised=_owners(
             replay,
             ~seen & np.isin(replay.history.changes.owner, replay.history.changes.owner[seen]),
         ),
-        posterior=posterior_parameters(policy, then.situation),
+        posterior=posterior_parameters(policy, then.inputs),
         pi=by_name(arms, np.exp(then.log_pi[0]) * unseen),
         steps=steps,
         q=by_name(arms, q),
         q_range=reach and dict(zip(arms, zip(reach.low, reach.high, strict=True), strict=True)),
         as_known_now=Hindsight(
-            history=_counts(arms, now.situation.evidence),
+            history=_counts(arms, now.inputs.stats),
             pi=by_name(arms, np.exp(now.log_pi[0]) * unseen),
             q=by_name(arms, q_of(replay.policies, now)[0] * unseen),
         ),
@@ -128,20 +128,18 @@ def explain(
     )
 
 
-def _exactly(replay: Replay, row: int, view: Viewpoints) -> Cases:
+def _exactly(replay: Replay, row: int, view: DataCuts) -> Recomputed:
     """With relative accuracy in every π, however little q needs it, since a reader will see it."""
-    cases, policy = replay.cases_from(view), replay.policies[view.version[0]]
+    cases, policy = replay.recompute_from(view), replay.policies[view.version[0]]
     if policy.design.outcome.model == "external":
         return replace(cases, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
-    posterior = policy.posterior(cases.situation.evidence)
-    return replace(cases, log_pi=log_best(posterior, policy.span(cases.situation)))
+    posterior = policy.posterior(cases.inputs.stats)
+    return replace(cases, log_pi=log_best(posterior, policy.span(cases.inputs)))
 
 
-def _counts(arms: list[str], evidence: Evidence) -> Counts:
-    squares = None if evidence.spread is None else by_name(arms, evidence.spread[0])
-    return Counts(
-        n=by_name(arms, evidence.n[0]), sum=by_name(arms, evidence.total[0]), squares=squares
-    )
+def _counts(arms: list[str], stats: SufficientStats) -> Counts:
+    squares = None if stats.spread is None else by_name(arms, stats.spread[0])
+    return Counts(n=by_name(arms, stats.n[0]), sum=by_name(arms, stats.total[0]), squares=squares)
 
 
 def _owners(replay: Replay, changes: Bools) -> list[str]:
@@ -154,7 +152,7 @@ def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
     earlier, history, stratum = (
         replay.trial.decisions[:row],
         replay.history,
-        replay.views.stratum[row],
+        replay.cuts.stratum[row],
     )
     known = np.bincount(history.changes.owner[seen], history.amounts[0, seen], row)
     waiting = (known == 0) & ((earlier.stratum == stratum) | (stratum == NONE))
@@ -164,10 +162,10 @@ def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
     }
 
 
-def _basis(replay: Replay, views: Viewpoints) -> str:
+def _basis(replay: Replay, cuts: DataCuts) -> str:
     trial = replay.trial
     stratum, update, before, assigned = (
-        int(each[0]) for each in (views.stratum, views.update, views.before, views.assigned)
+        int(each[0]) for each in (cuts.stratum, cuts.update, cuts.participants, cuts.assigned)
     )
     within = "" if stratum == NONE else f" in stratum {trial.strata[stratum]}"
     if update != NONE:

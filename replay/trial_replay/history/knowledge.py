@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Columns, Floats, Ints, groups
-from trial_replay.clock import EARLIEST, Spans
-from trial_replay.history.tally import first_to_see, visible_sums
+from trial_replay.history.clock import EARLIEST, Spans
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.models import Evidence
+from trial_replay.history.visible_sums import first_to_see, visible_sums
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
 
 Certainty = Literal["surely", "maybe"]
 
@@ -53,26 +53,26 @@ class History:
             return np.array([gain, both[0] - both[1]])
         return np.array([gain, *_exactly_summable(both), *_exactly_summable(both**2)])
 
-    def evidence_from(self, sums: Floats) -> Evidence:
+    def stats_from(self, sums: Floats) -> SufficientStats:
         if self.binary:
-            return Evidence(sums[0], sums[1])
+            return SufficientStats(sums[0], sums[1])
         n, offset, squares = sums[0], sums[1] + sums[2], sums[3] + sums[4]
         spread = np.maximum(squares - offset**2 / np.maximum(n, 1), 0)
-        return Evidence(n, (n > 0) * offset + n * self.centre, (n > 1) * spread)
+        return SufficientStats(n, (n > 0) * offset + n * self.centre, (n > 1) * spread)
 
     def possible(self, sums: Floats) -> Floats:
         """The nearest sums that some outcomes could have, for a correction taken out of turn."""
         n = np.maximum(sums[0], 0)
         return np.array([n, *(sums[1:].clip(0, n) if self.binary else sums[1:])])
 
-    def evidence(self, views: Viewpoints) -> Evidence:
-        return self.evidence_from(self.sums(views, self.amounts))
+    def stats(self, cuts: DataCuts) -> SufficientStats:
+        return self.stats_from(self.sums(cuts, self.amounts))
 
-    def sums(self, views: Viewpoints, amounts: Floats, certainty: Certainty = "surely") -> Floats:
+    def sums(self, cuts: DataCuts, amounts: Floats, certainty: Certainty = "surely") -> Floats:
         """`amounts` (kinds, changes) summed over what each view saw: (kinds, views, arms)."""
-        sums = np.zeros((len(amounts), self.arms, len(views.before))).transpose(0, 2, 1)
-        time, before, by = self._clock(views, certainty)
-        for stratum, rows in groups(views.stratum):
+        sums = np.zeros((len(amounts), self.arms, len(cuts.participants))).transpose(0, 2, 1)
+        time, before, by = self._clock(cuts, certainty)
+        for stratum, rows in groups(cuts.stratum):
             own = self._rows_of.get(stratum, slice(0))
             keys, limits = (self.changes.owner[own], time[own]), (before[rows], by[rows])
             sums[:, rows] = visible_sums(
@@ -80,28 +80,28 @@ class History:
             )
         return sums
 
-    def count(self, views: Viewpoints, chosen: Bools, certainty: Certainty = "surely") -> Floats:
+    def count(self, cuts: DataCuts, chosen: Bools, certainty: Certainty = "surely") -> Floats:
         """How many of the chosen changes each view saw."""
         if not chosen.any():
-            return np.zeros(len(views.before))
-        return np.asarray(self.sums(views, 1.0 * chosen[None], certainty)[0].sum(-1))
+            return np.zeros(len(cuts.participants))
+        return np.asarray(self.sums(cuts, 1.0 * chosen[None], certainty)[0].sum(-1))
 
-    def tied(self, views: Viewpoints) -> Floats:
+    def tied(self, cuts: DataCuts) -> Floats:
         """How many changes each view may or may not have seen."""
         every = np.ones(len(self.undated), dtype=bool)
-        return self.count(views, every, "maybe") - self.count(views, every)
+        return self.count(cuts, every, "maybe") - self.count(cuts, every)
 
-    def seen_by(self, view: Viewpoints, certainty: Certainty = "surely") -> Bools:
+    def seen_by(self, view: DataCuts, certainty: Certainty = "surely") -> Bools:
         """The changes that a single view saw."""
         time, before, by = self._clock(view, certainty)
         own = (self.changes.stratum == view.stratum) | (view.stratum == NONE)
         return np.asarray(own & (self.changes.owner < before) & (time < by))
 
-    def greatest(self, views: Viewpoints, values: Ints) -> Ints:
+    def greatest(self, cuts: DataCuts, values: Ints) -> Ints:
         """The greatest value among the changes that each view, or one before it, saw."""
-        found = np.zeros(len(views.before), dtype=np.int64)
-        time, before, by = self._clock(views, "surely")
-        for stratum, rows in groups(views.stratum):
+        found = np.zeros(len(cuts.participants), dtype=np.int64)
+        time, before, by = self._clock(cuts, "surely")
+        for stratum, rows in groups(cuts.stratum):
             own = self._rows_of.get(stratum, slice(0))
             limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by[rows])
             arrivals = np.zeros(len(limits[0]) + 1, dtype=np.int64)
@@ -111,11 +111,11 @@ class History:
             found[rows] = np.maximum.accumulate(arrivals[:-1])
         return found
 
-    def _clock(self, views: Viewpoints, certainty: Certainty) -> tuple[Ints, Ints, Ints]:
+    def _clock(self, cuts: DataCuts, certainty: Certainty) -> tuple[Ints, Ints, Ints]:
         """A time for each change, and each view's limits on participants and on that time."""
         if certainty == "surely":
-            return self.changes.known.end, views.before, views.known_by + 1
-        return self.changes.known.start, views.maybe_before, views.maybe_by
+            return self.changes.known.end, cuts.participants, cuts.cutoff + 1
+        return self.changes.known.start, cuts.most_participants, cuts.latest_cutoff
 
 
 def _changes(trial: Trial) -> Changes:

@@ -25,12 +25,12 @@ from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
 from trial_ledger.writes import require_stood_at
-from trial_replay.arrays import Bools, Ints, Texts, groups
-from trial_replay.clock import EARLIEST, LATEST, Spans, spans_of
+from trial_replay.history.clock import EARLIEST, LATEST, Spans, spans_of
 from trial_replay.history.corrections import takes_effect
 from trial_replay.history.gather import Gatherer, Positions, Table
 from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
 from trial_replay.history.versions import Revised, Versions
+from trial_replay.numerics.arrays import Bools, Ints, Texts, groups
 
 Kind = TypeVar("Kind")
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from trial_ledger.events import Amendment
 from trial_ledger.times import DATE_LENGTH
-from trial_replay.arrays import Texts
-from trial_replay.clock import DAY, Spans
+from trial_replay.history.clock import DAY, Spans
 from trial_replay.history.trial import Trial
+from trial_replay.numerics.arrays import Texts
 
 _MIDNIGHT = re.compile(rb"(T00:00(:00(\.0+)?)?(Z|[+-].*)?)?")
 

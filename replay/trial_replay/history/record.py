@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from trial_ledger.design import Decimals, Records
-from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, groups
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.rounding import Written, precision_of
 from trial_replay.history.trial import NONE, Origins, Trial
-from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, groups
 
 Quantity = Literal["pi", "q"]
 SYMBOLS: dict[Quantity, str] = {"pi": "π", "q": "q"}
@@ -45,26 +45,26 @@ class RecordReader:
         self.q_assigned_unit: Floats = np.zeros(trial.size)
         """The last place of the bare q column."""
 
-    def record(self, views: Viewpoints, update_views: Viewpoints) -> Record:
-        """A row for each decision, seen from `views`, and then one for each update."""
+    def record(self, cuts: DataCuts, update_cuts: DataCuts) -> Record:
+        """A row for each decision, seen from `cuts`, and then one for each update."""
         decisions, updates = self.trial.decisions, self.trial.updates
-        pi = self._written("pi", decisions.pi, decisions.origin, views)
-        q = self._with_q_assigned(self._written("q", decisions.q, decisions.origin, views), views)
-        own, draws = pi.present | q.present, self._design_draws(decisions.origin, views)
+        pi = self._written("pi", decisions.pi, decisions.origin, cuts)
+        q = self._with_q_assigned(self._written("q", decisions.q, decisions.origin, cuts), cuts)
+        own, draws = pi.present | q.present, self._design_draws(decisions.origin, cuts)
         if not len(updates.name):
             return Record(pi, q, *self._draws(pi, draws, 0 * draws), own)
-        their_pi = self._written("pi", updates.pi, updates.origin, update_views, section=2)
-        their_q = self._written("q", updates.q, updates.origin, update_views, section=2)
-        under, source = views.update != NONE, views.update
-        open_to_all = ~any_arm(update_views.active[source] & views.active & ~views.eligible)
-        renormalised = np.array([each.renormalises for each in self.trial.policies])[views.version]
+        their_pi = self._written("pi", updates.pi, updates.origin, update_cuts, section=2)
+        their_q = self._written("q", updates.q, updates.origin, update_cuts, section=2)
+        under, source = cuts.update != NONE, cuts.update
+        open_to_all = ~any_arm(update_cuts.active[source] & cuts.active & ~cuts.eligible)
+        renormalised = np.array([each.renormalises for each in self.trial.policies])[cuts.version]
         inherits = under & (open_to_all | renormalised)
         # An amendment since the update may have given a decision its own q, from another π.
-        amended = q.present & (update_views.version[source] != views.version)
+        amended = q.present & (update_cuts.version[source] != cuts.version)
         pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
-        inherited = _restricted(their_q[source], views.eligible, ~open_to_all)
+        inherited = _restricted(their_q[source], cuts.eligible, ~open_to_all)
         q = _joined(_either(inherits & ~q.present, inherited, q), their_q)
-        draws = np.append(draws, self._design_draws(updates.origin, update_views))
+        draws = np.append(draws, self._design_draws(updates.origin, update_cuts))
         own_draws = np.append(under * updates.draws[source], updates.draws)
         own = np.append(own, their_pi.present | their_q.present)
         return Record(pi, q, *self._draws(pi, draws, own_draws), own)
@@ -74,11 +74,11 @@ class RecordReader:
         quantity: Quantity,
         cells: Floats,
         origin: Origins,
-        views: Viewpoints,
+        cuts: DataCuts,
         section: int = 0,
     ) -> Written:
         """Each file has a precision in burn-in and another after it. The ledger's own is exact."""
-        adapting = views.adaptive & (views.assigned > 0)
+        adapting = cuts.adaptive & (cuts.assigned > 0)
         sections, plain = (section + adapting).astype(np.int8), np.zeros(len(cells), np.uint8)
         foreign = self._is_foreign(origin) & any_arm(~np.isnan(cells))
         if not foreign.any():
@@ -87,7 +87,7 @@ class RecordReader:
             [declared_decimals(each.design.records, quantity) or 0 for each in self.trial.versions]
         )
         shape = (len(self.trial.sources) + 1, declared.max() + 1, 2)
-        key = np.ravel_multi_index((origin.source + 1, declared[views.version], adapting), shape)
+        key = np.ravel_multi_index((origin.source + 1, declared[cuts.version], adapting), shape)
         keys = np.flatnonzero(np.bincount(key))
         group, (_, decimals, phase) = np.searchsorted(keys, key), np.unravel_index(keys, shape)
         precision = precision_of(cells, group, np.where(decimals == 1, 1, 2))
@@ -101,12 +101,12 @@ class RecordReader:
         places = np.where(foreign[:, None], precision.of_cells(cells, group), np.float32(np.inf))
         return Written(cells, places, sections, plain)
 
-    def _with_q_assigned(self, q: Written, views: Viewpoints) -> Written:
+    def _with_q_assigned(self, q: Written, cuts: DataCuts) -> Written:
         """q with the bare q column in the assigned arm's place, where that is empty."""
         decisions, place = self.trial.decisions, np.arange(self.trial.size)
         if np.isnan(decisions.q_assigned).all():
             return q
-        bare = self._written("q", decisions.q_assigned[:, None], decisions.origin, views)
+        bare = self._written("q", decisions.q_assigned[:, None], decisions.origin, cuts)
         self.q_assigned_unit = bare.unit[:, 0]
         rows = np.flatnonzero(bare.present & np.isnan(q.value[place, decisions.arm]))
         value, places = np.array(q.value), np.array(q.places)
@@ -114,10 +114,10 @@ class RecordReader:
         places[rows] = np.minimum(places[rows], bare.places[rows])
         return replace(q, value=value, places=places)
 
-    def _design_draws(self, origin: Origins, views: Viewpoints) -> Ints:
+    def _design_draws(self, origin: Origins, cuts: DataCuts) -> Ints:
         stated = [each.design.records.draws for each in self.trial.versions]
         draws = [UNDECLARED if n is None else EXACT if n == "exact" else n for n in stated]
-        return np.where(self._is_foreign(origin), np.array(draws)[views.version], EXACT)
+        return np.where(self._is_foreign(origin), np.array(draws)[cuts.version], EXACT)
 
     def _draws(self, pi: Written, designed: Ints, own: Ints) -> tuple[Ints, Ints]:
         """The draws that stand, and those that a doubt may use. `own` is the update's, or 0."""

@@ -9,7 +9,7 @@ from enum import IntFlag
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, chunks
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, chunks
 
 FULL_PRECISION = 15
 SINGLE_NOISE = 2.0**-23

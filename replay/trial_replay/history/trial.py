@@ -21,8 +21,8 @@ from trial_ledger.events import (
     Stop,
     Void,
 )
-from trial_replay.arrays import Bools, Columns, Floats, Ints, Texts
-from trial_replay.clock import Spans
+from trial_replay.history.clock import Spans
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, Texts
 from trial_replay.rules import Policy
 
 NONE = -1

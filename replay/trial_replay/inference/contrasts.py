@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from trial_ledger.errors import InputError
-from trial_replay.arrays import Floats
 from trial_replay.inference.rerandomisation import p_value, rerandomise, statistics
 from trial_replay.inference.result import (
     ArmEstimate,
@@ -17,6 +16,7 @@ from trial_replay.inference.result import (
     Estimates,
     Interval,
 )
+from trial_replay.numerics.arrays import Floats
 from trial_replay.simulation.estimators import Estimate, Fit, Sample, fit
 from trial_replay.simulation.factual import Facts, Refitted, read_facts
 from trial_replay.simulation.figures import figure
@@ -84,7 +84,7 @@ def recorded_sample(facts: Facts) -> Sample:
         q_row=np.arange(course.size),
         batch=course.batch,
         stratum=course.stratum,
-        eligible=course.views.eligible,
+        eligible=course.cuts.eligible,
         reference=course.reference,
         binary=course.binary,
     )
@@ -93,7 +93,7 @@ def recorded_sample(facts: Facts) -> Sample:
 def _q_used(facts: Facts) -> Floats:
     """The recorded q where it is whole and usable, else the recomputed q, else zeros."""
     recorded = facts.replay.record.q.value[: facts.trial.size]
-    whole = ~(np.isnan(recorded) & facts.views.eligible).any(-1)
+    whole = ~(np.isnan(recorded) & facts.cuts.eligible).any(-1)
     usable = whole & (recorded[np.arange(len(recorded)), facts.arm] > 0)
     return np.nan_to_num(np.where(usable[:, None], recorded, facts.replay.q)).clip(0, 1)
 

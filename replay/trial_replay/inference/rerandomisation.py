@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Columns, Floats
+from trial_replay.numerics.arrays import Bools, Columns, Floats
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.estimators import Sample
@@ -25,8 +25,8 @@ class Statistics(Columns):
 
 
 def statistics(sample: Sample) -> Statistics:
-    n, first = sample.evidence.n, [sample.reference]
-    mean = sample.evidence.total / np.maximum(n, 1)
+    n, first = sample.stats.n, [sample.reference]
+    mean = sample.stats.total / np.maximum(n, 1)
     information = n * n[:, first] / np.maximum(n + n[:, first], 1)
     return Statistics(np.abs(mean - mean[:, first]) * np.sqrt(information))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
 
 
 class Report(NamedTuple):
@@ -56,9 +56,9 @@ Tallies = dict[str | None, dict[str, Tally]]
 """By stratum and then arm, with everyone together under None."""
 
 
-def evidence_of(tallies: dict[str, Tally], arms: list[str]) -> Evidence:
+def stats_of(tallies: dict[str, Tally], arms: list[str]) -> SufficientStats:
     found = [tallies.get(arm, Tally()) for arm in arms]
-    return Evidence(
+    return SufficientStats(
         np.array([[float(each.n) for each in found]]),
         np.array([[float(each.total) for each in found]]),
         np.array([[each.spread for each in found]]),

@@ -26,7 +26,7 @@ from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
 from trial_replay.designs import check_design
 from trial_replay.history.corrections import takes_effect
-from trial_replay.history.viewpoints import is_scheduled_update
+from trial_replay.history.data_cuts import is_scheduled_update
 from trial_replay.live.cohort import Cohort, Participant, Report, Tallies
 from trial_replay.live.stamping import Clock
 from trial_replay.rules import Policy

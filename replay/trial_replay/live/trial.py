@@ -13,7 +13,7 @@ from trial_ledger.seeds import read_seed, seed_for_new_trial
 from trial_ledger.store import Ledger
 from trial_replay.designs import check_design, read_design
 from trial_replay.live import changes
-from trial_replay.live.deciding import Applicant, next_assignment
+from trial_replay.live.randomising import Applicant, next_assignment
 from trial_replay.live.results import Assigned, Recorded
 from trial_replay.live.state import State
 from trial_replay.live.writer import Writer

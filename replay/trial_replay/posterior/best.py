@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints, one_thread
+from trial_replay.numerics.arrays import Bools, Floats, Ints, one_thread
 from trial_replay.posterior import blocks
 from trial_replay.posterior.curves import BetaCurves, Curves, NormalCurves, StudentCurves
 from trial_replay.posterior.families import Beta, Normal, Posterior, StudentT

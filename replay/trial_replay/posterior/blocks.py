@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
-from trial_replay.posterior import careful, grids, panels
+from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.posterior import adaptive_quadrature, grids, panels
 from trial_replay.posterior.curves import Curves
 
 BLOCK_SIZES = (512, 128, 32, 8)
@@ -44,7 +44,7 @@ def log_best(arms: Curves, tolerance: float) -> Floats:
             singles = Blocks(np.arange(len(rows)), np.ones_like(rows), np.full(len(rows), slack))
             logs[:, rows], good[rows] = solve(arms.take(rows), singles, tolerance)
     for row in np.flatnonzero(~good):
-        logs[:, row] = careful.log_best(arms[:, row])
+        logs[:, row] = adaptive_quadrature.log_best(arms[:, row])
     return logs
 
 

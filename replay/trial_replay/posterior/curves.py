@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, betaincc, expit, gammaln, log_ndtr
 
-from trial_replay.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints
 
 LOG_ROOT_TAU: float = 0.5 * np.log(2 * np.pi)
 TINY = 1e-300

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Floats
+from trial_replay.numerics.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior.curves import FAR, Curves
 from trial_replay.posterior.survey import Survey
 

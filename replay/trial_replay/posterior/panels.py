@@ -8,7 +8,7 @@ of its density, panel by panel, which keeps relative accuracy in the lower tail.
 import numpy as np
 from numpy.polynomial import legendre
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior.curves import FAR, TINY, Curves
 from trial_replay.posterior.survey import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
 

@@ -18,8 +18,8 @@ from itertools import product
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
-from trial_replay.posterior import careful
+from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.posterior import adaptive_quadrature
 from trial_replay.posterior.curves import BetaCurves
 
 ROUNDING = 4e-16  # times the root of the steps; four times the largest error seen
@@ -104,4 +104,6 @@ def integral(base: Floats, inside: Bools, outside: Bools) -> float:
     pooled = BetaCurves(members.fields.sum(axis=1, keepdims=True))
     heights = members.log_peak() + members.fall(pooled.mode - members.mode)
     arms = BetaCurves(np.hstack([pooled.fields, base[:, outside]]))
-    return float(np.exp(heights.sum() - pooled.log_peak()[0] + careful.log_best(arms)[0]))
+    return float(
+        np.exp(heights.sum() - pooled.log_peak()[0] + adaptive_quadrature.log_best(arms)[0])
+    )

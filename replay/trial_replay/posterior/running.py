@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats
+from trial_replay.numerics.arrays import Bools, Floats
 from trial_replay.posterior.best import level_ties, log_best
 from trial_replay.posterior.families import Beta, Posterior
 from trial_replay.posterior.recurrence import Recurrence

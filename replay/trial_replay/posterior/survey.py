@@ -7,7 +7,7 @@ will use a grid may lie from the surveyed ones.
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior.curves import FAR, Curves
 
 # Logs of the mass that a window may leave out: as it is, and as a share of the arm's π.

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trial_replay.arrays import Floats
+from trial_replay.numerics.arrays import Floats
 from trial_replay.reporting.thinning import extremes
 
 Shape = Literal["dot", "cross", "ring", "square"]

@@ -6,8 +6,8 @@ from itertools import compress
 
 import numpy as np
 
-from trial_replay.arrays import Ints
 from trial_replay.history.trial import NONE
+from trial_replay.numerics.arrays import Ints
 from trial_replay.reporting.figures import Figures
 from trial_replay.reporting.findings import Located
 from trial_replay.reporting.pages import Excerpt, excerpt

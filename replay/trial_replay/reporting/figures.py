@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from trial_ledger.times import DATE_LENGTH
-from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
-from trial_replay.auditing.scope import Scope
-from trial_replay.history.tally import first_to_see
+from trial_replay.auditing.context import AuditContext
 from trial_replay.history.trial import NONE
+from trial_replay.history.visible_sums import first_to_see
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
 from trial_replay.reporting.findings import KINDS, Kind, Located, touched
 from trial_replay.reporting.thinning import extremes, stretches
@@ -38,9 +38,9 @@ class Track:
 
 
 class Figures:
-    def __init__(self, scope: Scope, findings: list[Located]) -> None:
-        self.scope, self.replay, self.trial = scope, scope.replay, scope.trial
-        self.size, self.numbers = scope.size, np.arange(1, scope.size + 1)
+    def __init__(self, context: AuditContext, findings: list[Located]) -> None:
+        self.context, self.replay, self.trial = context, context.replay, context.trial
+        self.size, self.numbers = context.size, np.arange(1, context.size + 1)
         self.findings = findings
         # Shading most of a plot would hide the findings that are narrow.
         self.broad = [each for each in findings if len(each.rows) > self.size / 2]
@@ -81,14 +81,14 @@ class Figures:
     @cached_property
     def tracks(self) -> list[Track]:
         """The whole trial, or else its largest strata."""
-        views, own = self.replay.views[: self.size], self.trial.decisions.stratum
-        unrestricted = ~any_arm(views.active & ~views.eligible)
+        cuts, own = self.replay.cuts[: self.size], self.trial.decisions.stratum
+        unrestricted = ~any_arm(cuts.active & ~cuts.eligible)
         groups = {"": np.ones(self.size, dtype=bool)}
-        if (views.stratum != NONE).any():
+        if (cuts.stratum != NONE).any():
             counts = np.bincount(own[own != NONE])
             largest = np.sort(np.argsort(-counts, kind="stable")[:MOST_STRATA])
             groups = {
-                self.trial.strata[each]: (own == each) | (views.stratum == NONE)
+                self.trial.strata[each]: (own == each) | (cuts.stratum == NONE)
                 for each in largest[counts[largest] > 0]
             }
         tracks = []
@@ -163,7 +163,7 @@ class Figures:
     def _occupied_cells(self, rows: Ints, top: float) -> Floats:
         """Points that would be drawn on top of one another are drawn once."""
         occupied = np.zeros((SCATTER_CELLS + 1,) * 2, dtype=bool)
-        for batch in self.scope.batches(rows):
+        for batch in self.context.batches(rows):
             pairs = np.array([self.replay.q[batch], self.replay.record.q.value[batch]])
             cells = pairs[:, ~np.isnan(pairs).any(0)].clip(0, top) / top * SCATTER_CELLS
             occupied[tuple(cells.round().astype(int))] = True
@@ -171,7 +171,7 @@ class Figures:
 
     def counts(self) -> dict[str, list[Plot]]:
         """Realised minus expected, the arm's size, and its outcomes still to come."""
-        q = self.scope.conditional_q(slice(None))
+        q = self.context.conditional_q(slice(None))
         known = ~any_arm(np.isnan(q))
         series = [self._counts_of(arm, q[:, arm], known) for arm in range(len(self.trial.arms))]
         reach = np.max([np.abs(each[1:]).max(-1) for each in series], 0)

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Ints
 from trial_replay.auditing.result import Audit, Finding
 from trial_replay.history.trial import Trial
+from trial_replay.numerics.arrays import Bools, Ints
 
 Kind = Literal["ambiguous", "failed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from trial_ledger.results import Result
 from trial_replay.auditing.assuming import Assumed
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.result import Audit, Check, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
-from trial_replay.auditing.scope import Scope
 from trial_replay.auditing.wording import finding_details, verdict_sentence
-from trial_replay.engine import Replay
+from trial_replay.replaying.engine import Replay
 from trial_replay.reporting.blinding import blind
 from trial_replay.reporting.charts import Plot
 from trial_replay.reporting.decision_table import decision_table
@@ -80,7 +80,7 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
     trial = replay.trial if replay else None
     inputs, strata = audit.provenance.inputs, audit.pi_by_stratum
     findings = locate(audit, trial)
-    figures = Figures(Scope(replay, alpha), findings) if replay and audit.decisions else None
+    figures = Figures(AuditContext(replay, alpha), findings) if replay and audit.decisions else None
     later = list(changes(trial)) if trial else []
     return {
         "audit": audit,

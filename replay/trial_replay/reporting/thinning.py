@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 
 def extremes(values: Floats, buckets: int) -> Ints:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm
+from trial_replay.numerics.logspace import count, log, log_sum_of_others
 from trial_replay.rules import steps
-from trial_replay.rules.logspace import count, log, log_sum_of_others
-from trial_replay.rules.policy import Policy, Situation
+from trial_replay.rules.policy import Policy, RuleInputs
 from trial_replay.rules.steps import Pool
 
 MAX_BRANCHES = 256
@@ -58,7 +58,7 @@ class Band:
 
 def q_band(
     policy: Policy,
-    situation: Situation,
+    inputs: RuleInputs,
     log_pi: Interval,
     log_data: Interval | None = None,
     recorded: Floats | None = None,
@@ -68,16 +68,16 @@ def q_band(
     `recorded` q, if given, says which arms were suspended where too many might have been.
     """
     if log_data is None:
-        exact = policy.log_data_term(situation.evidence)
+        exact = policy.log_data_term(inputs.stats)
         log_data = Interval(exact, exact)
     pi_term = _pi_term(policy, log_pi)
     if policy.rule.peak == 0.5:
         # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
         level = np.zeros_like(pi_term.low)
-        pi_term = either(count(policy.span(situation)) == 2, Interval(level, level), pi_term)
+        pi_term = either(count(policy.span(inputs)) == 2, Interval(level, level), pi_term)
     terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
-    weights = terms.map(lambda log_terms: policy.powered(log_terms, situation))
-    pool, cases = policy.pool(situation), len(situation.active)
+    weights = terms.map(lambda log_terms: policy.powered(log_terms, inputs))
+    pool, cases = policy.pool(inputs), len(inputs.active)
     case = np.arange(cases)
     if policy.allocation.suspend_below and policy.allocation.epsilon < 1:
         case, pool = _suspensions(policy, weights, pool, recorded)
@@ -87,8 +87,8 @@ def q_band(
     case, pool, log_q = case[branch[whole]], pool[branch[whole]], log_q[whole]
     log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
     if policy.renormalises:
-        closed = any_arm(situation.active & ~situation.eligible)[case, None]
-        log_q = either(closed, _shares(log_q, situation.eligible[case]), log_q)
+        closed = any_arm(inputs.active & ~inputs.eligible)[case, None]
+        log_q = either(closed, _shares(log_q, inputs.eligible[case]), log_q)
     return Band(cases, case, log_q.map(np.exp))
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK, Design
-from trial_replay.arrays import Bools, Columns, Floats, Ints
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
+from trial_replay.numerics.logspace import count, largest, log, log_shares, log_sum_of_others
 from trial_replay.posterior import Posterior, log_best
 from trial_replay.rules import steps
-from trial_replay.rules.logspace import count, largest, log, log_shares, log_sum_of_others
 from trial_replay.rules.weights import RULES, Facts, log_data_term, start_weights
 
 PI_TOLERANCE = 1e-10
@@ -21,10 +21,10 @@ Trace = Callable[[str, Floats], None]
 
 
 @dataclass(frozen=True)
-class Situation(Columns):
+class RuleInputs(Columns):
     """Everything that one decision depends on, a row for each."""
 
-    evidence: Evidence
+    stats: SufficientStats
     active: Bools
     """The arms still in the trial."""
     eligible: Bools
@@ -58,13 +58,13 @@ class Policy:
         allocation = self.allocation
         return self.rule.uses_outcomes and allocation.gamma != 0 and allocation.epsilon < 1
 
-    def span(self, situation: Situation) -> Bools:
+    def span(self, inputs: RuleInputs) -> Bools:
         """The arms that π and the rule's steps are taken over."""
-        return situation.active if self.renormalises else situation.eligible
+        return inputs.active if self.renormalises else inputs.eligible
 
-    def posterior(self, evidence: Evidence) -> Posterior:
+    def posterior(self, stats: SufficientStats) -> Posterior:
         """Each arm's posterior, turned if need be so that higher is better."""
-        return Facts(self.design, self.arms, evidence).posterior
+        return Facts(self.design, self.arms, stats).posterior
 
     @property
     def pi_tolerance(self) -> float:
@@ -79,21 +79,21 @@ class Policy:
             return 0.0
         return float(min(PI_TOLERANCE, WEIGHT_TOLERANCE / gamma, WEIGHT_TOLERANCE ** (1 / gamma)))
 
-    def log_pi(self, evidence: Evidence, among: Bools) -> Floats:
-        return log_best(self.posterior(evidence), among, tolerance=self.pi_tolerance)
+    def log_pi(self, stats: SufficientStats, among: Bools) -> Floats:
+        return log_best(self.posterior(stats), among, tolerance=self.pi_tolerance)
 
-    def gamma(self, situation: Situation) -> Floats:
+    def gamma(self, inputs: RuleInputs) -> Floats:
         if self.allocation.gamma != "n/2N":
             return np.full((1, 1), self.allocation.gamma)
         assert self.design.planned_size
-        return np.minimum(situation.assigned[:, None] / (2 * self.design.planned_size), 0.5)
+        return np.minimum(inputs.assigned[:, None] / (2 * self.design.planned_size), 0.5)
 
-    def log_data_term(self, evidence: Evidence) -> Floats:
-        return log_data_term(Facts(self.design, self.arms, evidence))
+    def log_data_term(self, stats: SufficientStats) -> Floats:
+        return log_data_term(Facts(self.design, self.arms, stats))
 
-    def powered(self, log_terms: Floats, situation: Situation) -> Floats:
+    def powered(self, log_terms: Floats, inputs: RuleInputs) -> Floats:
         """Raise terms to γ, with 0⁰ = 1, and give a matched control its weight."""
-        gamma, span = self.gamma(situation), self.span(situation)
+        gamma, span = self.gamma(inputs), self.span(inputs)
         log_weights = np.zeros(span.shape, order="F")
         np.multiply(gamma, log_terms, out=log_weights, where=gamma > 0)
         if self.allocation.control_share != "match":
@@ -102,17 +102,17 @@ class Policy:
         matched = self.is_control & (count(others) > 0)
         return np.where(matched, largest(log_weights, others), log_weights)
 
-    def log_weights(self, situation: Situation, log_pi: Floats | None) -> Floats:
-        log_terms = self.log_data_term(situation.evidence)
+    def log_weights(self, inputs: RuleInputs, log_pi: Floats | None) -> Floats:
+        log_terms = self.log_data_term(inputs.stats)
         if self.rule.pi_term:
             assert log_pi is not None
             log_terms = log_terms + self.rule.pi_term(log_pi, lambda: log_sum_of_others(log_pi))
-        return self.powered(log_terms, situation)
+        return self.powered(log_terms, inputs)
 
-    def pool(self, situation: Situation) -> steps.Pool:
+    def pool(self, inputs: RuleInputs) -> steps.Pool:
         """The arms left free once the control is pinned, their share, and their limits."""
         allocation, share = self.allocation, self.allocation.control_share
-        free = np.asfortranarray(self.span(situation))
+        free = np.asfortranarray(self.span(inputs))
         rest = ratio = np.ones((len(free), 1))
         if share is not None and share != "match":
             others = count(free & ~self.is_control)
@@ -120,7 +120,7 @@ class Policy:
             rest = 1 - pinned * (1 / (1 + np.sqrt(others)) if share == "sqrt" else share)
             free = free & ~(pinned & self.is_control)
         if allocation.rescale_limits:
-            ratio = len(self.design.arms) / np.maximum(count(situation.active), 1)
+            ratio = len(self.design.arms) / np.maximum(count(inputs.active), 1)
         cap = 1.0 if allocation.cap is None else allocation.cap
         return steps.Pool(free, rest, (allocation.floor or 0.0) * ratio, 1 - (1 - cap) * ratio)
 
@@ -132,18 +132,18 @@ class Policy:
     def start_q(self, eligible: Bools) -> Floats:
         return np.exp(log_shares(log(start_weights(self.design, self.arms)), eligible))
 
-    def q(self, situation: Situation, log_pi: Floats | None, trace: Trace | None = None) -> Floats:
+    def q(self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace | None = None) -> Floats:
         """The chance of each arm. `log_pi` is over `span`; a rule that ignores it may get None."""
-        if not situation.adaptive.any():
-            return self.start_q(situation.eligible)
-        q = np.exp(self._adaptive_log_q(situation, log_pi, trace or (lambda step, result: None)))
-        if not situation.adaptive.all():
-            q[~situation.adaptive] = self.start_q(situation.eligible[~situation.adaptive])
+        if not inputs.adaptive.any():
+            return self.start_q(inputs.eligible)
+        q = np.exp(self._adaptive_log_q(inputs, log_pi, trace or (lambda step, result: None)))
+        if not inputs.adaptive.all():
+            q[~inputs.adaptive] = self.start_q(inputs.eligible[~inputs.adaptive])
         return q
 
-    def _adaptive_log_q(self, situation: Situation, log_pi: Floats | None, trace: Trace) -> Floats:
-        allocation, pool = self.allocation, self.pool(situation)
-        log_weights = self.log_weights(situation, log_pi)
+    def _adaptive_log_q(self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace) -> Floats:
+        allocation, pool = self.allocation, self.pool(inputs)
+        log_weights = self.log_weights(inputs, log_pi)
         trace("weights", log_weights)
         log_q = self.with_control(steps.shared(log_weights, pool, allocation.epsilon), pool)
         trace("shares", log_q)
@@ -155,11 +155,11 @@ class Policy:
             log_q = self.with_control(steps.limited(log_q, pool, allocation.limits), pool)
             trace("impossible limits" if pool.impossible.all() else "limits", log_q)
         if self.renormalises:
-            log_q = log_shares(log_q, situation.eligible)
+            log_q = log_shares(log_q, inputs.eligible)
             trace("renormalise", log_q)
         return log_q
 
-    def stopping(self, evidence: Evidence, active: Bools, log_pi: Floats) -> "Standing":
+    def stopping(self, stats: SufficientStats, active: Bools, log_pi: Floats) -> "Standing":
         """Drop inferior arms, then see whether to stop. `log_pi` is over the active arms.
 
         One pass is enough: taking an arm away can only raise the others' π.
@@ -169,7 +169,7 @@ class Policy:
         inferior = active & (np.exp(log_pi) < (rules.inferiority or 0) - THRESHOLD_SLACK)
         if (rows := inferior.any(-1)).any():
             active, log_pi = active & ~inferior, log_pi.copy()
-            log_pi[rows] = self.log_pi(evidence[rows], active[rows])
+            log_pi[rows] = self.log_pi(stats[rows], active[rows])
         superior = np.exp(log_pi.max(-1)) > (rules.superiority or 1) + THRESHOLD_SLACK
         return Standing(active, log_pi, superior | (active.sum(-1) <= 1))
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Columns, Floats
-from trial_replay.rules.logspace import count, largest, log, log_shares
+from trial_replay.numerics.arrays import Bools, Columns, Floats
+from trial_replay.numerics.logspace import count, largest, log, log_shares
 
 TIE = 1e-9
 """Log weights this close are tied: equal posteriors differ in the last digits of π."""

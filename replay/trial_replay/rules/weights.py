@@ -10,10 +10,10 @@ import numpy as np
 
 from trial_ledger.design import Design
 from trial_ledger.errors import shown
-from trial_replay.arrays import Floats
-from trial_replay.models import Evidence, posterior_of
+from trial_replay.models import SufficientStats, posterior_of
+from trial_replay.numerics.arrays import Floats
+from trial_replay.numerics.logspace import log
 from trial_replay.posterior import Posterior
-from trial_replay.rules.logspace import log
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,17 @@ class Facts:
 
     design: Design
     arms: list[str]
-    evidence: Evidence
+    stats: SufficientStats
 
     @property
     def good(self) -> Floats:
-        n, ones = self.evidence.n, self.evidence.total
+        n, ones = self.stats.n, self.stats.total
         return ones if self.design.outcome.better == "higher" else n - ones
 
     @property
     def posterior(self) -> Posterior:
         """Turned if need be, so that higher is better."""
-        posterior = posterior_of(self.design, self.arms, self.evidence)
+        posterior = posterior_of(self.design, self.arms, self.stats)
         return posterior if self.design.outcome.better == "higher" else posterior.mirrored()
 
     def parameter(self, key: str) -> float:
@@ -68,7 +68,7 @@ def _needs_finite_variance(design: Design) -> str | None:
 
 
 def _balls(facts: Facts) -> Floats:
-    bad = facts.evidence.n - facts.good
+    bad = facts.stats.n - facts.good
     return np.asarray(facts.parameter("balls") + facts.good + bad.sum(-1, keepdims=True) - bad)
 
 
@@ -88,7 +88,7 @@ RULES = {
     "information": Rule(
         "(π × posterior variance / (outcomes + 1))^γ",
         pi_term=lambda log_pi, _: log_pi,
-        data_term=lambda facts: facts.posterior.variance / (facts.evidence.n + 1),
+        data_term=lambda facts: facts.posterior.variance / (facts.stats.n + 1),
         models=("binary", "normal"),
         problem=_needs_finite_variance,
     ),

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from trial_ledger.design import Allocation, Design, Schedule
-from trial_replay.arrays import Bools, Columns, Floats, Ints, distinct_rows, packed
+from trial_replay.history.data_cuts import DataCuts, is_scheduled_update
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import Viewpoints, is_scheduled_update
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, distinct_rows, packed
 from trial_replay.rules import RULES, Policy
 
 SMALLEST_BATCH = 5
@@ -30,7 +30,7 @@ class Reports(Columns):
 @dataclass(frozen=True)
 class Course:
     policies: list[Policy]
-    views: Viewpoints
+    cuts: DataCuts
     """Each decision's, with the arms that are active unless a run's own stopping rule drops one."""
     open: Bools
     stratum: Ints
@@ -51,7 +51,7 @@ class Course:
 
     @property
     def last(self) -> Policy:
-        return self.policies[int(self.views.version[-1])]
+        return self.policies[int(self.cuts.version[-1])]
 
     @property
     def binary(self) -> bool:
@@ -69,28 +69,28 @@ class Course:
         return np.linspace(0, 1, self.size)
 
     def _of_each(self, by_version: list[bool] | list[int]) -> Ints:
-        return np.asarray(np.array(by_version)[self.views.version])
+        return np.asarray(np.array(by_version)[self.cuts.version])
 
     @cached_property
     def analysis(self) -> Bools:
         """The decisions before which [stopping] is judged: each update's first, after burn-in."""
-        designs, views = [policy.design for policy in self.policies], self.views
-        fresh = (np.diff(views.assigned, prepend=NONE) != 0) | (
-            np.diff(views.update, prepend=NONE) != 0
+        designs, cuts = [policy.design for policy in self.policies], self.cuts
+        fresh = (np.diff(cuts.assigned, prepend=NONE) != 0) | (
+            np.diff(cuts.update, prepend=NONE) != 0
         )
-        due = views.assigned >= self._of_each([each.allocation.burn_in for each in designs])
+        due = cuts.assigned >= self._of_each([each.allocation.burn_in for each in designs])
         stops = self._of_each([each.stopping is not None for each in designs])
-        return np.asarray(fresh & due & views.adaptive & stops)
+        return np.asarray(fresh & due & cuts.adaptive & stops)
 
     @cached_property
     def batch(self) -> Ints:
         """Participants who share one q get one number, rising with each batch's first member."""
-        views, place = self.views, np.arange(self.size)
-        moving = views.adaptive & self._of_each([_follows_updates(p.design) for p in self.policies])
-        history = [moving * each for each in (views.before, views.known_by, views.assigned)]
+        cuts, place = self.cuts, np.arange(self.size)
+        moving = cuts.adaptive & self._of_each([_follows_updates(p.design) for p in self.policies])
+        history = [moving * each for each in (cuts.participants, cuts.cutoff, cuts.assigned)]
         era = np.cumsum(self.analysis | (place == self.start) | (place == self.enrolment))
-        situation = (views.version, views.adaptive, packed(views.active), packed(self.open))
-        first, kind = distinct_rows(era, self.stratum, *situation, *history)
+        inputs = (cuts.version, cuts.adaptive, packed(cuts.active), packed(self.open))
+        first, kind = distinct_rows(era, self.stratum, *inputs, *history)
         return np.argsort(np.argsort(first))[kind]
 
     @cached_property
@@ -120,14 +120,14 @@ def planned_course(design: Design, stratum: Ints) -> Course:
     frozen = np.maximum.accumulate(np.where(is_scheduled_update(design, place), place, NONE))
     before, zeros = (frozen - design.updates.lag).clip(0), np.zeros(size, dtype=np.int64)
     every_arm = np.ones((size, len(design.arms)), dtype=bool)
-    views = Viewpoints(
+    cuts = DataCuts(
         version=zeros,
         update=zeros + NONE,
         stratum=stratum if design.strata else zeros + NONE,
-        before=before,
-        known_by=zeros,
-        maybe_before=before,
-        maybe_by=zeros,
+        participants=before,
+        cutoff=zeros,
+        most_participants=before,
+        latest_cutoff=zeros,
         active=every_arm,
         eligible=every_arm,
         assigned=frozen.clip(0),
@@ -135,7 +135,7 @@ def planned_course(design: Design, stratum: Ints) -> Course:
         adaptive=(frozen != NONE) & (place >= design.allocation.burn_in),
     )
     reports = Reports(place, stratum, zeros, np.zeros(size), np.ones(size))
-    return Course([Policy(design)], views, every_arm, stratum, reports, size)
+    return Course([Policy(design)], cuts, every_arm, stratum, reports, size)
 
 
 def balanced(design: Design) -> Design:

@@ -12,8 +12,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints, groups
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 from trial_replay.simulation.result import Method
 from trial_replay.simulation.tally import Codes, Tally
 
@@ -38,16 +38,16 @@ class Sample:
     reference: int
     binary: bool
 
-    def evidence_by(self, group: Ints | None) -> Evidence:
+    def stats_by(self, group: Ints | None) -> SufficientStats:
         """Shaped (groups, runs, arms)."""
         count = 1 if group is None else int(group.max()) + 1
         tally = Tally(count, self.q.shape[1], self.arm.shape[1], binary=self.binary)
         tally.add(self.arm, self.outcome, group)
-        return tally.evidence()
+        return tally.stats()
 
     @cached_property
-    def evidence(self) -> Evidence:
-        return self.evidence_by(None)[0]
+    def stats(self) -> SufficientStats:
+        return self.stats_by(None)[0]
 
 
 @dataclass(frozen=True)
@@ -69,25 +69,25 @@ def fit(sample: Sample, method: Method) -> Fit:
         return _METHODS[method](sample)
 
 
-def squared_deviations(evidence: Evidence) -> Floats:
-    if evidence.spread is not None:
-        return evidence.spread
-    return evidence.total * (1 - evidence.total / np.maximum(evidence.n, 1))
+def squared_deviations(stats: SufficientStats) -> Floats:
+    if stats.spread is not None:
+        return stats.spread
+    return stats.total * (1 - stats.total / np.maximum(stats.n, 1))
 
 
 def _naive(sample: Sample) -> Fit:
     """Plain means, with the standard errors that fixed counts would have."""
-    n, first = sample.evidence.n, [sample.reference]
-    mean = sample.evidence.total / n
-    variance = squared_deviations(sample.evidence) / (n * (n if sample.binary else n - 1))
+    n, first = sample.stats.n, [sample.reference]
+    mean = sample.stats.total / n
+    variance = squared_deviations(sample.stats) / (n * (n if sample.binary else n - 1))
     contrasts = Estimate(mean - mean[:, first], np.sqrt(variance + variance[:, first]))
     return Fit(contrasts, Estimate(mean, np.sqrt(variance)))
 
 
 def _batched_ols(sample: Sample, *, pooled: bool) -> Fit:
     """A batch without both arms, or with no variance to standardise by, is left out."""
-    evidence, first = sample.evidence_by(sample.batch), [sample.reference]
-    n, mean, squares = evidence.n, evidence.total / evidence.n, squared_deviations(evidence)
+    stats, first = sample.stats_by(sample.batch), [sample.reference]
+    n, mean, squares = stats.n, stats.total / stats.n, squared_deviations(stats)
     both = (n > 0) & (n[..., first] > 0)
     squares, freedom = both * (squares + squares[..., first]), both * (n + n[..., first] - 2)
     variance = squares.sum(0) / freedom.sum(0) if pooled else squares / freedom

@@ -8,12 +8,12 @@ import numpy as np
 
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError
-from trial_replay.arrays import Bools, Floats, Ints, any_arm
-from trial_replay.engine import Replay
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.load import load
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.models import Evidence, posterior_of
+from trial_replay.models import SufficientStats, posterior_of
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.posterior import StudentT
+from trial_replay.replaying.engine import Replay
 from trial_replay.rules import Policy
 from trial_replay.simulation.cohort import FreshCohort, Truth
 from trial_replay.simulation.course import Course, Reports
@@ -32,7 +32,7 @@ class Model:
     design: Design
     arms: list[str]
     """Whose priors apply: a single arm, if all share one mean."""
-    evidence: Evidence
+    stats: SufficientStats
     mean_phase: Floats
     drift: float = 0.0
     drift_sd: float = 0.0
@@ -51,7 +51,7 @@ class Model:
 
     def _parameters(self, rng: np.random.Generator, runs: int) -> tuple[Floats, Floats | None]:
         posterior, outcome = (
-            posterior_of(self.design, self.arms, self.evidence),
+            posterior_of(self.design, self.arms, self.stats),
             self.design.outcome,
         )
         if not isinstance(posterior, StudentT):
@@ -61,7 +61,7 @@ class Model:
         precision = np.maximum(rng.gamma(half_df, 1 / half_df, shape), LEAST_PRECISION)
         sd_of_mean = posterior.scale / np.sqrt(precision)
         listed = [arm if arm in self.design.arms else self.design.arms[0] for arm in self.arms]
-        weight = self.evidence.n + np.array([vars(outcome.prior_of(arm))["n"] for arm in listed])
+        weight = self.stats.n + np.array([vars(outcome.prior_of(arm))["n"] for arm in listed])
         return posterior.loc + sd_of_mean * rng.standard_normal(shape), sd_of_mean * np.sqrt(weight)
 
 
@@ -84,7 +84,7 @@ class Facts:
 
     def __init__(self, replay: Replay) -> None:
         self.replay, self.trial = replay, replay.trial
-        self.views: Viewpoints = replay.views[: self.trial.size]
+        self.cuts: DataCuts = replay.cuts[: self.trial.size]
         self.arm: Ints = self.trial.decisions.arm
         self.stratum: Ints = np.unique(self.trial.decisions.stratum, return_inverse=True)[1]
         changes, latest = replay.history.changes, np.full(self.trial.size, np.nan)
@@ -108,29 +108,29 @@ class Facts:
     @cached_property
     def dropped(self) -> Bools:
         """The arms that each decision's design listed but the trial no longer offered."""
-        return ~self.replay.timeline.not_dropped(self.views)
+        return ~self.replay.timeline.not_dropped(self.cuts)
 
     @cached_property
     def closed(self) -> Bools:
         """The dropped arms that no stopping rule accounts for. They close in every rerun too."""
         rules = [policy.design.stopping for policy in self.trial.policies]
-        by_rule = np.array([bool(each and each.inferiority) for each in rules])[self.views.version]
+        by_rule = np.array([bool(each and each.inferiority) for each in rules])[self.cuts.version]
         first = self.dropped.argmax(0)
         return np.asarray(self.dropped & ~by_rule[first])
 
-    def course(self, policies: list[Policy], views: Viewpoints) -> Course:
+    def course(self, policies: list[Policy], cuts: DataCuts) -> Course:
         """The factual arrivals, delays, strata and eligibility, under any designs."""
-        offered = np.array([policy.listed for policy in policies])[views.version] & ~self.closed
+        offered = np.array([policy.listed for policy in policies])[cuts.version] & ~self.closed
         open_arms = self.trial.decisions.open
         # Someone to whom no offered arm is open was assigned all the same.
         stranded = ~any_arm(offered & open_arms)
         open_arms = open_arms | (stranded[:, None] & (self.arm[:, None] == range(offered.shape[1])))
-        views = replace(views, active=offered, eligible=offered & open_arms)
-        return Course(policies, views, open_arms, self.stratum, self.reports, self.trial.size)
+        cuts = replace(cuts, active=offered, eligible=offered & open_arms)
+        return Course(policies, cuts, open_arms, self.stratum, self.reports, self.trial.size)
 
     @cached_property
     def own_course(self) -> Course:
-        return self.course(self.trial.policies, self.views)
+        return self.course(self.trial.policies, self.cuts)
 
     def model(self, *, alike: bool = False, drifting: bool = False) -> Model:
         """With `alike`, all arms share one mean. With `drifting`, a linear trend is fitted too."""
@@ -139,21 +139,21 @@ class Facts:
         arm, stratum = self.arm[seen] * (not alike), self.stratum[seen]
         phase, outcome = self.own_course.phase[seen], self.outcome[seen]
 
-        def evidence_of(values: Floats, *, binary: bool) -> Evidence:
+        def stats_of(values: Floats, *, binary: bool) -> SufficientStats:
             tally = Tally(int(self.stratum.max()) + 1, len(arms), 1, binary=binary)
             if len(values):
                 tally.add(arm[:, None], values[:, None], stratum)
-            return tally.evidence()[:, 0]
+            return tally.stats()[:, 0]
 
-        evidence = evidence_of(outcome, binary=self.own_course.binary)
-        mean_phase = evidence_of(phase, binary=False).total / np.maximum(evidence.n, 1)
+        stats = stats_of(outcome, binary=self.own_course.binary)
+        mean_phase = stats_of(phase, binary=False).total / np.maximum(stats.n, 1)
         if not drifting or not len(outcome):
-            return Model(design, arms, evidence, mean_phase)
+            return Model(design, arms, stats, mean_phase)
         # Least squares within arms and strata, under a prior as wide as one outcome's SD.
         time = phase - mean_phase[stratum, arm]
         information = float(time @ time) + 1
         drift, sd = float(time @ outcome) / information, float(outcome.std()) / information**0.5
-        return Model(design, arms, evidence, mean_phase, drift, sd)
+        return Model(design, arms, stats, mean_phase, drift, sd)
 
     def caveats(self) -> list[str]:
         """Reruns follow the design, which the trial itself may not have done."""

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from trial_ledger.errors import InputError
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.simulation.result import Figure
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
-from trial_replay.clock import EARLIEST
+from trial_replay.history.clock import EARLIEST
 from trial_replay.history.trial import NONE
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.tally import Tally
 
@@ -23,7 +23,7 @@ class Knowledge:
         self._before, self._by = 0, EARLIEST
         self._tally = Tally(1, len(course.arms), cohort.runs, binary=course.binary)
 
-    def evidence(self, before: int, by: int) -> Evidence:
+    def stats(self, before: int, by: int) -> SufficientStats:
         """The outcomes of the first `before` participants, as known by a time: (runs, arms)."""
         rows, sign = self._news(before, by)
         if len(rows):
@@ -31,7 +31,7 @@ class Knowledge:
                 self._reports.owner[rows], self._reports.value[rows]
             )
             self._tally.add(arm, outcome, sign=None if (sign == 1).all() else sign)
-        return self._tally.evidence()[0]
+        return self._tally.stats()[0]
 
     def _news(self, before: int, by: int) -> tuple[Ints, Floats]:
         """The reports between the old limits and the new, which may also have moved back."""

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Columns, Floats, Ints, groups
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
 from trial_replay.simulation.cohort import FreshCohort
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.estimators import fit

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from trial_ledger.errors import InputError, shown
-from trial_replay.arrays import Bools, Floats
+from trial_replay.numerics.arrays import Bools, Floats
 from trial_replay.simulation.figures import critical_value, figure, figure_if_any, sd_figure
 from trial_replay.simulation.measures import (
     Inference,
@@ -102,7 +102,7 @@ class Assessment:
 
     @property
     def _offered(self) -> Bools:
-        return np.asarray(self.course.views.active.any(0))
+        return np.asarray(self.course.cuts.active.any(0))
 
     def _contrasts(self, runs: Inference, null: Inference) -> list[Contrast]:
         analysis, arms, reference = self._analysis, self.course.arms, self.course.reference

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.arrays import Bools, Floats, Ints, groups, packed
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Floats, Ints, groups, packed
 from trial_replay.posterior import RunningBest, log_best
-from trial_replay.rules import Situation
+from trial_replay.rules import RuleInputs
 from trial_replay.rules.policy import PI_TOLERANCE, Standing
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.estimators import Sample
@@ -48,7 +48,7 @@ class Runs:
             q_row=course.batch,
             batch=course.batch,
             stratum=course.stratum,
-            eligible=course.views.eligible,
+            eligible=course.cuts.eligible,
             reference=course.reference,
             binary=course.binary,
         )
@@ -65,17 +65,17 @@ class Runs:
         """Each stratum's standing after the last outcome."""
         course, policy = self.cohort.course, self.cohort.course.last
 
-        def standing(evidence: Evidence) -> Standing:
-            log_pi = log_best(policy.posterior(evidence), self.active, tolerance=PI_TOLERANCE)
+        def standing(stats: SufficientStats) -> Standing:
+            log_pi = log_best(policy.posterior(stats), self.active, tolerance=PI_TOLERANCE)
             if policy.design.stopping:
-                return policy.stopping(evidence, self.active, log_pi)
+                return policy.stopping(stats, self.active, log_pi)
             return Standing(self.active, log_pi, np.zeros(len(log_pi), dtype=bool))
 
         strata = int(course.stratum.max()) + 1
         if not policy.design.strata:
-            return [standing(self.sample.evidence)] * strata
-        evidence = self.sample.evidence_by(course.stratum)
-        return [standing(evidence[stratum]) for stratum in range(strata)]
+            return [standing(self.sample.stats)] * strata
+        stats = self.sample.stats_by(course.stratum)
+        return [standing(stats[stratum]) for stratum in range(strata)]
 
     def selected(self, stratum: int, among: Bools | bool = True) -> Floats:
         """1 for the arm with the highest final π, ties split: (runs, arms)."""
@@ -108,7 +108,7 @@ class Runner:
         self._size = np.full(cohort.runs, self._course.enrolment)
         self._stopped = np.zeros(cohort.runs, dtype=bool)
         self._q = np.zeros((len(self._course.leaders), *shape[::-1]))
-        self._nothing = Evidence(np.zeros(shape), np.zeros(shape), np.zeros(shape))
+        self._nothing = SufficientStats(np.zeros(shape), np.zeros(shape), np.zeros(shape))
         self._knowledge: dict[int, Knowledge] = {}
         self._best: dict[tuple[int, int], RunningBest] = {}
 
@@ -133,49 +133,49 @@ class Runner:
 
     def runs(self) -> Runs:
         dropped = np.where(self._stopped[:, None], self._dropped_at_stop, self._dropped)
-        active = _or_else(self._course.views.active[self._size - 1], ~dropped)
+        active = _or_else(self._course.cuts.active[self._size - 1], ~dropped)
         return Runs(self._cohort, self._q, self._size, active, self._stopped)
 
     def _decide(self, row: int) -> tuple[Floats, Floats | None]:
         """q as (arms, runs), and log π if the rule wanted it."""
-        course, views = self._course, self._course.views
-        policy, adaptive = course.policies[views.version[row]], views.adaptive[row]
+        course, cuts = self._course, self._course.cuts
+        policy, adaptive = course.policies[cuts.version[row]], cuts.adaptive[row]
         informed = course.analysis[row] or (adaptive and policy.rule.uses_outcomes)
-        evidence = self._evidence(row) if informed else self._nothing
-        log_pi = self._analyse(row, evidence) if course.analysis[row] else None
+        stats = self._stats(row) if informed else self._nothing
+        log_pi = self._analyse(row, stats) if course.analysis[row] else None
         active = eligible = self._active(row)
         if not course.open[row].all():
             eligible = _or_else(course.open[row], active)
             log_pi = log_pi if policy.renormalises else None
         runs = self._cohort.runs
-        situation = Situation(
-            evidence, active, eligible, np.full(runs, views.assigned[row]), np.full(runs, adaptive)
+        inputs = RuleInputs(
+            stats, active, eligible, np.full(runs, cuts.assigned[row]), np.full(runs, adaptive)
         )
         if log_pi is None and adaptive and policy.rule.pi_term:
-            log_pi = self._log_pi(row, evidence, policy.span(situation))
-        return policy.q(situation, log_pi).T, log_pi
+            log_pi = self._log_pi(row, stats, policy.span(inputs))
+        return policy.q(inputs, log_pi).T, log_pi
 
     def _active(self, row: int) -> Bools:
-        return _or_else(self._course.views.active[row], ~self._dropped)
+        return _or_else(self._course.cuts.active[row], ~self._dropped)
 
-    def _evidence(self, row: int) -> Evidence:
-        views = self._course.views
-        if (stratum := int(views.stratum[row])) not in self._knowledge:
+    def _stats(self, row: int) -> SufficientStats:
+        cuts = self._course.cuts
+        if (stratum := int(cuts.stratum[row])) not in self._knowledge:
             self._knowledge[stratum] = Knowledge(self._cohort, stratum)
-        return self._knowledge[stratum].evidence(int(views.before[row]), int(views.known_by[row]))
+        return self._knowledge[stratum].stats(int(cuts.participants[row]), int(cuts.cutoff[row]))
 
-    def _log_pi(self, row: int, evidence: Evidence, among: Bools) -> Floats:
-        version, stratum = int(self._course.views.version[row]), self._course.views.stratum[row]
+    def _log_pi(self, row: int, stats: SufficientStats, among: Bools) -> Floats:
+        version, stratum = int(self._course.cuts.version[row]), self._course.cuts.stratum[row]
         policy = self._course.policies[version]
         if (key := (version, int(stratum))) not in self._best:
             self._best[key] = RunningBest(policy.pi_tolerance)
-        return self._best[key].log_best(policy.posterior(evidence), among)
+        return self._best[key].log_best(policy.posterior(stats), among)
 
-    def _analyse(self, row: int, evidence: Evidence) -> Floats:
+    def _analyse(self, row: int, stats: SufficientStats) -> Floats:
         """Drop arms and stop runs. Returns log π over the arms that are left."""
-        version, active = int(self._course.views.version[row]), self._active(row)
+        version, active = int(self._course.cuts.version[row]), self._active(row)
         policy = self._course.policies[version]
-        standing = policy.stopping(evidence, active, self._log_pi(row, evidence, active))
+        standing = policy.stopping(stats, active, self._log_pi(row, stats, active))
         self._dropped |= active & ~standing.active
         if (ending := standing.stopped & ~self._stopped).any():
             self._size[ending], self._dropped_at_stop[ending] = row, self._dropped[ending]

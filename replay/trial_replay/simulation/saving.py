@@ -10,7 +10,7 @@ from trial_ledger.design import Records
 from trial_ledger.errors import InputError
 from trial_ledger.events import Assignment, Event, Opening, Outcome, Stop
 from trial_ledger.store import Ledger
-from trial_replay.arrays import Floats
+from trial_replay.numerics.arrays import Floats
 from trial_replay.simulation.runs import Runner, Runs
 from trial_replay.simulation.scenario import Planned
 

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from trial_ledger.design import MAX_STRATA, THRESHOLD_SLACK, Design, Location, Scale, Share
 from trial_ledger.documents import Strict, read_toml, validated
 from trial_ledger.errors import InputError, shown
-from trial_replay.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.cohort import FreshCohort, Truth
 from trial_replay.simulation.course import Course, planned_course
 from trial_replay.simulation.tally import Codes

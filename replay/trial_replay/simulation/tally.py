@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.arrays import Floats
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Floats
 
 Codes = NDArray[np.signedinteger[Any]]
 """Positions, in an integer type that may be narrow."""
@@ -42,11 +42,11 @@ class Tally:
             weights = None if amount is None else amount.ravel()
             sums += np.bincount(cell.ravel(), weights, sums.size).reshape(sums.shape)
 
-    def evidence(self) -> Evidence:
+    def stats(self) -> SufficientStats:
         """Shaped (groups, runs, arms)."""
         n, total, *squares = self._sums[:, :, :-1].copy().transpose(0, 1, 3, 2)
         if not squares:
-            return Evidence(n, total)
+            return SufficientStats(n, total)
         centre = 0.0 if self._centre is None else self._centre[:, None]
         spread = np.maximum(squares[0] - total**2 / np.maximum(n, 1), 0)
-        return Evidence(n, (n > 0) * total + n * centre, (n > 1) * spread)
+        return SufficientStats(n, (n > 0) * total + n * centre, (n > 1) * spread)

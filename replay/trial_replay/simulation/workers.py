@@ -13,7 +13,7 @@ import numpy as np
 
 from trial_ledger.errors import InputError
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Columns, one_thread
+from trial_replay.numerics.arrays import Columns, one_thread
 from trial_replay.posterior.running import MAX_ARMS as RECURRENCE_ARMS
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.pools import cores, in_pool, on_cluster

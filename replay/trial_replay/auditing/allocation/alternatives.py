@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
 from trial_replay.auditing.allocation.sequences import STEP, Batch, step_logs, step_sums
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even"]
 

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import gammaln
 
-from trial_replay.arrays import Floats, Ints
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
+from trial_replay.numerics.arrays import Floats, Ints
 
 LARGEST_RATIO_SUM, MULTIPLES, MOST_SIZES = 32, 8, 4
 RATIO_TOLERANCE = 0.006

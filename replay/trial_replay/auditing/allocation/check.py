@@ -13,9 +13,9 @@ from trial_replay.auditing.allocation.evidence import weigh
 from trial_replay.auditing.allocation.quota import Waves
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.allocation.wording import blocks_seen, figure, likeness, seen
+from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.scope import Checked, Scope
 from trial_replay.history.trial import NONE
 
 READINGS: tuple[tuple[bounds.Reading, str], ...] = (
@@ -30,46 +30,50 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 TOO_EVEN = "The arms given are more even than independent draws from q would be."
 
 
-def check_allocation(scope: Scope) -> Checked:
+def check_allocation(context: AuditContext) -> CheckResult:
     """Fails if the e-value reaches 2/α on every reading. Too even a sequence is ambiguous."""
-    data, recomputed = bounds.strictest_reading(scope)
+    data, recomputed = bounds.strictest_reading(context)
     if not (usable := int((~np.isnan(data.upper)).sum())):
-        return Checked(False, "no assignment has a q to be compared with")
-    rows, log_alarm, strata = np.flatnonzero(recomputed), np.log(2 / scope.alpha), _strata(scope)
+        return CheckResult(False, "no assignment has a q to be compared with")
+    rows, log_alarm, strata = (
+        np.flatnonzero(recomputed),
+        np.log(2 / context.alpha),
+        _strata(context),
+    )
     evidence, doubts = weigh(data, strata, log_alarm), []
     for reading, unless in READINGS:
         if not (fault := evidence.fault):
             break
-        upper = bounds.loosened(scope, data.upper, rows, reading)
+        upper = bounds.loosened(context, data.upper, rows, reading)
         if (upper > data.upper).any():
             data = replace(data, upper=upper)
             evidence = weigh(data, strata, log_alarm)
             if unless and not evidence.fault:
-                doubts.append(_fault(scope, data, fault, f", unless {unless}"))
-    scope.e_value_log10 = evidence.log_e / np.log(10)
+                doubts.append(_fault(context, data, fault, f", unless {unless}"))
+    context.e_value_log10 = evidence.log_e / np.log(10)
     strength = f"e-value {figure(evidence.log_e)}"
-    coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / scope.alpha:,.0f}"
+    coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / context.alpha:,.0f}"
     assumed = rows[
-        scope.rests_on_undated(rows)
-        & scope.q_rests_on_outcomes(rows, scope.record.pi.present[rows])
+        context.rests_on_undated(rows)
+        & context.q_rests_on_outcomes(rows, context.record.pi.present[rows])
     ]
     if len(assumed):
         summary = f"The recomputed q of {plural(len(assumed), 'decision')} {UNDATED}."
-        doubts = [finding(scope, "allocation", summary, assumed)]
+        doubts = [finding(context, "allocation", summary, assumed)]
         data.upper[assumed] = np.nan
         evidence = weigh(data, strata, log_alarm)
-    checked = Checked(True, coverage, doubts=doubts)
+    checked = CheckResult(True, coverage, doubts=doubts)
     if evidence.fault:
         strength = f" (e-value {figure(evidence.log_e)})"
-        checked.failures.append(_fault(scope, data, evidence.fault, strength))
+        checked.failures.append(_fault(context, data, evidence.fault, strength))
     elif evidence.too_even:
-        checked.doubts.append(_too_even(scope, data, evidence.too_even))
+        checked.doubts.append(_too_even(context, data, evidence.too_even))
     return checked
 
 
-def _strata(scope: Scope) -> list[Grouping]:
+def _strata(context: AuditContext) -> list[Grouping]:
     """The grouping by stratum, unless that is the whole trial."""
-    names, stratum = scope.trial.strata, scope.trial.decisions.stratum
+    names, stratum = context.trial.strata, context.trial.decisions.stratum
     if len(names) < 2:
         return []
     if (earlier := stratum == NONE).any():  # An amendment brought in the strata.
@@ -77,32 +81,32 @@ def _strata(scope: Scope) -> list[Grouping]:
     return [Grouping("stratum", names, stratum)]
 
 
-def _fault(scope: Scope, data: Assignments, term: Term, qualifier: str) -> Finding:
-    counts, size = seen(term, data, scope.trial.arms)
+def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str) -> Finding:
+    counts, size = seen(term, data, context.trial.arms)
     return finding(
-        scope,
+        context,
         "allocation",
         f"The arms given do not look like draws from q{qualifier}. {counts}",
         np.sort(term.rows),
         causes=["swapped-arms"] * (term.alternative.kind == "swap"),
-        explanations=[f"most like {likeness(term, scope.trial.arms)}"],
+        explanations=[f"most like {likeness(term, context.trial.arms)}"],
         size=size,
     )
 
 
-def _too_even(scope: Scope, data: Assignments, sign: Term | Blocks | Waves) -> Finding:
+def _too_even(context: AuditContext, data: Assignments, sign: Term | Blocks | Waves) -> Finding:
     if isinstance(sign, Blocks):
         rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
-        return finding(scope, "allocation", f"{TOO_EVEN} {blocks_seen(sign)}", rows)
+        return finding(context, "allocation", f"{TOO_EVEN} {blocks_seen(sign)}", rows)
     if isinstance(sign, Waves):
         summary = (
             f"{TOO_EVEN} In {plural(len(sign.sizes), 'wave')} of decisions under one q, no arm's "
             f"count is more than {sign.largest_gap + 0.05:.1f} from its share, as when places are "
             "filled by quota."
         )
-        return finding(scope, "allocation", summary, np.sort(sign.rows))
-    counts, size = seen(sign, data, scope.trial.arms)
+        return finding(context, "allocation", summary, np.sort(sign.rows))
+    counts, size = seen(sign, data, context.trial.arms)
     summary = (
         f"{TOO_EVEN} {counts} Places may have been filled by quota or another balancing method."
     )
-    return finding(scope, "allocation", summary, np.sort(sign.rows), size=size)
+    return finding(context, "allocation", summary, np.sort(sign.rows), size=size)

@@ -19,9 +19,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
 from trial_replay.auditing.allocation.alternatives import Alternative, Family
 from trial_replay.auditing.allocation.sequences import STEP, Batch, Grouping
+from trial_replay.numerics.arrays import Floats, Ints
 
 WINDOWS = 0.35
 """The weight on windows. The rest is on whole sequences."""

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import gammaln
 
-from trial_replay.arrays import Floats
 from trial_replay.auditing.allocation.alternatives import (
     AVOIDANCES,
     Alternative,
@@ -23,6 +22,7 @@ from trial_replay.auditing.allocation.sequences import (
     batches,
     step_logs,
 )
+from trial_replay.numerics.arrays import Floats
 
 LEAST_SHARE = 0.05
 """The share of its q that an arm keeps, however far ahead it is. It gains at most the inverse."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaln
 
-from trial_replay.arrays import Floats, Ints, any_arm
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
+from trial_replay.numerics.arrays import Floats, Ints, any_arm
 
 SHORTEST_WAVE = 4
 DECAYS = (0.02, 0.3)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 STEP = 8
 """Windows begin and end at multiples of this many decisions."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Bools
 from trial_replay.auditing.allocation.blocks import Blocks
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.sequences import Assignments
+from trial_replay.numerics.arrays import Bools
 
 SHOWN = 12
 RARE = 0.01

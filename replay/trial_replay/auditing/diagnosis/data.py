@@ -7,17 +7,17 @@ from itertools import combinations
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed, viewed
 from trial_replay.auditing.diagnosis.settings import policy_with_outcome
-from trial_replay.auditing.fit import Claim, Q
-from trial_replay.clock import EARLIEST, Spans
+from trial_replay.auditing.tolerance import Q, RecordedValues
+from trial_replay.history.clock import EARLIEST, Spans
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.knowledge import History
 from trial_replay.history.trial import NONE, Outcomes, Trial
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.replaying.ties import Account, Distortion
 from trial_replay.rules import Policy
-from trial_replay.ties import Account, Distortion
 
 
 def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) -> Hypothesis:
@@ -25,7 +25,7 @@ def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) ->
 
 
 def from_outcomes(inquiry: Inquiry, cause: str, text: str, outcomes: Outcomes) -> Hypothesis:
-    return _with_history(cause, text, History(replace(inquiry.scope.trial, outcomes=outcomes)))
+    return _with_history(cause, text, History(replace(inquiry.context.trial, outcomes=outcomes)))
 
 
 def _with_history(cause: str, text: str, history: History) -> Hypothesis:
@@ -33,7 +33,7 @@ def _with_history(cause: str, text: str, history: History) -> Hypothesis:
 
 
 def flipped_outcome(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    trial, replay = inquiry.scope.trial, inquiry.scope.replay
+    trial, replay = inquiry.context.trial, inquiry.context.replay
     said = trial.design.outcome.better
     taken = "lower" if said == "higher" else "higher"
     policies = [policy_with_outcome(policy, better=taken) for policy in replay.policies]
@@ -51,17 +51,17 @@ def flipped_outcome(inquiry: Inquiry) -> Iterator[Hypothesis]:
             yield flipped(text, partial(_flip_one, only, value), digits=1.5)
 
 
-def _flip_all(arms: Bools, evidence: Evidence, _: Viewpoints) -> Evidence:
-    return Evidence(evidence.n, np.where(arms, evidence.n - evidence.total, evidence.total))
+def _flip_all(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+    return SufficientStats(stats.n, np.where(arms, stats.n - stats.total, stats.total))
 
 
-def _flip_one(arm: Bools, value: int, evidence: Evidence, _: Viewpoints) -> Evidence:
-    return Evidence(evidence.n, (evidence.total + arm * (2 * value - 1)).clip(0, evidence.n))
+def _flip_one(arm: Bools, value: int, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+    return SufficientStats(stats.n, (stats.total + arm * (2 * value - 1)).clip(0, stats.n))
 
 
 def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
     """The labels may have been crossed in the record, in the outcomes, or between π and the rule."""
-    arms, cause = inquiry.scope.trial.arms, "swapped-arms"
+    arms, cause = inquiry.context.trial.arms, "swapped-arms"
     swap_record = _swap_q if inquiry.link is Q else _swap_pi_and_counts
     for one, other in combinations(sorted(inquiry.suspect_arms), 2):
         order, pair = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]}"
@@ -69,35 +69,39 @@ def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
         yield Hypothesis(cause, f"{pair} swapped", partial(swap_record, order), only_q=True)
         if inquiry.rests_on_outcomes:
             text = f"the outcomes of {pair} swapped"
-            yield _distorted(cause, text, partial(_swap_evidence, order))
+            yield _distorted(cause, text, partial(_swap_stats, order))
         if inquiry.link is Q:
             text = f"the π of {pair} swapped"
             yield Hypothesis(cause, text, partial(_swap_into_rule, order), only_q=True)
 
 
-def _swap_q(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+def _swap_q(order: Ints, account: Account, claim: RecordedValues) -> tuple[Account, RecordedValues]:
     """Under "renormalise", arms are closed to the participant after the labels were crossed."""
-    views = account.views
-    late = np.array([each.renormalises for each in account.policies])[views.version, None]
-    crossed = late & (views.active[:, order] == views.active).all(-1, keepdims=True)
-    views = replace(views, eligible=np.where(crossed, views.eligible[:, order], views.eligible))
+    cuts = account.cuts
+    late = np.array([each.renormalises for each in account.policies])[cuts.version, None]
+    crossed = late & (cuts.active[:, order] == cuts.active).all(-1, keepdims=True)
+    cuts = replace(cuts, eligible=np.where(crossed, cuts.eligible[:, order], cuts.eligible))
     q = replace(claim.q, value=claim.q.value[:, order])
-    return replace(account, views=views), replace(claim, q=q)
+    return replace(account, cuts=cuts), replace(claim, q=q)
 
 
-def _swap_pi_and_counts(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+def _swap_pi_and_counts(
+    order: Ints, account: Account, claim: RecordedValues
+) -> tuple[Account, RecordedValues]:
     pi = replace(claim.pi, value=claim.pi.value[:, order])
     return account, replace(claim, pi=pi, n=claim.n[:, order], total=claim.total[:, order])
 
 
-def _swap_evidence(order: Ints, evidence: Evidence, _: Viewpoints) -> Evidence:
-    return evidence[:, order]
+def _swap_stats(order: Ints, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+    return stats[:, order]
 
 
-def _swap_into_rule(order: Ints, account: Account, claim: Claim) -> tuple[Account, Claim]:
+def _swap_into_rule(
+    order: Ints, account: Account, claim: RecordedValues
+) -> tuple[Account, RecordedValues]:
     class Crossed(Policy):
-        def log_pi(self, evidence: Evidence, among: Bools) -> Floats:
-            return _crossed(super().log_pi(evidence, among), among, order)
+        def log_pi(self, stats: SufficientStats, among: Bools) -> Floats:
+            return _crossed(super().log_pi(stats, among), among, order)
 
     policies = [Crossed(each.design, each.arms) for each in account.policies]
     written = claim.pi.value
@@ -111,33 +115,33 @@ def _crossed(cells: Floats, present: Bools, order: Ints) -> Floats:
 
 
 def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    trial = inquiry.scope.trial
-    if not inquiry.scope.replay.history.binary:
+    trial = inquiry.context.trial
+    if not inquiry.context.replay.history.binary:
         return
     untimed, decisions = np.full(trial.size, EARLIEST), trial.decisions
     at_once, everyone = Spans(untimed, untimed), np.arange(trial.size)
     roll = Outcomes(decisions.origin, everyone, 0.0 * everyone, decisions.time, at_once, at_once)
     enrolled = History(replace(trial, outcomes=roll))
 
-    def fill(limit: str, value: int, evidence: Evidence, views: Viewpoints) -> Evidence:
-        n = enrolled.evidence(replace(views, before=getattr(views, limit))).n
-        return Evidence(n, evidence.total + value * (n - evidence.n))
+    def fill(limit: str, value: int, stats: SufficientStats, cuts: DataCuts) -> SufficientStats:
+        n = enrolled.stats(replace(cuts, participants=getattr(cuts, limit))).n
+        return SufficientStats(n, stats.total + value * (n - stats.n))
 
     for value in {0, int(trial.design.outcome.better == "lower")}:
-        for limit in ("assigned", "before"):
+        for limit in ("assigned", "participants"):
             text = f"outcomes that were still pending counted as {value}"
             yield _distorted("pending-as-failure", text, partial(fill, limit, value))
 
 
 def double_counted(inquiry: Inquiry) -> Iterator[Hypothesis]:
     """Every outcome counted twice, one arm's twice, or corrections counted as further outcomes."""
-    trial, doubled = inquiry.scope.trial, partial(_distorted, "double-counted")
+    trial, doubled = inquiry.context.trial, partial(_distorted, "double-counted")
     arms = np.arange(len(trial.arms))
     yield doubled("every outcome counted twice", partial(_count_twice, arms >= 0))
     for arm in inquiry.suspect_arms:
         text = f"the outcomes of arm {trial.arms[arm]} counted twice"
         yield doubled(text, partial(_count_twice, arms == arm), digits=0.5)
-    changes = inquiry.scope.replay.history.changes
+    changes = inquiry.context.replay.history.changes
     if (~np.isnan(changes.old) & ~np.isnan(changes.new)).any():
         text = "each correction counted as a further outcome"
         yield _with_history("double-counted", text, _AppendedCorrections(trial, retracts=True))
@@ -146,10 +150,10 @@ def double_counted(inquiry: Inquiry) -> Iterator[Hypothesis]:
             yield _with_history("double-counted", f"{text}, and retractions ignored", history)
 
 
-def _count_twice(arms: Bools, evidence: Evidence, _: Viewpoints) -> Evidence:
+def _count_twice(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
     times = 1 + arms
-    spread = None if evidence.spread is None else evidence.spread * times
-    return Evidence(evidence.n * times, evidence.total * times, spread)
+    spread = None if stats.spread is None else stats.spread * times
+    return SufficientStats(stats.n * times, stats.total * times, spread)
 
 
 class _AppendedCorrections(History):
@@ -163,15 +167,15 @@ class _AppendedCorrections(History):
 
 
 def pooled_strata(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    def pool(views: Viewpoints) -> Viewpoints:
-        return replace(views, stratum=np.full_like(views.stratum, NONE))
+    def pool(cuts: DataCuts) -> DataCuts:
+        return replace(cuts, stratum=np.full_like(cuts.stratum, NONE))
 
-    if inquiry.scope.trial.strata:
+    if inquiry.context.trial.strata:
         yield viewed("pooled-strata", "one posterior for all strata together", pool)
 
 
 def correction_ignored(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    outcomes = inquiry.scope.trial.outcomes
+    outcomes = inquiry.context.trial.outcomes
     first, retracts = np.diff(outcomes.owner, prepend=NONE) != 0, np.isnan(outcomes.value)
     heeded = {
         "outcomes kept after they were retracted": ~retracts,

@@ -6,8 +6,8 @@ from math import floor, log10
 
 import numpy as np
 
-from trial_replay.arrays import Floats
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry
+from trial_replay.numerics.arrays import Floats
 
 MOST_STEPS = 40
 STALLED = 0.01

@@ -6,15 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats, Ints
-from trial_replay.auditing.doubt import fits_as, fits_with_ties
-from trial_replay.auditing.fit import HISTORY, Claim, Comparison, Link, Q, pi_as_recorded
-from trial_replay.auditing.scope import Scope
-from trial_replay.engine import Cases
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.ties import Account
+from trial_replay.auditing.ambiguity import fits_as, fits_with_ties
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import (
+    HISTORY,
+    Comparison,
+    Link,
+    Q,
+    RecordedValues,
+    pi_as_recorded,
+)
+from trial_replay.history.data_cuts import DataCuts
+from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.replaying.engine import Recomputed
+from trial_replay.replaying.ties import Account
 
-Retelling = Callable[[Account, Claim], tuple[Account, Claim]]
+Retelling = Callable[[Account, RecordedValues], tuple[Account, RecordedValues]]
 SUSPECTS = 4
 
 
@@ -30,9 +37,9 @@ class Hypothesis:
     far_fetched: bool = False
     """Whether a fitted value is of a size that hardly anyone would choose."""
 
-    def comparison(self, scope: Scope, rows: Ints) -> Comparison:
-        account, claim = self.retell(scope.account(rows), scope.claim(rows))
-        return Comparison(account.policies, account.cases(), claim, scope.tail)
+    def comparison(self, context: AuditContext, rows: Ints) -> Comparison:
+        account, claim = self.retell(context.account(rows), context.recorded(rows))
+        return Comparison(account.policies, account.recomputed(), claim, context.tail)
 
 
 AS_DESIGNED = Hypothesis("", "the design", lambda account, claim: (account, claim))
@@ -46,15 +53,15 @@ def recomputed(
 
 
 def viewed(
-    cause: str, text: str, change: Callable[[Viewpoints], Viewpoints], digits: float = 0
+    cause: str, text: str, change: Callable[[DataCuts], DataCuts], digits: float = 0
 ) -> Hypothesis:
     """The rows were computed from another point of view."""
-    return recomputed(cause, text, lambda old: replace(old, views=change(old.views)), digits)
+    return recomputed(cause, text, lambda old: replace(old, cuts=change(old.cuts)), digits)
 
 
 @dataclass(frozen=True)
 class Inquiry:
-    scope: Scope
+    context: AuditContext
     link: Link
     probes: Ints
     """The failed rows that hypotheses are fitted to."""
@@ -63,20 +70,20 @@ class Inquiry:
 
     def residuals(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
         """Without a row's tied outcomes or with them all, whichever is nearer to its record."""
-        account, claim = hypothesis.retell(self.scope.account(rows), self.scope.claim(rows))
-        residuals = self.residuals_of(account, account.cases(), claim)
-        if len(tied := np.flatnonzero(account.history.tied(account.views))):
+        account, claim = hypothesis.retell(self.context.account(rows), self.context.recorded(rows))
+        residuals = self.residuals_of(account, account.recomputed(), claim)
+        if len(tied := np.flatnonzero(account.history.tied(account.cuts))):
             other = self.residuals_of(account, account[tied].with_every_tie(), claim[tied])
             nearer = self.squared(other) < self.squared(residuals[tied])
             residuals[tied[nearer]] = other[nearer]
         return residuals
 
-    def residuals_of(self, account: Account, cases: Cases, claim: Claim) -> Floats:
+    def residuals_of(self, account: Account, cases: Recomputed, claim: RecordedValues) -> Floats:
         """Each cell's record less its value in these cases, scaled as by `differences`."""
-        comparison = Comparison(account.policies, cases, claim, self.scope.tail)
+        comparison = Comparison(account.policies, cases, claim, self.context.tail)
         return self.differences(claim, *self.link.sides(comparison))
 
-    def differences(self, claim: Claim, recorded: Floats, expected: Floats) -> Floats:
+    def differences(self, claim: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
         """Recorded less expected, on a scale where the noise is about the same at every probability.
 
         Rounding adds a variance of r²/3 and draws add p/draws, so √(p + draws·r²/3) evens it out.
@@ -88,7 +95,7 @@ class Inquiry:
             recorded, expected = np.sqrt(recorded.clip(0) + offset), np.sqrt(expected + offset)
         return np.asarray(np.nan_to_num(recorded - expected))
 
-    def shows_draws(self, claim: Claim) -> Bools:
+    def shows_draws(self, claim: RecordedValues) -> Bools:
         """The rows whose residuals include Monte Carlo error. A q from a recorded π has none."""
         return (claim.draws > 0) & ~(claim.pi.present & (self.link is Q))
 
@@ -100,13 +107,15 @@ class Inquiry:
         return self.squared(self.residuals(hypothesis, rows))
 
     def explained(self, hypothesis: Hypothesis, rows: Ints) -> Bools:
-        scope, found = self.scope, [np.zeros(0, dtype=bool)]
-        for batch in scope.batches(rows):
-            account, claim = hypothesis.retell(scope.account(batch), scope.claim(batch))
+        context, found = self.context, [np.zeros(0, dtype=bool)]
+        for batch in context.batches(rows):
+            account, claim = hypothesis.retell(context.account(batch), context.recorded(batch))
             claim = claim.assuming_draws() if self.lenient else claim
-            fits = fits_as(scope, self.link, account, claim)
+            fits = fits_as(context, self.link, account, claim)
             if len(left := np.flatnonzero(~fits)):
-                fits[left] = fits_with_ties(scope, self.link, account[left], claim[left], budget=0)
+                fits[left] = fits_with_ties(
+                    context, self.link, account[left], claim[left], budget=0
+                )
             found.append(fits)
         return np.concatenate(found)
 
@@ -125,7 +134,7 @@ class Inquiry:
     @cached_property
     def suspect_arms(self) -> list[int]:
         """The few arms whose records are furthest out."""
-        by_arm = (self._as_designed**2).reshape(-1, len(self.scope.trial.arms)).sum(0)
+        by_arm = (self._as_designed**2).reshape(-1, len(self.context.trial.arms)).sum(0)
         return [int(arm) for arm in np.argsort(-by_arm)[:SUSPECTS]]
 
     @cached_property
@@ -133,8 +142,8 @@ class Inquiry:
         """False for a q that follows from the recorded π alone, which no other data could mend."""
         if self.link is not Q:
             return True
-        recorded, _ = pi_as_recorded(self.scope.comparison(self.probes))
-        return bool(self.scope.q_rests_on_outcomes(self.probes, recorded).any())
+        recorded, _ = pi_as_recorded(self.context.comparison(self.probes))
+        return bool(self.context.q_rests_on_outcomes(self.probes, recorded).any())
 
 
 Family = Callable[[Inquiry], Iterator[Hypothesis]]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry
-from trial_replay.auditing.fit import HISTORY, Comparison, Q, pi_as_recorded
-from trial_replay.engine import q_of
-from trial_replay.rules.logspace import log
+from trial_replay.auditing.tolerance import HISTORY, Comparison, Q, pi_as_recorded
+from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.numerics.logspace import log
+from trial_replay.replaying.engine import q_of
 
 COPIES = 32
 MOST_SDS = 3
@@ -18,31 +18,33 @@ SLACK = 0.15
 
 def simulated_residuals(inquiry: Inquiry, hypothesis: Hypothesis, rows: Ints) -> Floats:
     """The residuals of records that do follow the hypothesis, shaped (copies, rows, cells)."""
-    comparison = hypothesis.comparison(inquiry.scope, rows)
+    comparison = hypothesis.comparison(inquiry.context, rows)
     recorded, expected = inquiry.link.sides(comparison)
     if inquiry.link is HISTORY:
         return np.zeros((1, *recorded.shape))
     if inquiry.lenient:
-        comparison = replace(comparison, claim=comparison.claim.assuming_draws())
+        comparison = replace(comparison, recorded=comparison.recorded.assuming_draws())
     random = np.random.default_rng(0)  # The same ledger always gets the same findings.
     copies = comparison[np.tile(np.arange(len(rows)), COPIES)]
-    values, written = _estimated_pi(copies, random), comparison.claim.pi
+    values, written = _estimated_pi(copies, random), comparison.recorded.pi
     if inquiry.link is Q:
         has_pi, pi = pi_as_recorded(copies)
         unrounded = (pi.low + random.random(values.shape) * (pi.high - pi.low)).clip(0, 1)
-        log_pi = np.where((copies.claim.draws > 0)[:, None], log(values), copies.cases.log_pi)
+        log_pi = np.where(
+            (copies.recorded.draws > 0)[:, None], log(values), copies.recomputed.log_pi
+        )
         log_pi = np.asfortranarray(np.where(has_pi[:, None], log(unrounded), log_pi))
-        values = q_of(copies.policies, replace(copies.cases, log_pi=log_pi))
-        written = comparison.claim.q
+        values = q_of(copies.policies, replace(copies.recomputed, log_pi=log_pi))
+        written = comparison.recorded.q
     values = values.reshape(COPIES, *recorded.shape)
     values = values + random.uniform(-1, 1, values.shape) * written.rounding
-    return inquiry.differences(comparison.claim, values, expected) * ~np.isnan(recorded)
+    return inquiry.differences(comparison.recorded, values, expected) * ~np.isnan(recorded)
 
 
 def _estimated_pi(comparison: Comparison, random: np.random.Generator) -> Floats:
     """Each row's π as its draws might estimate it, or exact if it has none."""
-    pi: Floats = np.nan_to_num(np.exp(comparison.cases.log_pi))
-    draws = comparison.claim.draws
+    pi: Floats = np.nan_to_num(np.exp(comparison.recomputed.log_pi))
+    draws = comparison.recorded.draws
     rows = (draws > 0) & pi.any(-1)
     shares = pi[rows] / pi[rows].sum(-1, keepdims=True)
     pi[rows] = random.multinomial(draws[rows], shares) / draws[rows, None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Bools, Ints, distinct_rows
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.diagnosis import data, settings, shifts, timing
 from trial_replay.auditing.diagnosis.hypothesis import (
     Family,
@@ -14,9 +14,9 @@ from trial_replay.auditing.diagnosis.hypothesis import (
     spread,
 )
 from trial_replay.auditing.diagnosis.support import FEW, Witnesses
-from trial_replay.auditing.fit import Link
-from trial_replay.auditing.scope import Scope
+from trial_replay.auditing.tolerance import Link
 from trial_replay.history.record import UNDECLARED
+from trial_replay.numerics.arrays import Bools, Ints, distinct_rows
 
 FAMILIES: tuple[Family, ...] = (
     timing.superseded,
@@ -51,33 +51,33 @@ class Group:
     """The best for each cause that fits, best first."""
 
 
-def diagnose(scope: Scope, link: Link, failed: Ints, compared: Ints) -> list[Group]:
+def diagnose(context: AuditContext, link: Link, failed: Ints, compared: Ints) -> list[Group]:
     """The last group holds the rows that nothing explains, if there are any."""
     if not len(failed):
         return []
     found: list[Group] = []
-    left = _in_order(scope, failed)
-    passed = _unrepeated(scope, _in_order(scope, np.setdiff1d(compared, failed)))
+    left = _in_order(context, failed)
+    passed = _unrepeated(context, _in_order(context, np.setdiff1d(compared, failed)))
     for _ in range(MOST_GROUPS):
-        if not len(left) or not (group := _next_group(scope, link, left, passed)):
+        if not len(left) or not (group := _next_group(context, link, left, passed)):
             break
         left = left[~np.isin(left, group.rows)]
-        found = _merged(Inquiry(scope, link, group.rows), found, group)
-    scope.suspected += [replace(group.hypotheses[0], digits=0) for group in found]
+        found = _merged(Inquiry(context, link, group.rows), found, group)
+    context.suspected += [replace(group.hypotheses[0], digits=0) for group in found]
     return found + [Group(np.sort(left), [])] * bool(len(left))
 
 
-def _in_order(scope: Scope, rows: Ints) -> Ints:
+def _in_order(context: AuditContext, rows: Ints) -> Ints:
     """Decisions and updates together, in order of time."""
-    return rows[np.argsort(scope.views.assigned[rows], kind="stable")]
+    return rows[np.argsort(context.cuts.assigned[rows], kind="stable")]
 
 
-def _unrepeated(scope: Scope, rows: Ints) -> Ints:
+def _unrepeated(context: AuditContext, rows: Ints) -> Ints:
     """A number that is copied to each participant until the next update is one piece of evidence."""
-    views, record = scope.views[rows], scope.record[rows]
+    cuts, record = context.cuts[rows], context.record[rows]
     cells = np.nan_to_num(np.hstack([record.pi.value, record.q.value]))
-    update = np.where(cells.any(-1), 0, views.update)
-    return rows[np.sort(distinct_rows(views.assigned, views.stratum, update, *cells.T)[0])]
+    update = np.where(cells.any(-1), 0, cuts.update)
+    return rows[np.sort(distinct_rows(cuts.assigned, cuts.stratum, update, *cells.T)[0])]
 
 
 def _merged(inquiry: Inquiry, found: list[Group], new: Group) -> list[Group]:
@@ -98,32 +98,32 @@ def _merged(inquiry: Inquiry, found: list[Group], new: Group) -> list[Group]:
     return [*found, new]
 
 
-def _next_group(scope: Scope, link: Link, left: Ints, passed: Ints) -> Group | None:
+def _next_group(context: AuditContext, link: Link, left: Ints, passed: Ints) -> Group | None:
     """Fit to all that is left; failing that, to its start or its end, where one fault may be alone."""
-    distinct = _unrepeated(scope, left)
+    distinct = _unrepeated(context, left)
     quarter, sample = len(distinct) // 4, spread(distinct, SAMPLE)
-    undeclared = bool((scope.record.draws[left] == UNDECLARED).any())
+    undeclared = bool((context.record.draws[left] == UNDECLARED).any())
     for part in (distinct, distinct[:quarter], distinct[-quarter:])[: 3 if quarter else 1]:
-        inquiry = Inquiry(scope, link, _probes(scope, part))
+        inquiry = Inquiry(context, link, _probes(context, part))
         hypotheses = _hypotheses(inquiry)
         for lenient in (False, True)[: 1 + undeclared]:
             inquiry = replace(inquiry, lenient=lenient)
             if group := _choose(inquiry, hypotheses, sample, passed):
-                rows = _between_others(scope, left, group.rows, sample)
+                rows = _between_others(context, left, group.rows, sample)
                 return replace(group, rows=rows[inquiry.explained(group.hypotheses[0], rows)])
     return None
 
 
-def _probes(scope: Scope, rows: Ints) -> Ints:
+def _probes(context: AuditContext, rows: Ints) -> Ints:
     """From each stretch of the rows, the one whose history is least in doubt."""
-    ties = scope.replay.history.tied(scope.views[rows])
+    ties = context.replay.history.tied(context.cuts[rows])
     stretches = np.array_split(np.arange(len(rows)), min(PROBES, len(rows)))
     return rows[[stretch[ties[stretch].argmin()] for stretch in stretches]]
 
 
 def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
     families = FAMILIES + OUTCOME_FAMILIES * inquiry.rests_on_outcomes
-    hypotheses = list(inquiry.scope.suspected)
+    hypotheses = list(inquiry.context.suspected)
     for done, family in enumerate(families, 1):
         hypotheses += family(inquiry)
         report_progress("Looking for causes", done, len(families))
@@ -158,12 +158,12 @@ def _main_run(fits: Bools) -> Bools:
     return run if run.sum() >= 2 / 3 * fits.sum() else np.zeros_like(fits)
 
 
-def _between_others(scope: Scope, rows: Ints, run: Ints, sample: Ints) -> Ints:
+def _between_others(context: AuditContext, rows: Ints, run: Ints, sample: Ints) -> Ints:
     """The rows from the sample's last one before a run to its first one after."""
-    times = scope.views.assigned
+    times = context.cuts.assigned
     before = sample[: np.argmax(sample == run[0])]
     after = sample[np.argmax(sample == run[-1]) + 1 :]
-    earliest, latest = times[before].max(initial=0), times[after].min(initial=scope.size)
+    earliest, latest = times[before].max(initial=0), times[after].min(initial=context.size)
     return np.sort(rows[(times[rows] >= earliest) & (times[rows] <= latest)])
 
 

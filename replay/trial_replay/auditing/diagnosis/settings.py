@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from trial_ledger.design import BetaPrior, Prior
-from trial_replay.arrays import Floats
 from trial_replay.auditing.diagnosis.fitting import fitted, round_or_fitted
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed
-from trial_replay.auditing.fit import HISTORY, Q
+from trial_replay.auditing.tolerance import HISTORY, Q
+from trial_replay.numerics.arrays import Floats
 from trial_replay.rules import Policy
 
 _NO_CONSTRAINTS = dict.fromkeys(("control_share", "suspend_below", "floor", "cap"))
@@ -31,15 +31,15 @@ def _run_with(
     *,
     far_fetched: bool = False,
 ) -> Hypothesis:
-    policies = [change(policy) for policy in inquiry.scope.replay.policies]
+    policies = [change(policy) for policy in inquiry.context.replay.policies]
     hypothesis = recomputed(cause, text, lambda account: replace(account, policies=policies))
     return replace(hypothesis, only_q=cause != "wrong-prior", far_fetched=far_fetched)
 
 
 def _policies(inquiry: Inquiry) -> list[Policy]:
     """The designs that the probes fell under, the commonest first."""
-    versions = Counter(inquiry.scope.views.version[inquiry.probes].tolist())
-    return [inquiry.scope.replay.policies[version] for version, _ in versions.most_common()]
+    versions = Counter(inquiry.context.cuts.version[inquiry.probes].tolist())
+    return [inquiry.context.replay.policies[version] for version, _ in versions.most_common()]
 
 
 def _against(setting: Setting, stated: Iterable[tuple[Setting, str]]) -> str:
@@ -68,7 +68,7 @@ def wrong_gamma(inquiry: Inquiry) -> Iterator[Hypothesis]:
         return
     if policies[0].rule.takes_gamma:
         yield from map(with_gamma, (1.0, 0.0))
-        if all(each.design.planned_size for each in inquiry.scope.replay.policies):
+        if all(each.design.planned_size for each in inquiry.context.replay.policies):
             yield with_gamma("n/2N")
         yield from round_or_fitted(inquiry, with_gamma, _USUAL_GAMMAS, (1e-3, 100))
     yield _run_with(inquiry, "wrong-gamma", "π used as q", without_rule)
@@ -101,7 +101,7 @@ def wrong_prior(inquiry: Inquiry) -> Iterator[Hypothesis]:
         yield from map(shared.set_to, _TEXTBOOK_PRIORS)
     keys = list(vars(shared.stated))
     together = list(shared.fitted(keys))
-    suspect = inquiry.scope.trial.arms[inquiry.suspect_arms[0]]
+    suspect = inquiry.context.trial.arms[inquiry.suspect_arms[0]]
     if together:
         # One mistyped number is the simpler story, and a few rows may be enough to tell it.
         for key in keys:
@@ -158,7 +158,7 @@ class _PriorSetting:
     def _likely_means(self) -> list[float]:
         if isinstance(self.stated, BetaPrior):
             return [0]
-        values = self.inquiry.scope.trial.outcomes.value
+        values = self.inquiry.context.trial.outcomes.value
         return [self.stated.mean, *np.quantile(np.append(values[~np.isnan(values)], 0), _QUANTILES)]
 
     def _applied(self, prior: Prior, policy: Policy) -> Policy:

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.arrays import Floats, Ints
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, spread, viewed
-from trial_replay.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from trial_replay.history.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import Viewpoints
+from trial_replay.numerics.arrays import Floats, Ints
 
 SCANNED_ROWS, STEPS_BACK, STEPS_AHEAD, UNITS_BACK = 12, 600, 150, 366
 _CLOCK = {DAY: "day", HOUR: "hour", MINUTE: "minute", SECOND: "second", 1: "microsecond"}
@@ -23,15 +23,15 @@ Scan = tuple[Ints, Floats]
 class _Axis:
     """A way to move a point of view through the trial."""
 
-    place: Callable[[Viewpoints], Ints]
-    moved: Callable[[Viewpoints, Ints], Viewpoints]
+    place: Callable[[DataCuts], Ints]
+    moved: Callable[[DataCuts, Ints], DataCuts]
     steps: Ints
     """The places at which something changes."""
     units: dict[int, str]
     """Sizes and names, largest first."""
 
-    def shifted(self, shift: int, limit: int, views: Viewpoints) -> Viewpoints:
-        return self.moved(views, np.minimum(self.place(views) + shift, limit))
+    def shifted(self, shift: int, limit: int, cuts: DataCuts) -> DataCuts:
+        return self.moved(cuts, np.minimum(self.place(cuts) + shift, limit))
 
     def name_of(self, place: int) -> str:
         if self.units is _CLOCK:
@@ -43,7 +43,7 @@ def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
     probes = spread(inquiry.probes, SCANNED_ROWS)
     for axis in _axes(inquiry):
         scans = [_scan(inquiry, axis, probe) for probe in probes]
-        places = axis.place(inquiry.scope.views[probes])
+        places = axis.place(inquiry.context.cuts[probes])
         relative = [(at - own, misfit) for (at, misfit), own in zip(scans, places, strict=True)]
         for side in (-1, 1):
             shift, unit = _best(relative, axis, side)
@@ -60,31 +60,33 @@ def shifted(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 
 def _axes(inquiry: Inquiry) -> Iterator[_Axis]:
-    def unlagged(views: Viewpoints) -> Ints:
+    def unlagged(cuts: DataCuts) -> Ints:
         """Those whose outcomes would count, but for a recorded cut-off."""
-        return np.where(views.update == NONE, views.before, views.assigned)
+        return np.where(cuts.update == NONE, cuts.participants, cuts.assigned)
 
-    def in_participants(views: Viewpoints, before: Ints) -> Viewpoints:
-        before = before.clip(0, views.assigned)
-        return replace(views, before=before, maybe_before=before)
+    def in_participants(cuts: DataCuts, before: Ints) -> DataCuts:
+        before = before.clip(0, cuts.assigned)
+        return replace(cuts, participants=before, most_participants=before)
 
-    def in_time(views: Viewpoints, time: Ints) -> Viewpoints:
-        maybe_by = time + (views.maybe_by - views.known_by).clip(0, DAY)
-        return replace(in_participants(views, unlagged(views)), known_by=time, maybe_by=maybe_by)
+    def in_time(cuts: DataCuts, time: Ints) -> DataCuts:
+        latest_cutoff = time + (cuts.latest_cutoff - cuts.cutoff).clip(0, DAY)
+        return replace(
+            in_participants(cuts, unlagged(cuts)), cutoff=time, latest_cutoff=latest_cutoff
+        )
 
-    def in_decisions(views: Viewpoints, row: Ints) -> Viewpoints:
-        row = row.clip(0, views.assigned.clip(max=scope.size - 1))
-        views = in_participants(views, row - (views.assigned - views.before))
-        return replace(views, known_by=at.start[row], maybe_by=at.end[row])
+    def in_decisions(cuts: DataCuts, row: Ints) -> DataCuts:
+        row = row.clip(0, cuts.assigned.clip(max=context.size - 1))
+        cuts = in_participants(cuts, row - (cuts.assigned - cuts.participants))
+        return replace(cuts, cutoff=at.start[row], latest_cutoff=at.end[row])
 
-    scope, at = inquiry.scope, inquiry.scope.replay.timeline.at
-    known, everyone = scope.replay.history.changes.known, np.arange(scope.size + 1)
+    context, at = inquiry.context, inquiry.context.replay.timeline.at
+    known, everyone = context.replay.history.changes.known, np.arange(context.size + 1)
     yield _Axis(unlagged, in_participants, everyone, {1: "participant"})
-    if known.stated.any() and (scope.views.known_by[inquiry.probes] > EARLIEST).all():
-        units = {1: "event"} if scope.trial.live else _CLOCK
+    if known.stated.any() and (context.cuts.cutoff[inquiry.probes] > EARLIEST).all():
+        units = {1: "event"} if context.trial.live else _CLOCK
         steps = np.unique(known.end[known.stated])
-        yield _Axis(lambda views: views.known_by, in_time, steps, units)
-        yield _Axis(lambda views: views.assigned, in_decisions, everyone, {1: "decision"})
+        yield _Axis(lambda cuts: cuts.cutoff, in_time, steps, units)
+        yield _Axis(lambda cuts: cuts.assigned, in_decisions, everyone, {1: "decision"})
 
 
 def _scan(inquiry: Inquiry, axis: _Axis, row: int) -> Scan:
@@ -92,15 +94,15 @@ def _scan(inquiry: Inquiry, axis: _Axis, row: int) -> Scan:
 
     The misfit is a logarithm, so that rows with another fault do not outvote the rest.
     """
-    place = axis.place(inquiry.scope.views[[row]])[0]
+    place = axis.place(inquiry.context.cuts[[row]])[0]
     here = int(np.searchsorted(axis.steps, place))
     near = axis.steps[max(here - STEPS_BACK, 0) : here + STEPS_AHEAD]
     far = place - max(axis.units) * np.arange(UNITS_BACK if here > STEPS_BACK else 0)
     places = np.unique(np.concatenate([near, far, [axis.steps[0] - 1]]))
     rows = np.full(len(places), row)
-    account = inquiry.scope.account(rows)
-    account = replace(account, views=axis.moved(account.views, places))
-    residuals = inquiry.residuals_of(account, account.cases(), inquiry.scope.claim(rows))
+    account = inquiry.context.account(rows)
+    account = replace(account, cuts=axis.moved(account.cuts, places))
+    residuals = inquiry.residuals_of(account, account.recomputed(), inquiry.context.recorded(rows))
     return places, np.log(inquiry.squared(residuals))
 
 

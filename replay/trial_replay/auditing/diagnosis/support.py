@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.arrays import Bools, Floats, Ints, distinct_rows
 from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Inquiry, spread
 from trial_replay.auditing.diagnosis.noise import looks_like_noise, simulated_residuals
-from trial_replay.auditing.fit import HISTORY, PI, Q
+from trial_replay.auditing.tolerance import HISTORY, PI, Q
+from trial_replay.numerics.arrays import Bools, Floats, Ints, distinct_rows
 
 WITNESSES, NEIGHBOURS = 96, 24
 DIGITS_OF_A_CAUSE, DIGITS_OF_UNDECLARED_DRAWS = 1.5, 2
@@ -37,24 +37,24 @@ class Witnesses:
 
     def __init__(self, inquiry: Inquiry, failed: Ints, passed: Ints, fitting: Hypothesis) -> None:
         """`fitting` is any hypothesis that fits the failed rows. Noise is simulated under it."""
-        scope, self.inquiry = inquiry.scope, inquiry
+        context, self.inquiry = inquiry.context, inquiry
         self.rows, self.part = _witnesses(inquiry, failed, passed)
         self.simulated = simulated_residuals(inquiry, fitting, self.rows)
         self.variance = inquiry.squared(self.simulated).mean(0)
         self.design_errors = inquiry.errors(AS_DESIGNED, self.rows)
-        views = scope.views[self.rows]
-        recorded = np.nan_to_num(inquiry.link.sides(scope.comparison(self.rows))[0])
+        cuts = context.cuts[self.rows]
+        recorded = np.nan_to_num(inquiry.link.sides(context.comparison(self.rows))[0])
         self.repeats = _earlier_alike(self.part == _FAILED, *recorded.T)
         alike = distinct_rows(*recorded.T)[1]
         self.copied = np.isin(alike[self.part == _FAILED], alike[self.part == _BEFORE]).any()
         """Whether a failed row has the very numbers of an earlier row that did not fail."""
-        siblings = _earlier_alike(self.part, views.assigned, views.stratum)
+        siblings = _earlier_alike(self.part, cuts.assigned, cuts.stratum)
         free = np.maximum((recorded != 0).sum(-1) - (inquiry.link is not HISTORY), 1)
         self.weight = free / (1 + np.maximum(self.repeats, siblings))
         """How many free numbers each row adds. A repeated value or update adds less each time."""
         self.sampled = self._shows_draws() & (self.repeats == 0) & (siblings == 0)
         """One row for each set of posterior draws."""
-        updates = len(np.unique(scope.views.assigned[np.append(failed, passed)]))
+        updates = len(np.unique(context.cuts.assigned[np.append(failed, passed)]))
         self.digits_of_an_edge = np.log10(3 * updates) / 2 if self.sampled.any() else 0.0
         """The cost of saying that a fault began or ended, where draws may only be hiding it."""
 
@@ -95,7 +95,7 @@ class Witnesses:
     def _is_corroborated(self, hypothesis: Hypothesis) -> bool:
         """Whether it explained an earlier link, or the record shows the old numbers being reused."""
         reused = hypothesis.cause == "superseded-update" and self.copied
-        return bool(reused or hypothesis in self.inquiry.scope.suspected)
+        return bool(reused or hypothesis in self.inquiry.context.suspected)
 
     def _leaves_only_noise(self, residuals: Floats, span: Bools) -> bool:
         """Whether the residuals are like the error of the draws, and of the rest of the record."""
@@ -113,7 +113,7 @@ class Witnesses:
         if self.inquiry.link is not Q or hypothesis.only_q:
             return True
         rows = spread(self.rows[self.part == _FAILED], NEIGHBOURS)
-        claim = self.inquiry.scope.claim(rows)
+        claim = self.inquiry.context.recorded(rows)
         for link, recorded in ((HISTORY, ~np.isnan(claim.n).all(-1)), (PI, claim.pi.present)):
             earlier = replace(self.inquiry, link=link, lenient=True)
             if not _few(~earlier.explained(hypothesis, rows[recorded])):
@@ -122,31 +122,31 @@ class Witnesses:
 
     def _shows_draws(self) -> Bools:
         """The rows whose error is mostly that of posterior draws, and whose history is sure."""
-        inquiry, scope = self.inquiry, self.inquiry.scope
-        claim = scope.claim(self.rows)
+        inquiry, context = self.inquiry, self.inquiry.context
+        claim = context.recorded(self.rows)
         claim = claim.assuming_draws() if inquiry.lenient else claim
         written = claim.q if inquiry.link is Q else claim.pi
         return np.asarray(
             (inquiry.link is not HISTORY)
             & inquiry.shows_draws(claim)
             & (self.variance > written.rounding.max(-1) ** 2 + 1e-10)
-            & (scope.replay.history.tied(scope.views[self.rows]) == 0)
+            & (context.replay.history.tied(context.cuts[self.rows]) == 0)
         )
 
 
 def _witnesses(inquiry: Inquiry, failed: Ints, passed: Ints) -> tuple[Ints, Ints]:
     """A sample of distinct rows by stratum and time, and the part of the trial that each is from."""
-    scope, times = inquiry.scope, inquiry.scope.views.assigned
+    context, times = inquiry.context, inquiry.context.cuts.assigned
     # An update's own row can be right while the decisions under it are wrong.
-    passed = passed[np.isin(passed >= scope.size, failed >= scope.size)]
-    passed = passed[scope.views.adaptive[passed] | (inquiry.link is HISTORY)]
+    passed = passed[np.isin(passed >= context.size, failed >= context.size)]
+    passed = passed[context.cuts.adaptive[passed] | (inquiry.link is HISTORY)]
     at, first, last = times[passed], times[failed].min(), times[failed].max()
     beside = ((first < at) & (at < last), at < first, at > last)
     parts = [spread(failed, WITNESSES), *(spread(passed[each], NEIGHBOURS) for each in beside)]
     rows, part = np.concatenate(parts), np.repeat(range(len(parts)), [len(each) for each in parts])
-    recorded, expected = np.nan_to_num(inquiry.link.sides(scope.comparison(rows)))
+    recorded, expected = np.nan_to_num(inquiry.link.sides(context.comparison(rows)))
     kept = distinct_rows(*recorded.T, *expected.T)[0]
-    kept = kept[np.lexsort((times[rows[kept]], scope.views.stratum[rows[kept]]))]
+    kept = kept[np.lexsort((times[rows[kept]], context.cuts.stratum[rows[kept]]))]
     return rows[kept], part[kept]
 
 

@@ -6,23 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from trial_replay.arrays import Ints, groups
+from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.diagnosis.data import from_outcomes
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, viewed
-from trial_replay.auditing.fit import Claim, Q
-from trial_replay.auditing.scope import Scope
-from trial_replay.clock import EARLIEST, LATEST, Spans
+from trial_replay.auditing.tolerance import Q, RecordedValues
+from trial_replay.history.clock import EARLIEST, LATEST, Spans
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE, Outcomes
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.ties import Account
+from trial_replay.numerics.arrays import Ints, groups
+from trial_replay.replaying.ties import Account
 
 _PENDING = "pending outcomes used before they were known"
 _WHAT_AN_UPDATE_FIXES = (
     "update",
-    "before",
-    "known_by",
-    "maybe_before",
-    "maybe_by",
+    "participants",
+    "cutoff",
+    "most_participants",
+    "latest_cutoff",
     "assigned",
     "counted",
 )
@@ -30,15 +30,15 @@ UPDATES_BACK = 3
 
 
 def look_ahead(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    def of_everyone(views: Viewpoints) -> Viewpoints:
-        return replace(views, before=views.assigned, maybe_before=views.assigned)
+    def of_everyone(cuts: DataCuts) -> DataCuts:
+        return replace(cuts, participants=cuts.assigned, most_participants=cuts.assigned)
 
-    trial, as_known_now = inquiry.scope.trial, inquiry.scope.replay.timeline.as_known_now
+    trial, as_known_now = inquiry.context.trial, inquiry.context.replay.timeline.as_known_now
     yield viewed("look-ahead", _PENDING, as_known_now)
-    views = inquiry.scope.views[inquiry.probes]
-    if (views.before < views.assigned).any():
+    cuts = inquiry.context.cuts[inquiry.probes]
+    if (cuts.participants < cuts.assigned).any():
         text = f"{_PENDING}, of everyone assigned so far"
-        yield viewed("look-ahead", text, lambda views: of_everyone(as_known_now(views)))
+        yield viewed("look-ahead", text, lambda cuts: of_everyone(as_known_now(cuts)))
         yield viewed("look-ahead", "the lag ignored", of_everyone)
     outcomes = trial.outcomes
     if outcomes.observed.stated.any() and not trial.live:
@@ -59,13 +59,13 @@ def _known_at(outcomes: Outcomes, rows: Ints, at: Spans) -> Outcomes:
 
 
 def superseded(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    def before_amendment(views: Viewpoints) -> Viewpoints:
-        version = (views.version - 1).clip(0)
+    def before_amendment(cuts: DataCuts) -> DataCuts:
+        version = (cuts.version - 1).clip(0)
         listed = timeline.listed[version]
-        active, eligible = views.active & listed, views.eligible & listed
-        return replace(views, version=version, active=active, eligible=eligible)
+        active, eligible = cuts.active & listed, cuts.eligible & listed
+        return replace(cuts, version=version, active=active, eligible=eligible)
 
-    timeline = inquiry.scope.replay.timeline
+    timeline = inquiry.context.replay.timeline
     if len(timeline.designs) > 1:
         text = "the design as it was before its last amendment"
         yield viewed("superseded-update", text, before_amendment)
@@ -76,43 +76,45 @@ def superseded(inquiry: Inquiry) -> Iterator[Hypothesis]:
 
 
 def _earlier_updates(inquiry: Inquiry, *, old_pi: bool) -> Iterator[Hypothesis]:
-    def back(steps: int, limit: int, account: Account, claim: Claim) -> tuple[Account, Claim]:
-        views = account.views
+    def back(
+        steps: int, limit: int, account: Account, claim: RecordedValues
+    ) -> tuple[Account, RecordedValues]:
+        cuts = account.cuts
         for _ in range(steps):
-            rows = _update_before(scope, views, np.minimum(_began(scope, views), limit))
-            earlier = scope.views[rows]
+            rows = _update_before(context, cuts, np.minimum(_began(context, cuts), limit))
+            earlier = context.cuts[rows]
             fixed = {name: getattr(earlier, name) for name in _WHAT_AN_UPDATE_FIXES}
             updated = (earlier.assigned > 0) | (earlier.update != NONE)
-            views = replace(views, adaptive=views.adaptive & updated, **fixed)
-        claim = replace(claim, pi=scope.record.pi[rows]) if old_pi else claim
-        return replace(account, views=views), claim
+            cuts = replace(cuts, adaptive=cuts.adaptive & updated, **fixed)
+        claim = replace(claim, pi=context.record.pi[rows]) if old_pi else claim
+        return replace(account, cuts=cuts), claim
 
-    scope, cause = inquiry.scope, "superseded-update"
+    context, cause = inquiry.context, "superseded-update"
     kept = partial(Hypothesis, cause, only_q=True)
     yield kept("the previous update still in use", partial(back, 1, LATEST))
     yield Hypothesis("stale-data", "the previous update's data", partial(back, 1, LATEST))
     yield kept("the update before last still in use", partial(back, 2, LATEST))
-    views = scope.views[inquiry.probes[:1]]
+    cuts = context.cuts[inquiry.probes[:1]]
     for _ in range(UPDATES_BACK):
-        limit = _began(scope, views)
-        views = scope.views[_update_before(scope, views, limit)]
-        text = f"the update after {views.assigned[0]} participants never being replaced"
+        limit = _began(context, cuts)
+        cuts = context.cuts[_update_before(context, cuts, limit)]
+        text = f"the update after {cuts.assigned[0]} participants never being replaced"
         yield kept(text, partial(back, 1, limit[0]), digits=0.5)
 
 
-def _began(scope: Scope, views: Viewpoints) -> Ints:
+def _began(context: AuditContext, cuts: DataCuts) -> Ints:
     """When each row's update took effect: a time if it was recorded, or else a count."""
-    effective = np.append(scope.trial.updates.effective.start, 0)
-    return np.where(views.update == NONE, views.assigned, effective[views.update])
+    effective = np.append(context.trial.updates.effective.start, 0)
+    return np.where(cuts.update == NONE, cuts.assigned, effective[cuts.update])
 
 
-def _update_before(scope: Scope, views: Viewpoints, limit: Ints) -> Ints:
+def _update_before(context: AuditContext, cuts: DataCuts, limit: Ints) -> Ints:
     """For each row, a row that stands for the last update to take effect before its limit."""
-    updates = scope.trial.updates
-    rows = np.where(views.update == NONE, (limit - 1).clip(0, views.assigned), 0)
-    recorded = np.flatnonzero(views.update != NONE)
-    for stratum, part in groups(updates.stratum[views.update[recorded]]):
+    updates = context.trial.updates
+    rows = np.where(cuts.update == NONE, (limit - 1).clip(0, cuts.assigned), 0)
+    recorded = np.flatnonzero(cuts.update != NONE)
+    for stratum, part in groups(updates.stratum[cuts.update[recorded]]):
         own = np.flatnonzero(updates.stratum == stratum)
         earlier = np.searchsorted(updates.effective.start[own], limit[recorded[part]])
-        rows[recorded[part]] = np.append(0, scope.size + own)[earlier]
+        rows[recorded[part]] = np.append(0, context.size + own)[earlier]
     return rows

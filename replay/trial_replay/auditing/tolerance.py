@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Columns, Floats, Ints, any_arm, groups
 from trial_replay.auditing.result import Check
-from trial_replay.engine import Cases, q_of, span_of
 from trial_replay.history.record import EXACT
 from trial_replay.history.rounding import SUMS_TO_ONE, Notation, Written
-from trial_replay.montecarlo import could_give, share_range
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, groups
+from trial_replay.numerics.logspace import log
+from trial_replay.numerics.monte_carlo import could_give, share_range
+from trial_replay.replaying.engine import Recomputed, q_of, span_of
+from trial_replay.replaying.ties import Bounds
 from trial_replay.rules import Policy
 from trial_replay.rules.band import Band, Interval, either, q_band
-from trial_replay.rules.logspace import log
-from trial_replay.ties import Bounds
 
 PI_ACCURACY, Q_ACCURACY = 1e-9, 1e-6
 ROUNDED_PI_ERROR = 0.025
@@ -24,7 +24,7 @@ ORDINARY_SDS = 2.5
 
 
 @dataclass(frozen=True)
-class Claim(Columns):
+class RecordedValues(Columns):
     """What some rows recorded. NaN where they did not."""
 
     pi: Written
@@ -35,7 +35,7 @@ class Claim(Columns):
     total: Floats
     total_rounding: Floats
 
-    def assuming_draws(self) -> "Claim":
+    def assuming_draws(self) -> "RecordedValues":
         """The benefit of the doubt, for a design that does not say how its π was computed."""
         return replace(self, draws=self.doubtful_draws)
 
@@ -43,8 +43,8 @@ class Claim(Columns):
 @dataclass(frozen=True)
 class Comparison:
     policies: Sequence[Policy]
-    cases: Cases
-    claim: Claim
+    recomputed: Recomputed
+    recorded: RecordedValues
     tail: float
     """The size of each Monte Carlo tail that counts as a mismatch."""
     bounds: Bounds | None = None
@@ -52,11 +52,13 @@ class Comparison:
 
     def __getitem__(self, rows: Ints | Bools | slice) -> "Comparison":
         bounds = self.bounds and self.bounds[rows]
-        return Comparison(self.policies, self.cases[rows], self.claim[rows], self.tail, bounds)
+        return Comparison(
+            self.policies, self.recomputed[rows], self.recorded[rows], self.tail, bounds
+        )
 
     @property
     def span(self) -> Bools:
-        return span_of(self.policies, self.cases.version, self.cases.situation)
+        return span_of(self.policies, self.recomputed.version, self.recomputed.inputs)
 
 
 def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
@@ -85,12 +87,12 @@ def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
 
 
 def history_fits(comparison: Comparison) -> Bools:
-    claim, evidence, bounds = (
-        comparison.claim,
-        comparison.cases.situation.evidence,
+    claim, stats, bounds = (
+        comparison.recorded,
+        comparison.recomputed.inputs.stats,
         comparison.bounds,
     )
-    n, total = evidence.n, evidence.total
+    n, total = stats.n, stats.total
     if bounds:
         n = claim.n.clip(bounds.n.low, bounds.n.high)
         total = claim.total.clip(bounds.total.low, bounds.total.high)
@@ -99,13 +101,15 @@ def history_fits(comparison: Comparison) -> Bools:
 
 
 def pi_fits(comparison: Comparison) -> Bools:
-    recorded, pi = comparison.claim.pi.value, np.exp(comparison.cases.log_pi)
+    recorded, pi = comparison.recorded.pi.value, np.exp(comparison.recomputed.log_pi)
     if comparison.bounds:
         reach = comparison.bounds.log_pi.map(np.exp)
         pi = recorded.clip(reach.low, reach.high)
-    near = Interval(comparison.claim.pi.low - PI_ACCURACY, comparison.claim.pi.high + PI_ACCURACY)
+    near = Interval(
+        comparison.recorded.pi.low - PI_ACCURACY, comparison.recorded.pi.high + PI_ACCURACY
+    )
     return ~any_arm(
-        comparison.span & ~may_fall_in(near, pi, comparison.claim.draws, comparison.tail)
+        comparison.span & ~may_fall_in(near, pi, comparison.recorded.draws, comparison.tail)
     )
 
 
@@ -128,7 +132,7 @@ def _ordinary_error(pi: Floats, draws: Floats) -> Floats:
 
 def pi_as_recorded(comparison: Comparison) -> tuple[Bools, Interval]:
     """The rows that recorded π over all their arms, or all but one, and the range of each cell."""
-    written, span = comparison.claim.pi, comparison.span
+    written, span = comparison.recorded.pi, comparison.span
     missing = np.asfortranarray(span & np.isnan(written.value))
     low, high = (np.where(span, end.clip(0, 1), 0.0) for end in (written.low, written.high))
     if missing.any():
@@ -141,28 +145,30 @@ def pi_as_recorded(comparison: Comparison) -> tuple[Bools, Interval]:
 
 def _pi_as_written(comparison: Comparison) -> Floats:
     """Recorded π over the row's arms. One that is left out has the rest."""
-    pi = np.where(comparison.span, comparison.claim.pi.value.clip(0, 1), 0.0)
+    pi = np.where(comparison.span, comparison.recorded.pi.value.clip(0, 1), 0.0)
     return np.where(np.isnan(pi), (1 - np.nansum(pi, -1, keepdims=True)).clip(0), pi)
 
 
 def expected_q(comparison: Comparison) -> Floats:
     """The rule applied to exact π or, where the record has another π, to that."""
-    log_pi = comparison.cases.log_pi
-    if comparison.claim.pi.present.any():
+    log_pi = comparison.recomputed.log_pi
+    if comparison.recorded.pi.present.any():
         recorded, reach = _pi_range(comparison, ordinary=True)
         written = log(_pi_as_written(comparison)).clip(reach.low, reach.high)
         log_pi = np.where(recorded[:, None], written, log_pi)
-    return q_of(comparison.policies, replace(comparison.cases, log_pi=np.asfortranarray(log_pi)))
+    return q_of(
+        comparison.policies, replace(comparison.recomputed, log_pi=np.asfortranarray(log_pi))
+    )
 
 
 def _estimates(comparison: Comparison, *, ordinary: bool) -> Interval:
     """Every log π that a sound system may have computed: exact, give or take ties and draws."""
-    exact = comparison.cases.log_pi
+    exact = comparison.recomputed.log_pi
     reach = comparison.bounds.log_pi if comparison.bounds else Interval(exact, exact)
-    if not (rows := (comparison.claim.draws > 0) & ~any_arm(np.isnan(exact))).any():
+    if not (rows := (comparison.recorded.draws > 0) & ~any_arm(np.isnan(exact))).any():
         return reach
     low, high = np.array(reach.low, order="F"), np.array(reach.high, order="F")
-    pi, draws = reach[rows].map(np.exp), 1.0 * comparison.claim.draws[rows, None]
+    pi, draws = reach[rows].map(np.exp), 1.0 * comparison.recorded.draws[rows, None]
     least: Floats
     most: Floats
     if ordinary:
@@ -192,7 +198,7 @@ def _pi_range(comparison: Comparison, *, ordinary: bool) -> tuple[Bools, Interva
         wrong = any_arm(apart)[:, None]
         both = cells.map(lambda end: end.clip(reach.low, reach.high))
         # An unusual draw may yet fit, and then only from the nearer end of its rounding.
-        unusual = (ordinary & (comparison.claim.draws > 0))[:, None]
+        unusual = (ordinary & (comparison.recorded.draws > 0))[:, None]
         alone = cells
         if unusual.any():
             alone = either(unusual, both.map(lambda end: end.clip(cells.low, cells.high)), cells)
@@ -205,33 +211,33 @@ def _pi_range(comparison: Comparison, *, ordinary: bool) -> tuple[Bools, Interva
 
 def _given_as_written(comparison: Comparison) -> tuple[Ints, Comparison]:
     """The rows whose rule was given π as it is written, with that π in place of the exact one."""
-    rows = np.flatnonzero(comparison.claim.pi.has(Notation.ROUNDED_BEFORE_RULE))
+    rows = np.flatnonzero(comparison.recorded.pi.has(Notation.ROUNDED_BEFORE_RULE))
     rows = rows[pi_as_recorded(comparison[rows])[0]] if len(rows) else rows
     part = comparison[rows]
-    log_pi, claim = log(_pi_as_written(part)), part.claim
+    log_pi, claim = log(_pi_as_written(part)), part.recorded
     unwritten = replace(claim.pi, value=np.full(log_pi.shape, np.nan))
     return rows, replace(
         part,
-        cases=replace(part.cases, log_pi=log_pi),
-        claim=replace(claim, pi=unwritten, draws=np.full_like(claim.draws, EXACT)),
+        recomputed=replace(part.recomputed, log_pi=log_pi),
+        recorded=replace(claim, pi=unwritten, draws=np.full_like(claim.draws, EXACT)),
         bounds=part.bounds and replace(part.bounds, log_pi=Interval(log_pi, log_pi)),
     )
 
 
 def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     """The band of adaptive q, for rows that are all under one design."""
-    policy, bounds = comparison.policies[comparison.cases.version[0]], comparison.bounds
+    policy, bounds = comparison.policies[comparison.recomputed.version[0]], comparison.bounds
     log_pi = _pi_range(comparison, ordinary=ordinary)[1]
-    situation, recorded = comparison.cases.situation, comparison.claim.q.value
-    return q_band(policy, situation, log_pi, bounds.log_data if bounds else None, recorded)
+    inputs, recorded = comparison.recomputed.inputs, comparison.recorded.q.value
+    return q_band(policy, inputs, log_pi, bounds.log_data if bounds else None, recorded)
 
 
 def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     """The least and the most that each q may be, before its own rounding."""
     q = expected_q(comparison)
     limits = Interval(q, q.copy())
-    adaptive = np.flatnonzero(comparison.cases.situation.adaptive)
-    for _, rows in groups(comparison.cases.version[adaptive]):
+    adaptive = np.flatnonzero(comparison.recomputed.inputs.adaptive)
+    for _, rows in groups(comparison.recomputed.version[adaptive]):
         hull = band_of(comparison[adaptive[rows]], ordinary=ordinary).hull()
         limits.low[adaptive[rows]], limits.high[adaptive[rows]] = hull.low, hull.high
     rows, as_written = _given_as_written(comparison)
@@ -246,8 +252,8 @@ def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:
 
 def q_fits(comparison: Comparison) -> Bools:
     """Whether each row's q is what the rule gives, for some π that the rule may have been given."""
-    allowance = np.full(len(comparison.claim.draws), Q_ACCURACY)
-    if not comparison.claim.pi.has(Notation.ROUNDED_BEFORE_RULE).any():
+    allowance = np.full(len(comparison.recorded.draws), Q_ACCURACY)
+    if not comparison.recorded.pi.has(Notation.ROUNDED_BEFORE_RULE).any():
         return _is_in_band(comparison, allowance)
     rows, as_written = _given_as_written(comparison)
     follows = _is_in_band(as_written, allowance[rows])
@@ -262,17 +268,17 @@ def _is_in_band(comparison: Comparison, allowance: Floats) -> Bools:
 
     With `bounds`, a row whose band is too branched to follow is given the benefit of the doubt.
     """
-    low, high = comparison.claim.q.low.clip(-1, 2), comparison.claim.q.high.clip(-1, 2)
+    low, high = comparison.recorded.q.low.clip(-1, 2), comparison.recorded.q.high.clip(-1, 2)
     recorded, room = (low + high) / 2, (high - low) / 2 + allowance[:, None]
     fits = ~any_arm(np.abs(recorded - expected_q(comparison)) > room)
-    doubtful = np.flatnonzero(~fits & comparison.cases.situation.adaptive)
+    doubtful = np.flatnonzero(~fits & comparison.recomputed.inputs.adaptive)
     for ordinary in (True, False):
-        for _, part in groups(comparison.cases.version[doubtful]):
+        for _, part in groups(comparison.recomputed.version[doubtful]):
             rows = doubtful[part]
             band = band_of(comparison[rows], ordinary=ordinary)
             fits[rows] = band.admits(recorded[rows], room[rows])
             fits[rows] |= band.unbounded & (comparison.bounds is not None)
-        doubtful = doubtful[~fits[doubtful] & (comparison.claim.draws[doubtful] > 0)]
+        doubtful = doubtful[~fits[doubtful] & (comparison.recorded.draws[doubtful] > 0)]
     return fits
 
 
@@ -288,8 +294,8 @@ class Link:
 
 
 def _counts(comparison: Comparison) -> tuple[Floats, Floats]:
-    claim, evidence = comparison.claim, comparison.cases.situation.evidence
-    return np.hstack([claim.n, claim.total]), np.hstack([evidence.n, evidence.total])
+    claim, stats = comparison.recorded, comparison.recomputed.inputs.stats
+    return np.hstack([claim.n, claim.total]), np.hstack([stats.n, stats.total])
 
 
 HISTORY = Link("history", "counts", history_fits, _counts)
@@ -297,6 +303,6 @@ PI = Link(
     "pi",
     "π",
     pi_fits,
-    lambda c: (np.where(c.span, c.claim.pi.value, np.nan), np.exp(c.cases.log_pi)),
+    lambda c: (np.where(c.span, c.recorded.pi.value, np.nan), np.exp(c.recomputed.log_pi)),
 )
-Q = Link("q", "q", q_fits, lambda c: (c.claim.q.value, expected_q(c)))
+Q = Link("q", "q", q_fits, lambda c: (c.recorded.q.value, expected_q(c)))

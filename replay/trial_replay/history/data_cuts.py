@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from trial_ledger.design import Design
-from trial_replay.arrays import Bools, Columns, Ints, groups
-from trial_replay.clock import EARLIEST, LATEST, Spans
+from trial_replay.history.clock import EARLIEST, LATEST, Spans
 from trial_replay.history.trial import NONE, Trial
+from trial_replay.numerics.arrays import Bools, Columns, Ints, groups
 
 Reading = Literal["stated", "earliest", "latest"]
 """Which design or update to take when one came into force in the same day, minute or second."""
@@ -16,19 +16,19 @@ READINGS: tuple[Reading, ...] = ("earliest", "stated", "latest")
 
 
 @dataclass(frozen=True)
-class Viewpoints(Columns):
+class DataCuts(Columns):
     version: Ints
     """The design in force."""
     update: Ints
     """The recorded update in force, or NONE."""
     stratum: Ints
     """Whose outcomes count: NONE for everyone's."""
-    before: Ints
+    participants: Ints
     """Only the outcomes of this many first participants count."""
-    known_by: Ints
+    cutoff: Ints
     """An outcome counts if it was surely known by then."""
-    maybe_before: Ints
-    maybe_by: Ints
+    most_participants: Ints
+    latest_cutoff: Ints
     """The widest that those two limits may have been, given times that tie."""
     active: Bools
     eligible: Bools
@@ -114,7 +114,7 @@ class Timeline:
             trusted &= named <= self.update_in_force("latest")
         return np.where(trusted, named, self.update_in_force(reading))
 
-    def of_updates(self) -> Viewpoints:
+    def of_updates(self) -> DataCuts:
         updates, size = self.trial.updates, self.trial.size
         version = self.version_at(updates.effective)
         first_user = np.full(len(version) + 1, size)
@@ -125,14 +125,14 @@ class Timeline:
         used_by = np.minimum(updates.effective.end, np.append(self.at.end, LATEST)[first_user[:-1]])
         at_cutoff = self.assigned_before(updates.cutoff.end)
         active = self._active_at_updates(version)
-        return Viewpoints(
+        return DataCuts(
             version=version,
             update=np.arange(len(version)),
             stratum=np.where(self.stratified[version], updates.stratum, NONE),
-            before=np.minimum(assigned, at_cutoff),
-            known_by=np.minimum(updates.cutoff.end, used_by),
-            maybe_before=np.minimum(at_most, at_cutoff),
-            maybe_by=updates.cutoff.end,
+            participants=np.minimum(assigned, at_cutoff),
+            cutoff=np.minimum(updates.cutoff.end, used_by),
+            most_participants=np.minimum(at_most, at_cutoff),
+            latest_cutoff=updates.cutoff.end,
             active=active,
             eligible=active,
             assigned=assigned,
@@ -150,7 +150,7 @@ class Timeline:
             active[row] &= ~dropped.get(stratum, np.False_)
         return active
 
-    def of_decisions(self, reading: Reading = "stated", *, as_named: bool = False) -> Viewpoints:
+    def of_decisions(self, reading: Reading = "stated", *, as_named: bool = False) -> DataCuts:
         decisions, place = self.trial.decisions, np.arange(self.trial.size)
         version = self.version_at(self.at, reading)
         updating = np.zeros(len(place), dtype=bool)
@@ -167,28 +167,28 @@ class Timeline:
             governs = ~updated | (recorded_at > self.at.start[frozen])
         update = np.where(governs, update, NONE)
         before = np.where(updated, frozen - self.lag[version[frozen]], 0).clip(0)
-        known_by, maybe_by = self.at.start[frozen], self.at.end[frozen]
-        assigned, active, maybe_before = frozen.clip(0), self.listed[version], before.copy()
+        cutoff, latest_cutoff = self.at.start[frozen], self.at.end[frozen]
+        assigned, active, most_participants = frozen.clip(0), self.listed[version], before.copy()
         counted = assigned.copy() if self.n_at_cutoff else assigned
         if (rows := update != NONE).any():
             source = self.of_updates()[update[rows]]
-            before[rows] = np.minimum(source.before, place[rows])
-            maybe_before[rows] = np.minimum(source.maybe_before, place[rows])
+            before[rows] = np.minimum(source.participants, place[rows])
+            most_participants[rows] = np.minimum(source.most_participants, place[rows])
             assigned[rows], counted[rows] = source.assigned, source.counted
-            known_by[rows], maybe_by[rows] = source.known_by, source.maybe_by
+            cutoff[rows], latest_cutoff[rows] = source.cutoff, source.latest_cutoff
             active[rows] &= self.not_dropped(source)
         if decisions.draws is not None:
             active[~rows] &= decisions.draws.active[~rows] | (
                 decisions.draws.number[~rows, None] == 0
             )
-        return Viewpoints(
+        return DataCuts(
             version=version,
             update=update,
             stratum=np.where(self.stratified[version], decisions.stratum, NONE),
-            before=before,
-            known_by=known_by,
-            maybe_before=maybe_before,
-            maybe_by=maybe_by,
+            participants=before,
+            cutoff=cutoff,
+            most_participants=most_participants,
+            latest_cutoff=latest_cutoff,
             active=active,
             eligible=active & decisions.open,
             assigned=assigned,
@@ -196,22 +196,22 @@ class Timeline:
             adaptive=(updated | rows) & (place >= self.burn_in[version]),
         )
 
-    def not_dropped(self, views: Viewpoints) -> Bools:
+    def not_dropped(self, cuts: DataCuts) -> Bools:
         """The active arms, and those that only another design lists and so may yet come in."""
-        return np.asarray(views.active | ~self.listed[views.version])
+        return np.asarray(cuts.active | ~self.listed[cuts.version])
 
-    def as_known_now(self, views: Viewpoints) -> Viewpoints:
+    def as_known_now(self, cuts: DataCuts) -> DataCuts:
         """The same participants, with everything that has been learned of them since."""
-        ever = np.full(len(views.before), LATEST)
-        return replace(views, known_by=ever, maybe_by=ever)
+        ever = np.full(len(cuts.participants), LATEST)
+        return replace(cuts, cutoff=ever, latest_cutoff=ever)
 
-    def at_the_end(self, active: Bools) -> Viewpoints:
+    def at_the_end(self, active: Bools) -> DataCuts:
         """All outcomes of all participants: a row for each stratum, or one if there are none."""
         strata = np.arange(len(self.trial.strata)) if self.stratified[-1] else np.array([NONE])
         size, ever = np.full(len(strata), self.trial.size), np.full(len(strata), LATEST)
         arms = np.tile(active, (len(strata), 1))
         version, none = np.full(len(strata), len(self.designs) - 1), np.full(len(strata), NONE)
-        return Viewpoints(
+        return DataCuts(
             version, none, strata, size, ever, size, ever, arms, arms, size, size, size >= 0
         )
 

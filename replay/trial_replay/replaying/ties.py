@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trial_replay.arrays import Columns, Floats, Ints, groups
-from trial_replay.engine import Cases, cases_of, q_of
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.knowledge import History
-from trial_replay.history.viewpoints import Viewpoints
-from trial_replay.models import Evidence
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Columns, Floats, Ints, groups
+from trial_replay.numerics.logspace import log
+from trial_replay.replaying.engine import Recomputed, q_of, recompute
 from trial_replay.rules import Policy
 from trial_replay.rules.band import Interval, q_band
-from trial_replay.rules.logspace import log
 
 MAX_ORDERS = 512
 MARGIN = 0.25
 """Extreme histories bound π exactly for binary outcomes. With others, and for a term in the data,
 a variance moves too, so the range between the extremes is widened by this share on each side."""
 
-Distortion = Callable[[Evidence, Viewpoints], Evidence]
+Distortion = Callable[[SufficientStats, DataCuts], SufficientStats]
 
 
 @dataclass(frozen=True)
@@ -28,24 +28,24 @@ class Account:
 
     policies: Sequence[Policy]
     history: History
-    views: Viewpoints
-    distort: Distortion = lambda evidence, views: evidence
+    cuts: DataCuts
+    distort: Distortion = lambda stats, cuts: stats
 
     def __getitem__(self, rows: Ints | slice) -> "Account":
-        return replace(self, views=self.views[rows])
+        return replace(self, cuts=self.cuts[rows])
 
-    def cases(self, sums: Floats | None = None) -> Cases:
+    def recomputed(self, sums: Floats | None = None) -> Recomputed:
         """From what was surely known, or else from these running sums."""
-        sums = self.history.sums(self.views, self.history.amounts) if sums is None else sums
-        evidence = self.distort(self.history.evidence_from(sums), self.views)
-        return cases_of(self.policies, self.views, evidence)
+        sums = self.history.sums(self.cuts, self.history.amounts) if sums is None else sums
+        stats = self.distort(self.history.stats_from(sums), self.cuts)
+        return recompute(self.policies, self.cuts, stats)
 
-    def with_every_tie(self) -> Cases:
-        return self.cases(self.history.sums(self.views, self.history.amounts, "maybe"))
+    def with_every_tie(self) -> Recomputed:
+        return self.recomputed(self.history.sums(self.cuts, self.history.amounts, "maybe"))
 
     def tied_sums(self, amounts: Floats) -> Floats:
         sums = self.history.sums
-        return sums(self.views, amounts, "maybe") - sums(self.views, amounts)
+        return sums(self.cuts, amounts, "maybe") - sums(self.cuts, amounts)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def fewest_orders(account: Account) -> Floats:
 def every_order(account: Account) -> Floats | None:
     """The running sums (kinds, orders, arms) that a single row may have seen, unless too many."""
     history = account.history
-    tied = history.seen_by(account.views, "maybe") & ~history.seen_by(account.views)
+    tied = history.seen_by(account.cuts, "maybe") & ~history.seen_by(account.cuts)
     changes, amounts = history.changes[tied], history.amounts[:, tied].T
     orders = {(0.0,) * (history.arms * len(history.amounts))}
     for _, rows in groups(changes.owner):
@@ -82,12 +82,12 @@ def every_order(account: Account) -> Floats | None:
         if len(orders) > MAX_ORDERS:
             return None
     extra = np.array(sorted(orders)).reshape(len(orders), history.arms, -1).transpose(2, 0, 1)
-    return np.asarray(history.sums(account.views, history.amounts) + extra)
+    return np.asarray(history.sums(account.cuts, history.amounts) + extra)
 
 
 def bounds_of(account: Account) -> Bounds:
     """π_j is extreme when arm j gets only its best tied outcomes and the others only their worst."""
-    history, sure = account.history, account.history.sums(account.views, account.history.amounts)
+    history, sure = account.history, account.history.sums(account.cuts, account.history.amounts)
     exact = history.binary
     middle = 0.5 if exact else history.centre[history.changes.arm]
     rise = np.nan_to_num(history.changes.new - middle) - np.nan_to_num(history.changes.old - middle)
@@ -102,10 +102,10 @@ def bounds_of(account: Account) -> Bounds:
     ]
     log_pi, log_data = [], []
     for extra in extras:
-        cases = account.cases(history.possible(sure + extra))
+        cases = account.recomputed(history.possible(sure + extra))
         log_pi.append(cases.log_pi)
         log_data.append(_log_data(account.policies, cases))
-    base = account.cases(sure).situation.evidence
+    base = account.recomputed(sure).inputs.stats
     gains = (
         history.amounts[0],
         np.nan_to_num(history.changes.new) - np.nan_to_num(history.changes.old),
@@ -119,10 +119,10 @@ def bounds_of(account: Account) -> Bounds:
     )
 
 
-def _log_data(policies: Sequence[Policy], cases: Cases) -> Floats:
+def _log_data(policies: Sequence[Policy], cases: Recomputed) -> Floats:
     terms = np.empty(cases.log_pi.shape)
     for version, rows in groups(cases.version):
-        terms[rows] = policies[version].log_data_term(cases.situation.evidence[rows])
+        terms[rows] = policies[version].log_data_term(cases.inputs.stats[rows])
     return terms
 
 
@@ -135,10 +135,10 @@ def _hull(logs: list[Floats], margin: float) -> Interval:
 def q_range(account: Account) -> Interval:
     """The q that a single row may have had, given its ties: (arms,)."""
     if (orders := every_order(account)) is not None:
-        q = q_of(account.policies, account[np.zeros(orders.shape[1], dtype=int)].cases(orders))
+        q = q_of(account.policies, account[np.zeros(orders.shape[1], dtype=int)].recomputed(orders))
         return Interval(q.min(0), q.max(0))
-    cases, bounds = account.cases(), bounds_of(account)
-    if not cases.situation.adaptive[0]:
+    cases, bounds = account.recomputed(), bounds_of(account)
+    if not cases.inputs.adaptive[0]:
         return Interval(*q_of(account.policies, cases)[[0, 0]])
     policy = account.policies[cases.version[0]]
-    return q_band(policy, cases.situation, bounds.log_pi, bounds.log_data).hull()[0]
+    return q_band(policy, cases.inputs, bounds.log_pi, bounds.log_data).hull()[0]

@@ -9,10 +9,10 @@ from trial_ledger import draws
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Assignment, Decision, Stop, Update
 from trial_ledger.times import now
-from trial_replay.arrays import Bools, Floats
-from trial_replay.live.cohort import evidence_of
+from trial_replay.live.cohort import stats_of
 from trial_replay.live.state import Frozen, State
-from trial_replay.rules import Situation
+from trial_replay.numerics.arrays import Bools, Floats
+from trial_replay.rules import RuleInputs
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Analysis:
     def __init__(self, state: State, frozen: Frozen | None, stratum: str | None) -> None:
         self.design, self.policy = state.design, state.regime.policy
         tallies = frozen.tallies.get(stratum, {}) if frozen else {}
-        self.evidence = evidence_of(tallies, self.policy.arms)
+        self.stats = stats_of(tallies, self.policy.arms)
         self.assigned = frozen.assigned if frozen else 0
         self.adaptive = frozen is not None and state.assigned >= self.design.allocation.burn_in
         self.active = state.active
@@ -39,7 +39,7 @@ class Analysis:
         if not (self.design.stopping and self.adaptive):
             return None
         active = self._mask(self.active)
-        standing = self.policy.stopping(self.evidence, active, self._log_pi_among(active))
+        standing = self.policy.stopping(self.stats, active, self._log_pi_among(active))
         self.active = self._arms_in(standing.active)
         if not standing.stopped[0]:
             return None
@@ -51,14 +51,14 @@ class Analysis:
 
     def pi_and_q(self, eligible: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:
         masks = self._mask(self.active), self._mask(eligible)
-        situation = Situation(
-            self.evidence, *masks, np.array([self.assigned]), np.array([self.adaptive])
+        inputs = RuleInputs(
+            self.stats, *masks, np.array([self.assigned]), np.array([self.adaptive])
         )
-        span = self.policy.span(situation)
+        span = self.policy.span(inputs)
         log_pi = self._log_pi_among(span)
         return (
             self.by_arm(np.exp(log_pi), self._arms_in(span)),
-            self.by_arm(self.policy.q(situation, log_pi), self.design.arms),
+            self.by_arm(self.policy.q(inputs, log_pi), self.design.arms),
         )
 
     def by_arm(self, row: Floats, arms: Iterable[str]) -> dict[str, float]:
@@ -67,7 +67,7 @@ class Analysis:
 
     def _log_pi_among(self, arms: Bools) -> Floats:
         if (key := arms.tobytes()) not in self._log_pi:
-            self._log_pi[key] = self.policy.log_pi(self.evidence, arms)
+            self._log_pi[key] = self.policy.log_pi(self.stats, arms)
         return self._log_pi[key]
 
     def _mask(self, arms: Sequence[str]) -> Bools:
@@ -104,8 +104,8 @@ def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignme
             u=u,
             design=state.regime.event.seq,
             active=analysis.active,
-            n={arm: int(n) for arm, n in analysis.by_arm(analysis.evidence.n, arms).items()},
-            sum=analysis.by_arm(analysis.evidence.total, arms),
+            n={arm: int(n) for arm, n in analysis.by_arm(analysis.stats.n, arms).items()},
+            sum=analysis.by_arm(analysis.stats.total, arms),
         ),
     )
 
@@ -146,8 +146,8 @@ def next_update(state: State, stop: str | None) -> list[Update]:
                 stratum=stratum,
                 active=analysis.active,
                 stopped="; ".join(each for each in (reason, stop) if each) or None,
-                n=analysis.by_arm(analysis.evidence.n, arms),
-                sum=analysis.by_arm(analysis.evidence.total, arms),
+                n=analysis.by_arm(analysis.stats.n, arms),
+                sum=analysis.by_arm(analysis.stats.total, arms),
                 pi=pi,
                 q=q,
             )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betainc
 
-from trial_replay.arrays import Bools, Floats
+from trial_replay.numerics.arrays import Bools, Floats
 
 
 def at_least(wins: Floats, draws: Floats, pi: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints
 
 BRUTE_FORCE_CELLS = 2**16
 

@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from trial_ledger.design import MAX_COUNT, Design
 from trial_ledger.errors import InputError
-from trial_replay.arrays import Bools, Floats, chunks
 from trial_replay.designs import check_design
-from trial_replay.models import Evidence
-from trial_replay.rules import Policy, Situation
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Floats, chunks
+from trial_replay.rules import Policy, RuleInputs
 
 
 def decide(
@@ -42,24 +42,24 @@ def decide(
         raise InputError(
             f"expected numbers shaped (rows, {len(design.arms)} arms): {error}"
         ) from error
-    evidence, everyone = Evidence(*map(np.asfortranarray, cells)), np.ones(shape, dtype=bool)
-    _check(design, evidence, open_arms)
-    situation = Situation(evidence, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
+    stats, everyone = SufficientStats(*map(np.asfortranarray, cells)), np.ones(shape, dtype=bool)
+    _check(design, stats, open_arms)
+    inputs = RuleInputs(stats, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
     policy, (pi, q) = Policy(design), (np.empty(shape, order="F") for _ in range(2))
     for rows in chunks(*shape):
-        part = situation[rows]
-        log_pi = policy.log_pi(part.evidence, policy.span(part))
+        part = inputs[rows]
+        log_pi = policy.log_pi(part.stats, policy.span(part))
         pi[rows], q[rows] = np.exp(log_pi), policy.q(part, log_pi)
     return pi, q
 
 
-def _check(design: Design, evidence: Evidence, eligible: Bools) -> None:
-    n, total = evidence.n, evidence.total
+def _check(design: Design, stats: SufficientStats, eligible: Bools) -> None:
+    n, total = stats.n, stats.total
     most = n if design.outcome.model == "binary" else 1e50 * n
     least = 0 if design.outcome.model == "binary" else -most
     sound = (n >= 0) & (n <= MAX_COUNT) & (total >= least) & (total <= most)
-    if evidence.spread is not None:
-        sound &= (evidence.spread >= 0) & (evidence.spread < 1e110)
+    if stats.spread is not None:
+        sound &= (stats.spread >= 0) & (stats.spread < 1e110)
     if not sound.all():
         row, arm = np.argwhere(~sound)[0]
         found = f"n = {n[row, arm]:g}, total = {total[row, arm]:g}"

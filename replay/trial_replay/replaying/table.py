@@ -5,9 +5,9 @@ from typing import TextIO
 import numpy as np
 
 from trial_ledger.results import Part, Result
-from trial_replay.arrays import Floats, by_name
-from trial_replay.csv_output import write_csv
-from trial_replay.engine import Replay
+from trial_replay.numerics.arrays import Floats, by_name
+from trial_replay.replaying.csv_output import write_csv
+from trial_replay.replaying.engine import Replay
 
 
 class DecisionRow(Part):

@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.errors import InputError
 from trial_ledger.times import DATE_LENGTH
-from trial_replay.arrays import Bools, Columns, Ints, Texts
+from trial_replay.numerics.arrays import Bools, Columns, Ints, Texts
 
 EARLIEST, LATEST = -(2**62), 2**62
 SECOND = 1_000_000

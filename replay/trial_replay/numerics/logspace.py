@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_replay.arrays import Bools, Floats
+from trial_replay.numerics.arrays import Bools, Floats
 
 
 def log(values: Floats | float) -> Floats:

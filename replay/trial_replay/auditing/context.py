@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
-from trial_replay.arrays import Bools, Floats, Ints, any_arm, chunks
-from trial_replay.auditing.fit import Claim, Comparison
 from trial_replay.auditing.result import Finding, Status
-from trial_replay.clock import LATEST
-from trial_replay.engine import Replay
+from trial_replay.auditing.tolerance import Comparison, RecordedValues
+from trial_replay.history.clock import LATEST
+from trial_replay.history.data_cuts import DataCuts, Reading
 from trial_replay.history.record import EXACT, Record
 from trial_replay.history.trial import NONE
-from trial_replay.history.viewpoints import Reading, Viewpoints
-from trial_replay.ties import Account
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
+from trial_replay.replaying.engine import Replay
+from trial_replay.replaying.ties import Account
 
 if TYPE_CHECKING:
     from trial_replay.auditing.diagnosis.hypothesis import Hypothesis
@@ -25,7 +25,7 @@ FEWEST_DRAWS = 100
 
 
 @dataclass
-class Checked:
+class CheckResult:
     """What one check made of the trial."""
 
     ran: bool
@@ -40,17 +40,17 @@ class Checked:
         return "passed" if self.ran else "unchecked"
 
 
-class Scope:
+class AuditContext:
     """A row is a decision or, from `size` on, a recorded update."""
 
     def __init__(self, replay: Replay, alpha: float, record: Record | None = None) -> None:
         self.replay, self.alpha = replay, alpha
-        self.trial, self.views, self.record = replay.trial, replay.views, record or replay.record
+        self.trial, self.cuts, self.record = replay.trial, replay.cuts, record or replay.record
         self.size = replay.trial.size
         self.is_external = replay.trial.design.outcome.model == "external"
         self.stands_for = self._stand_ins()
         """For each decision, the row that speaks for it: its update's if it only repeats that."""
-        speaking = np.ones(len(self.views.version), dtype=bool)
+        speaking = np.ones(len(self.cuts.version), dtype=bool)
         speaking[: self.size] = self.stands_for == np.arange(self.size)
         self.has_pi: Bools = speaking & self.record.pi.present
         self.has_q: Bools = speaking & self.record.q.present
@@ -71,7 +71,7 @@ class Scope:
         """The updates that stopped the trial. Free text is no stop if enrolment went on."""
         updates = self.trial.updates
         named = [reason in RULE_REASONS + OTHER_REASONS for reason in updates.stopped]
-        last = self.views.assigned[self.size :] >= self.size
+        last = self.cuts.assigned[self.size :] >= self.size
         return np.asarray(updates.stops & (np.array(named, dtype=bool) | last | self.trial.live))
 
     @property
@@ -80,28 +80,28 @@ class Scope:
         return np.asarray((self.record.draws > 0) & (self.record.draws < FEWEST_DRAWS))
 
     def _stand_ins(self) -> Ints:
-        place, views = np.arange(self.size), self.views[: self.size]
-        if not (under := views.update != NONE).any():
+        place, cuts = np.arange(self.size), self.cuts[: self.size]
+        if not (under := cuts.update != NONE).any():
             return place
-        source = self.views[self.size :][views.update]
+        source = self.cuts[self.size :][cuts.update]
         inherits = under & ~self.record.own[: self.size] & self.record.q.present[: self.size]
-        alike = (views.version == source.version) & (views.before == source.before)
+        alike = (cuts.version == source.version) & (cuts.participants == source.participants)
         return np.where(
-            inherits & alike & views.adaptive & source.adaptive, self.size + views.update, place
+            inherits & alike & cuts.adaptive & source.adaptive, self.size + cuts.update, place
         )
 
     @cached_property
     def comparisons(self) -> int:
         """How many estimated probabilities are tested, counting a repeated one once."""
         rows = np.flatnonzero((self.has_pi | self.has_q) & (self.record.doubtful_draws != EXACT))
-        fresh = np.diff(self.views.assigned[rows], prepend=NONE) != 0
+        fresh = np.diff(self.cuts.assigned[rows], prepend=NONE) != 0
         for written in (self.record.pi, self.record.q):
             again = np.flatnonzero(~fresh)
             fresh[again] = any_arm(
                 (written.value[rows[again]] > written.value[rows[again - 1]])
                 | (written.value[rows[again]] < written.value[rows[again - 1]])
             )
-        fresh |= np.diff(self.views.stratum[rows], prepend=NONE) != 0
+        fresh |= np.diff(self.cuts.stratum[rows], prepend=NONE) != 0
         analyses = len(self.replay.scheduled_analyses())
         analyses += len(self.trial.updates.name) * (self.trial.design.stopping is not None)
         return max(int(fresh.sum()) + analyses, 1) * len(self.trial.arms)
@@ -122,7 +122,7 @@ class Scope:
             0.0,
         )
 
-    def claim(self, rows: Ints) -> Claim:
+    def recorded(self, rows: Ints) -> RecordedValues:
         record, updates, draws = self.record[rows], self.trial.updates, self.trial.decisions.draws
         n, total = np.full((2, len(rows), len(self.trial.arms)), np.nan)
         at_update = rows >= self.size
@@ -134,38 +134,40 @@ class Scope:
                 cells[rows[~at_update]] for cells in (draws.n, draws.total)
             )
         rounding = np.full(len(rows), self.total_rounding)
-        return Claim(record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding)
+        return RecordedValues(
+            record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding
+        )
 
     def comparison(self, rows: Ints) -> Comparison:
         return Comparison(
-            self.replay.policies, self.replay.cases(rows), self.claim(rows), self.tail
+            self.replay.policies, self.replay.recomputed(rows), self.recorded(rows), self.tail
         )
 
     def account(self, rows: Ints) -> Account:
-        return Account(self.replay.policies, self.replay.history, self.views[rows])
+        return Account(self.replay.policies, self.replay.history, self.cuts[rows])
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         return (rows[part] for part in chunks(len(rows), len(self.trial.arms)))
 
-    def views_if(self, reading: Reading) -> Viewpoints:
+    def cuts_if(self, reading: Reading) -> DataCuts:
         """All rows, had a design or update that ties with a decision come the other way round."""
         return self._readings[reading]
 
     @cached_property
-    def _readings(self) -> dict[Reading, Viewpoints]:
-        readings: dict[Reading, Viewpoints] = {"earliest": self.views, "latest": self.views}
+    def _readings(self) -> dict[Reading, DataCuts]:
+        readings: dict[Reading, DataCuts] = {"earliest": self.cuts, "latest": self.cuts}
         if len(self.trial.versions) > 1 or len(self.trial.updates.name):
             for reading in readings:
-                views = self.replay.timeline.of_decisions(reading, as_named=True)
-                readings[reading] = Viewpoints.joined([views, self.views[self.size :]])
+                cuts = self.replay.timeline.of_decisions(reading, as_named=True)
+                readings[reading] = DataCuts.joined([cuts, self.cuts[self.size :]])
         return readings
 
     def read_otherwise(self, rows: Ints, reading: Reading) -> Bools:
         if not len(rows):  # Other readings take as much memory again, so wait until one is needed.
             return np.zeros(0, dtype=bool)
-        other = self.views_if(reading)
+        other = self.cuts_if(reading)
         return np.asarray(
-            (other.version != self.views.version) | (other.update != self.views.update)
+            (other.version != self.cuts.version) | (other.update != self.cuts.update)
         )[rows]
 
     def rests_on_undated(self, rows: Ints) -> Bools:
@@ -174,40 +176,40 @@ class Scope:
 
     @cached_property
     def _assumed(self) -> Bools:
-        history, views, decisions = self.replay.history, self.views, self.trial.decisions
+        history, cuts, decisions = self.replay.history, self.cuts, self.trial.decisions
         # The declaration speaks only for a file that has no known_at at all.
         source = self.trial.outcomes.origin.source[history.changes.row]
         among_dated = history.undated & np.isin(source, source[~history.undated])
         declared = np.array(
             [each.design.records.outcomes is not None for each in self.replay.policies]
         )
-        assumed = history.count(views, among_dated) > 0
+        assumed = history.count(cuts, among_dated) > 0
         if not declared.all():
-            assumed |= (history.count(views, history.undated) > 0) & ~declared[views.version]
-        by_clock = np.flatnonzero((views.update == NONE) & views.adaptive)
-        frozen = views.assigned[by_clock]
+            assumed |= (history.count(cuts, history.undated) > 0) & ~declared[cuts.version]
+        by_clock = np.flatnonzero((cuts.update == NONE) & cuts.adaptive)
+        frozen = cuts.assigned[by_clock]
         if len(untimed := by_clock[~decisions.at.stated[frozen]]) and not history.undated.all():
-            assumed[untimed] |= history.tied(views[untimed]) > 0
+            assumed[untimed] |= history.tied(cuts[untimed]) > 0
         # The earliest that anything was known of someone who comes later in the order.
         known = np.full(self.size + 1, LATEST)
         dated = history.changes[~history.undated] if history.undated.any() else history.changes
         np.minimum.at(known, dated.owner, dated.known.end)
         known = np.minimum.accumulate(known[::-1])[::-1]
-        assumed[by_clock] |= known[by_clock + 1] <= views.known_by[by_clock]
+        assumed[by_clock] |= known[by_clock + 1] <= cuts.cutoff[by_clock]
         return assumed
 
     def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
-        policies, version = self.replay.policies, self.views.version[rows]
+        policies, version = self.replay.policies, self.cuts.version[rows]
         adapts = np.array([each.adapts for each in policies])
         reads_data = np.array([each.rule.data_term is not None for each in policies])
         return np.asarray(
-            self.views.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
+            self.cuts.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
         )
 
     @cached_property
     def whole_q(self) -> Bools:
         """The decisions that have a recorded q for every arm open to them, or all but one."""
-        q, eligible = self.record.q.value[: self.size], self.views.eligible[: self.size]
+        q, eligible = self.record.q.value[: self.size], self.cuts.eligible[: self.size]
         missing = np.asfortranarray(eligible & np.isnan(q)).sum(-1)
         only_assigned = ~np.isnan(self.trial.decisions.q_assigned) & (missing > 0)
         return np.asarray((missing <= 1) & self.record.q.present[: self.size] & ~only_assigned)
@@ -217,5 +219,5 @@ class Scope:
         q, whole = self.record.q.value[: self.size][rows].clip(0, 1), self.whole_q[rows, None]
         if (missing := np.isnan(q)).any():
             rest = np.maximum(1 - np.nansum(q, -1, keepdims=True), 0)
-            q = np.where(missing, rest * self.views.eligible[: self.size][rows], q)
+            q = np.where(missing, rest * self.cuts.eligible[: self.size][rows], q)
         return np.where(whole, q, self.replay.q[rows])

@@ -9,70 +9,79 @@ import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
 from trial_ledger.progress import report_progress
-from trial_replay.arrays import Bools, Columns, Floats, Ints, chunks, distinct_rows, groups, packed
+from trial_replay.history.data_cuts import DataCuts, Timeline
 from trial_replay.history.knowledge import History
 from trial_replay.history.load import load
 from trial_replay.history.record import RecordReader
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.history.viewpoints import Timeline, Viewpoints
-from trial_replay.models import Evidence
-from trial_replay.montecarlo import could_give
-from trial_replay.rules import Policy, Situation
-from trial_replay.rules.logspace import log
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import (
+    Bools,
+    Columns,
+    Floats,
+    Ints,
+    chunks,
+    distinct_rows,
+    groups,
+    packed,
+)
+from trial_replay.numerics.logspace import log
+from trial_replay.numerics.monte_carlo import could_give
+from trial_replay.rules import Policy, RuleInputs
 
 DROP_TAIL = 1e-5
 """How unlucky the draws behind an unrecorded drop may have been, for replay to follow it."""
 
 
 @dataclass(frozen=True)
-class Cases(Columns):
+class Recomputed(Columns):
     """Decisions as they should have been made, a row each. π is NaN under an external model."""
 
     version: Ints
-    situation: Situation
+    inputs: RuleInputs
     log_pi: Floats
 
 
-def _situation(views: Viewpoints, evidence: Evidence) -> Situation:
-    return Situation(evidence, views.active, views.eligible, views.counted, views.adaptive)
+def _situation(cuts: DataCuts, stats: SufficientStats) -> RuleInputs:
+    return RuleInputs(stats, cuts.active, cuts.eligible, cuts.counted, cuts.adaptive)
 
 
-def span_of(policies: Sequence[Policy], version: Ints, arms: Viewpoints | Situation) -> Bools:
+def span_of(policies: Sequence[Policy], version: Ints, arms: DataCuts | RuleInputs) -> Bools:
     """`Policy.span`, for rows under several designs."""
     renormalises = np.array([policy.renormalises for policy in policies])
     return np.where(renormalises[version, None], arms.active, arms.eligible)
 
 
-def cases_of(policies: Sequence[Policy], views: Viewpoints, evidence: Evidence) -> Cases:
-    situation = _situation(views, evidence)
-    log_pi = np.full(views.active.shape, np.nan, order="F")
+def recompute(policies: Sequence[Policy], cuts: DataCuts, stats: SufficientStats) -> Recomputed:
+    inputs = _situation(cuts, stats)
+    log_pi = np.full(cuts.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
-    for key, rows in groups(views.stratum * len(policies) + views.version):
-        policy, part = policies[key % len(policies)], situation[rows]
+    for key, rows in groups(cuts.stratum * len(policies) + cuts.version):
+        policy, part = policies[key % len(policies)], inputs[rows]
         if policy.design.outcome.model != "external":
-            log_pi[rows] = policy.log_pi(part.evidence, policy.span(part))
-    return Cases(views.version, situation, log_pi)
+            log_pi[rows] = policy.log_pi(part.stats, policy.span(part))
+    return Recomputed(cuts.version, inputs, log_pi)
 
 
-def q_of(policies: Sequence[Policy], cases: Cases) -> Floats:
+def q_of(policies: Sequence[Policy], cases: Recomputed) -> Floats:
     """NaN where the rule needs a π that is not to be had."""
     q = np.empty(cases.log_pi.shape, order="F")
     for version, rows in groups(cases.version):
         with np.errstate(invalid="ignore"):
-            q[rows] = policies[version].q(cases.situation[rows], cases.log_pi[rows])
+            q[rows] = policies[version].q(cases.inputs[rows], cases.log_pi[rows])
         if policies[version].rule.pi_term:
-            unknown = np.isnan(cases.log_pi[rows]).any(-1) & cases.situation.adaptive[rows]
+            unknown = np.isnan(cases.log_pi[rows]).any(-1) & cases.inputs.adaptive[rows]
             q[rows] = np.where(unknown[:, None], np.nan, q[rows])
     return q
 
 
-def distinct_views(views: Viewpoints) -> tuple[Ints | slice, Ints | slice]:
+def distinct_cuts(cuts: DataCuts) -> tuple[Ints | slice, Ints | slice]:
     """One row of each kind, and each row's place among those: between updates, most are alike."""
-    if (np.diff(views.assigned) > 0).all():
+    if (np.diff(cuts.assigned) > 0).all():
         return slice(None), slice(None)
-    numbers = (views.stratum, views.before, views.known_by, views.version, views.assigned)
-    arms = (packed(views.active), packed(views.eligible))
-    return distinct_rows(*numbers, views.counted, views.adaptive, *arms)
+    numbers = (cuts.stratum, cuts.participants, cuts.cutoff, cuts.version, cuts.assigned)
+    arms = (packed(cuts.active), packed(cuts.eligible))
+    return distinct_rows(*numbers, cuts.counted, cuts.adaptive, *arms)
 
 
 class Replay:
@@ -94,17 +103,17 @@ class Replay:
     def _place(self, trial: Trial) -> None:
         self.trial, self.timeline = trial, Timeline(trial, n_at_cutoff=self._n_at_cutoff)
         of_updates = self.timeline.of_updates()
-        self.views = self.timeline.of_decisions(as_named=True)
+        self.cuts = self.timeline.of_decisions(as_named=True)
         self.reader = RecordReader(trial)
-        self.record = self.reader.record(self.views, of_updates)
+        self.record = self.reader.record(self.cuts, of_updates)
         if len(of_updates.version):
-            self.views = self.views if self._as_named else self.timeline.of_decisions()
-            self.views = Viewpoints.joined([self.views, of_updates])
+            self.cuts = self.cuts if self._as_named else self.timeline.of_decisions()
+            self.cuts = DataCuts.joined([self.cuts, of_updates])
 
     @cached_property
     def _exact(self) -> tuple[Floats, Floats]:
         """log π and q of every row, computed when first wanted."""
-        shape = self.views.active.shape
+        shape = self.cuts.active.shape
         return self._compute(0, np.empty(shape, order="F"), np.empty(shape, order="F"))
 
     @property
@@ -122,30 +131,30 @@ class Replay:
         """Each decision's probability of assigning an arm, under the design: (decisions, arms)."""
         return self._exact[1][: self.trial.size]
 
-    def cases(self, rows: Ints | slice) -> Cases:
+    def recomputed(self, rows: Ints | slice) -> Recomputed:
         """The rows' cases, with the π that is already known."""
-        views = self.views[rows]
-        situation = _situation(views, self.history.evidence(views))
-        return Cases(views.version, situation, self.log_pi[rows])
+        cuts = self.cuts[rows]
+        inputs = _situation(cuts, self.history.stats(cuts))
+        return Recomputed(cuts.version, inputs, self.log_pi[rows])
 
-    def cases_from(self, views: Viewpoints) -> Cases:
-        first, place = distinct_views(views)
-        return cases_of(self.policies, views[first], self.history.evidence(views[first]))[place]
+    def recompute_from(self, cuts: DataCuts) -> Recomputed:
+        first, place = distinct_cuts(cuts)
+        return recompute(self.policies, cuts[first], self.history.stats(cuts[first]))[place]
 
-    def at_the_end(self) -> Cases:
+    def at_the_end(self) -> Recomputed:
         """π from every outcome, over the arms still active: a row, or one for each stratum."""
         active = self.timeline.listed[-1]
-        if len(self.views.version) and not self.trial.design.strata:
-            active = active & self.timeline.not_dropped(self.views[-1])
-        return self.cases_from(self.timeline.at_the_end(active))
+        if len(self.cuts.version) and not self.trial.design.strata:
+            active = active & self.timeline.not_dropped(self.cuts[-1])
+        return self.recompute_from(self.timeline.at_the_end(active))
 
     def _compute(self, start: int, log_pi: Floats, q: Floats) -> tuple[Floats, Floats]:
         for part in chunks(len(q) - start, len(self.trial.arms)):
             rows = slice(start + part.start, start + part.stop)
-            views = self.views[rows]
+            cuts = self.cuts[rows]
             external = self.trial.design.outcome.model == "external"
-            first, place = (slice(None), slice(None)) if external else distinct_views(views)
-            cases = cases_of(self.policies, views[first], self.history.evidence(views[first]))
+            first, place = (slice(None), slice(None)) if external else distinct_cuts(cuts)
+            cases = recompute(self.policies, cuts[first], self.history.stats(cuts[first]))
             if external:
                 cases = replace(cases, log_pi=self.log_pi_as_recorded(rows))
             log_pi[rows], q[rows] = cases.log_pi[place], q_of(self.policies, cases)[place]
@@ -158,20 +167,20 @@ class Replay:
     @cached_property
     def span(self) -> Bools:
         """The arms that each row's π is over."""
-        return span_of(self.policies, self.views.version, self.views)
+        return span_of(self.policies, self.cuts.version, self.cuts)
 
     def scheduled_analyses(self) -> Ints:
         """The decisions at which [stopping] is judged, other than at recorded updates."""
-        views = self.views[: self.trial.size]
+        cuts = self.cuts[: self.trial.size]
         stops = np.array([policy.design.stopping is not None for policy in self.policies])
-        updating = (views.assigned == np.arange(self.trial.size)) & (views.update == NONE)
-        return np.flatnonzero(updating & views.adaptive & stops[views.version])
+        updating = (cuts.assigned == np.arange(self.trial.size)) & (cuts.update == NONE)
+        return np.flatnonzero(updating & cuts.adaptive & stops[cuts.version])
 
     def log_pi_among(self, rows: Ints, active: Bools) -> Floats:
         """Exact π at some rows over other arms than their own, where those differ."""
         log_pi, other = self.log_pi[rows], (self.span[rows] != active).any(-1)
-        views = replace(self.views[rows[other]], active=active[other], eligible=active[other])
-        log_pi[other] = self.cases_from(views).log_pi
+        cuts = replace(self.cuts[rows[other]], active=active[other], eligible=active[other])
+        log_pi[other] = self.recompute_from(cuts).log_pi
         return log_pi
 
     def _after_next_drop_to_zero(self) -> Bools | None:
@@ -179,27 +188,27 @@ class Replay:
         updates, size = self.trial.updates, self.trial.size
         if not size:
             return None
-        telling = (self.views.assigned[size:] < size) | self.record.own[size:]
-        rows = size + np.flatnonzero(~updates.lists_active & self.views.adaptive[size:] & telling)
+        telling = (self.cuts.assigned[size:] < size) | self.record.own[size:]
+        rows = size + np.flatnonzero(~updates.lists_active & self.cuts.adaptive[size:] & telling)
         # An update that records no q is spoken for by the first decision under it.
-        first_user = self.views.assigned[rows].clip(max=size - 1)
-        silent = ~self.record.own[rows] & (self.views.update[first_user] == rows - size)
+        first_user = self.cuts.assigned[rows].clip(max=size - 1)
+        silent = ~self.record.own[rows] & (self.cuts.update[first_user] == rows - size)
         drop = self._first_drop(
             rows,
             np.where(silent, first_user, rows),
-            lambda rows: self.cases_from(self.views[rows]).log_pi,
+            lambda rows: self.recompute_from(self.cuts[rows]).log_pi,
         )
         if drop is None:
             return None
         first, active = drop[0] - size, np.array(updates.active)
-        active[first] = self.views.active[drop[0]]
+        active[first] = self.cuts.active[drop[0]]
         active[first:] &= ~(drop[1] & ~updates.lists_active[first:, None])
         return active
 
     def _next_unlisted_drop(self) -> tuple[int, Bools] | None:
         rows = self.scheduled_analyses()
         return self._first_drop(
-            rows, rows, lambda rows: self.log_pi_among(rows, self.views.active[rows])
+            rows, rows, lambda rows: self.log_pi_among(rows, self.cuts.active[rows])
         )
 
     def _first_drop(
@@ -216,12 +225,12 @@ class Replay:
         if self.trial.live or not len(rows) or limits.max() <= 0:
             return None
         decisions, size, record = self.trial.decisions, self.trial.size, self.record
-        limit = limits[self.views.version, None]
+        limit = limits[self.cuts.version, None]
         shown = (record.q.value > 0) | (record.pi.value >= limit)
         shown[np.arange(size), decisions.arm] = True
-        when = np.append(np.arange(size), self.views.assigned[size:])
+        when = np.append(np.arange(size), self.cuts.assigned[size:])
         last_shown = np.where(shown, when[:, None], NONE).max(0)
-        gone = self.views.active[rows] & (when[rows, None] > last_shown)
+        gone = self.cuts.active[rows] & (when[rows, None] > last_shown)
         rows, shown_by, gone = (each[gone.any(-1)] for each in (rows, shown_by, gone))
         record, pi = record[shown_by], np.exp(log_pi(rows))
         q, draws, limit = record.q.value.clip(0, 1), record.draws[:, None], limit[rows]
@@ -238,7 +247,7 @@ class Replay:
         return (int(rows[first[0]]), dropped[first[0]]) if len(first) else None
 
     def _follow_drop(self, row: int, arms: Bools) -> None:
-        for mask in (self.views.active, self.views.eligible, self.span):
+        for mask in (self.cuts.active, self.cuts.eligible, self.span):
             mask[row : self.trial.size, arms] = False
         self._compute(row, *self._exact)
 

@@ -8,7 +8,7 @@ cannot overlook.
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from trial_replay.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.posterior.curves import TINY, Curves, StudentCurves
 
 NODES = chebyshev.chebpts2(25)

@@ -1,0 +1,184 @@
+"""Reasons why a mismatch may be no fault: each finds the rows that some other reading would fit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import Comparison, Link, Q, RecordedValues, band_of
+from trial_replay.history.clock import HOUR, LATEST
+from trial_replay.history.data_cuts import DataCuts, Reading
+from trial_replay.history.trial import NONE
+from trial_replay.models import SufficientStats
+from trial_replay.numerics.arrays import Bools, Ints, groups
+from trial_replay.replaying.engine import Recomputed
+from trial_replay.replaying.ties import (
+    MAX_ORDERS,
+    Account,
+    Distortion,
+    bounds_of,
+    every_order,
+    fewest_orders,
+)
+
+ORDERS_BUDGET = 50_000
+"""How many orders of tied outcomes one batch of rows may try, before bounds alone decide."""
+
+
+def fits_as(
+    context: AuditContext,
+    link: Link,
+    account: Account,
+    claim: RecordedValues,
+    cases: Recomputed | None = None,
+) -> Bools:
+    return link.fits(
+        Comparison(account.policies, cases or account.recomputed(), claim, context.tail)
+    )
+
+
+def fits_with_ties(
+    context: AuditContext,
+    link: Link,
+    account: Account,
+    claim: RecordedValues,
+    budget: int = ORDERS_BUDGET,
+) -> Bools:
+    """Whether each row fits with some of its tied outcomes in."""
+    fits = np.zeros(len(claim.draws), dtype=bool)
+    if not len(rows := np.flatnonzero(account.history.tied(account.cuts))):
+        return fits
+    fits[rows] = fits_as(context, link, account[rows], claim[rows], account[rows].with_every_tie())
+    if not len(rows := rows[~fits[rows]]):
+        return fits
+    part = account[rows]
+    fits[rows] = link.fits(
+        Comparison(part.policies, part.recomputed(), claim[rows], context.tail, bounds_of(part))
+    )
+    # Bounds that are only estimates may not fail a row whose orders can all be tried.
+    reads_data = link is Q and any(each.rule.data_term for each in account.policies)
+    outside = rows[~fits[rows] & (reads_data or not account.history.binary)]
+    rows, tries = np.append(outside, rows[fits[rows]]), []
+    for row in rows[fewest_orders(account[rows]) <= MAX_ORDERS] if budget else ():
+        if budget <= 0:
+            break
+        orders = every_order(account[row : row + 1])
+        budget -= (
+            20 + len(account.history.undated) // 5000 + (0 if orders is None else orders.shape[1])
+        )
+        tries += [] if orders is None else [(row, orders)]
+    if tries:
+        tried = np.concatenate([np.full(orders.shape[1], row) for row, orders in tries])
+        cases = account[tried].recomputed(np.concatenate([orders for _, orders in tries], axis=1))
+        fits[tried] = False
+        fits[tried[fits_as(context, link, account[tried], claim[tried], cases)]] = True
+    return fits
+
+
+def fits_in_some_order(
+    context: AuditContext, link: Link, account: Account, claim: RecordedValues
+) -> Bools:
+    return fits_as(context, link, account, claim) | fits_with_ties(context, link, account, claim)
+
+
+def fits_a_fair_reading(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """Rows that follow from the step before them, or from the design read another sound way."""
+    fits, cuts = np.zeros(len(rows), dtype=bool), context.cuts[rows]
+    at_update = cuts.update != NONE
+    other_readings = [
+        # Wrong counts are the `history` check's finding. π and q need only follow from them.
+        (
+            at_update & np.append(context.wrong_counts[context.size :], False)[cuts.update],
+            cuts,
+            _recorded_counts(context),
+        ),
+        # An update made during burn-in may record the q that it will give afterwards.
+        ((rows >= context.size) & ~cuts.adaptive, replace(cuts, adaptive=at_update), None),
+    ]
+    for chosen, other, distort in other_readings:
+        if len(part := np.flatnonzero(chosen & ~fits)):
+            account = replace(context.account(rows[part]), cuts=other[part])
+            account = replace(account, distort=distort) if distort else account
+            fits[part] = fits_as(context, link, account, context.recorded(rows[part]))
+    return fits
+
+
+def _recorded_counts(context: AuditContext) -> Distortion:
+    def distort(stats: SufficientStats, cuts: DataCuts) -> SufficientStats:
+        n, total = context.trial.updates.n[cuts.update], context.trial.updates.total[cuts.update]
+        n = np.where(np.isnan(n), stats.n, n).clip(0, 1e9)
+        total = np.where(np.isnan(total), stats.total, total)
+        return SufficientStats(
+            n, total.clip(0, n) if context.replay.history.binary else total, stats.spread
+        )
+
+    return distort
+
+
+def fits_with_draws(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows that fit only under draws that the design does not declare."""
+    fits = context.record.doubtful_draws[rows] != context.record.draws[rows]
+    if fits.any():
+        comparison = context.comparison(rows[fits])
+        fits[fits] = link.fits(replace(comparison, recorded=comparison.recorded.assuming_draws()))
+    return np.asarray(fits)
+
+
+def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    account, claim = context.account(rows), context.recorded(rows).assuming_draws()
+    fits, update = fits_with_ties(context, link, account, claim), account.cuts.update
+    # A cut-off of 12:00 leaves an outcome at 12:00:40 on either side. A date takes in its whole day.
+    known, cutoff = context.replay.history.changes.known, context.trial.updates.cutoff
+    finest, grain = (
+        (known.end - known.start)[known.stated].min(initial=HOUR),
+        cutoff.end - cutoff.start,
+    )
+    coarse = np.append((grain > finest) & (grain < HOUR), False)[update]
+    if len(part := np.flatnonzero(coarse & ~fits)):
+        account = replace(account, cuts=replace(account.cuts, cutoff=cutoff.start[update]))[part]
+        fits[part] = fits_in_some_order(context, link, account, claim[part])
+    return fits
+
+
+def fits_another_design(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """Rows that fit if a design or update that ties with them in time came the other way round."""
+    fits = np.zeros(len(rows), dtype=bool)
+    readings: tuple[Reading, ...] = ("earliest", "latest")
+    for reading in readings:
+        if len(part := np.flatnonzero(context.read_otherwise(rows, reading) & ~fits)):
+            account = replace(
+                context.account(rows[part]), cuts=context.cuts_if(reading)[rows[part]]
+            )
+            claim = context.recorded(rows[part]).assuming_draws()
+            fits[part] = fits_in_some_order(context, link, account, claim)
+    fits[~fits] = _fits_a_smaller_n(context, link, rows[~fits])
+    # With no time at all, a decision may fall under any design in between, too.
+    untimed = np.append(~context.trial.decisions.at.stated, False)[rows.clip(max=context.size)]
+    return np.asarray(fits | (untimed & context.read_otherwise(rows, "latest")))
+
+
+def _fits_a_smaller_n(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """Under γ = n/2N, those assigned on the day that an update took effect may not have counted."""
+    cuts, fits = context.cuts[rows], np.zeros(len(rows), dtype=bool)
+    grows = np.array([policy.allocation.gamma == "n/2N" for policy in context.replay.policies])
+    began = np.append(context.trial.updates.effective.start, LATEST)[cuts.update]
+    doubt = (cuts.counted - context.replay.timeline.assigned_before(began)) * grows[cuts.version]
+    for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1) if link is Q else ():
+        if len(part := np.flatnonzero((doubt >= fewer) & ~fits)):
+            other = replace(cuts, counted=cuts.counted - fewer)[part]
+            account, claim = (
+                replace(context.account(rows[part]), cuts=other),
+                context.recorded(rows[part]),
+            )
+            fits[part] = fits_in_some_order(context, link, account, claim.assuming_draws())
+    return fits
+
+
+def too_branched(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    found = np.zeros(len(rows), dtype=bool)
+    adaptive = np.flatnonzero(context.cuts.adaptive[rows] & (link is Q))
+    for version, part in groups(context.cuts.version[rows[adaptive]]):
+        allocation = context.replay.policies[version].allocation
+        if allocation.suspend_below or allocation.limits == "pin":
+            found[adaptive[part]] = band_of(context.comparison(rows[adaptive[part]])).unbounded
+    return found

@@ -1,0 +1,1 @@
+"""Array types, logarithms, intervals and binomial tails. Nothing here knows about trials."""

@@ -1,0 +1,1 @@
+"""Recomputing π and q for every decision of a recorded trial."""
