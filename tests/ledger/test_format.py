@@ -166,7 +166,10 @@ def test_the_format_2_fixtures_keep_their_meaning(fixtures):
 @pytest.mark.parametrize("name", ROOTS)
 def test_a_stored_ledger_still_verifies_and_passes(fixtures, name):
     assert verify(fixtures / name).root == ROOTS[name]
-    assert audit(fixtures / name).verdict == "pass"
+    result = audit(fixtures / name)
+    assert not result.findings + result.shortcomings
+    # One was stopped with a reason in free text, which no rule can vouch for.
+    assert all("'funding ended'" in each.summary for each in result.ambiguous)
     with LiveTrial(fixtures / name) as trial:
         when = "2024-06-01" if name == "imported-v2.db" else None
         trial.void("P3" if "live" in name else "003", "still writable", effective_at=when)

@@ -85,7 +85,8 @@ def test_the_last_update_holds_across_a_change_of_schedule(tmp_path):
         treat(trial, "5 A 1")
     used = [(event.update, event.decision.n["A"]) for event in events(tmp_path, "assignment")]
     assert used == [(None, 0), ("1", 1), ("1", 1), (None, 3), (None, 3)]
-    assert audit(tmp_path / "trial.db").verdict == "pass"
+    result = audit(tmp_path / "trial.db")
+    assert (result.findings, result.ambiguous, result.compared) == ([], [], 5)
 
 
 def test_a_corrected_wild_value_leaves_no_trace(tmp_path):

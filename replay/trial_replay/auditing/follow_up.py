@@ -137,7 +137,8 @@ def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
         parts += [(f" on arm {context.trial.arms[arm]}", part) for arm, part in groups(people.arm)]
     for where, part in parts:
         rows, size = people.row[part][missing[part]], len(missing[part])
-        if len(rows) and bdtrc(len(rows) - 1, size, ORDINARY_DROPOUT) < 2 * OVERALL_LEVEL:
+        rare = bdtrc(len(rows) - 1, size, ORDINARY_DROPOUT) < 2 * OVERALL_LEVEL
+        if rare and len(rows) >= 2 * SHORTEST_OUTAGE:
             summary = (
                 f"Of {plural(size, 'participant')} past the trial's usual delay{where}, "
                 f"{len(rows):,} have no outcome, which is more than ordinary dropout."
