@@ -1,6 +1,7 @@
 """Ways to assign by something other than the q that is written down."""
 
 from collections.abc import Callable
+from itertools import cycle
 from random import Random
 
 from .plans import Plan
@@ -40,6 +41,35 @@ def _secret_gamma(gamma: float) -> Callable[[Random, Decision], str]:
     def choose(rng: Random, decision: Decision) -> str:
         power = gamma / decision.design["allocation"]["gamma"]
         return rng.choices(list(decision.q), [q**power for q in decision.q.values()])[0]
+
+    return choose
+
+
+def by_stratum(arms: dict[str, str], share: float) -> Chooser:
+    """Give this share of each named stratum its own arm."""
+
+    def choose(rng: Random, decision: Decision) -> str:
+        arm = arms.get(decision.stratum, "")
+        return arm if decision.q.get(arm) else draw_fairly(rng, decision)
+
+    return _overriding(share, choose)
+
+
+def in_turn(pattern: list[str]) -> Chooser:
+    """Repeat this pattern of arms."""
+    arms = cycle(pattern)
+    return lambda rng, decision: next(arms)
+
+
+def in_blocks(arms: list[str], repeats: list[int]) -> Chooser:
+    """Permuted blocks, each holding every arm one of these numbers of times."""
+    left: list[str] = []
+
+    def choose(rng: Random, _: Decision) -> str:
+        if not left:
+            left.extend(arms * rng.choice(repeats))
+            rng.shuffle(left)
+        return left.pop()
 
     return choose
 

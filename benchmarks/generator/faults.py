@@ -18,6 +18,7 @@ CAUSES = (
     "pooled-strata",
     "correction-ignored",
     "superseded-update",
+    "double-counted",
 )
 
 
@@ -78,6 +79,16 @@ def _variants(rng: Random, plan: Plan, cause: str) -> dict[str, Any]:
             return {"pending": None}
         case "pooled-strata" if "strata" in design:
             return {"pooled": None}
+        case "double-counted":
+            return {"twice": None}
+        case "slip":
+            slips = {
+                "weight added": rng.choice([0.005, 0.02]),
+                "one arm favoured": rng.choice([1.03, 1.1]),
+            }
+            return slips | ({"n plus": rng.choice([0, 2])} if rule["rule"] == "information" else {})
+        case "floor-ignored" if "floor" in rule:
+            return {"no floor": None}
         case "correction-ignored" if plan.corrected:
             return {"first value": None}
     return {}

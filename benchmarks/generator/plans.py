@@ -1,5 +1,6 @@
 """A trial's design and circumstances, drawn at random."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from random import Random
@@ -30,6 +31,96 @@ class Plan:
     own_columns: bool = True  # Whether π and q stand beside each assignment.
     names_update: bool = False  # Whether an assignment says which update it used.
     logs_counts: bool = False
+    turnaround: tuple[float, float] | None = (
+        None  # Most days from due to cut-off, and on to effect.
+    )
+    n_counted_at: tuple[str, ...] = (
+        "effect",
+    )  # Or "cut-off", for n/2N. Updates take them in turn.
+    follow_up: str = "exponential"  # Or "fixed", "bad outcomes early".
+    exported_after: float | None = None  # Days from the last assignment. None waits for everything.
+    halt: tuple[int, str] | None = None  # A stop outside the rules: after how many, and its text.
+    stop_text: str = "superiority"  # For a stop that the rules give.
+    no_stop_text: str = ""
+    rounds_pi: bool = False  # Whether the rule is given π as it is written.
+    style: str = "places"  # One of `writing.STYLES`, to the digits in `decimals`.
+    burn_in_places: int | None = None  # If q is then written to another precision.
+    burn_in_q: bool = True  # Whether q is written while it is `start`.
+    zeros_for_dropped: bool = False
+    lists_active: bool = True
+    numbered: bool = False  # Whether there is an `order` column.
+    timed: bool = True  # Whether there is an `assigned_at` column.
+    midnight: str = ""  # Written after each date.
+    inline_outcomes: bool = False  # In assignments.csv, which has no room for corrections.
+    earlier_export: str = ""  # What an export imported first lacked: "rows" or "columns".
+
+    @property
+    def rule(self) -> dict[str, Any]:
+        return self.design["allocation"]
+
+    @property
+    def model(self) -> str:
+        return self.design["outcome"]["model"]
+
+    @property
+    def when(self) -> Any:
+        return self.design["updates"]["when"]
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.design, self.amended] if self.amended else [self.design]
+
+
+def plan_where(rng: Random, wanted: Callable[[Plan], object] = bool) -> Plan:
+    """A random adaptive plan of the wanted sort, whose record would pass if nothing went wrong."""
+    while True:
+        plan = random_plan(rng)
+        doubtful = (
+            plan.dates_only
+            or plan.amended
+            or plan.model == "external"
+            or plan.recorded == "nothing"
+            or "draws" not in plan.design["records"]
+            or (plan.restricted and not plan.own_columns)
+            or plan.rule["rule"] == "fixed"
+            or plan.rule.get("limits") == "pin"
+        )
+        if not doubtful and wanted(plan):
+            return plan
+
+
+def equal_plan(rng: Random) -> Plan:
+    """A plan with fixed, equal allocation."""
+    arms = list(ARMS[: rng.choice([2, 2, 3, 4])])
+    design = {
+        "trial": "SIMULATED",
+        "arms": arms,
+        "outcome": {"model": "binary", "better": "higher"},
+        "allocation": {"rule": "fixed"},
+        "updates": {"when": "continuous"},
+        "records": {},
+    }
+    places = rng.choice([2, 4, None])
+    means = {arm: rng.uniform(0.3, 0.7) for arm in arms}
+    return Plan(
+        design, rng.randint(200, 400), means, decimals={"pi": places, "q": places}, recorded="q"
+    )
+
+
+def separate_arms(rng: Random, plan: Plan) -> None:
+    """Make one treatment work strongly."""
+    arms, higher = list(plan.means), plan.design["outcome"]["better"] == "higher"
+    best = rng.choice(arms)
+    for arm in arms:
+        good = rng.uniform(0.65, 0.9) if arm == best else rng.uniform(0.15, 0.45)
+        mean = good if higher else 1 - good
+        plan.means[arm] = 2.5 * (mean - 0.5) if plan.model == "normal" else mean
+
+
+def write_to(plan: Plan, pi: int | None, q: int | None) -> None:
+    """Have π computed exactly, and π and q written to these numbers of places."""
+    plan.draws, plan.decimals = None, {"pi": pi, "q": q}
+    plan.design["records"] = {"draws": "exact"}
 
 
 def random_plan(rng: Random) -> Plan:

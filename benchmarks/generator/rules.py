@@ -33,6 +33,9 @@ def allocate(design: Design, evidence: Evidence, pi: Shares) -> Shares:
     """q over the arms that π spans."""
     rule = design["allocation"]
     weights = {arm: _weight(design, evidence, pi, arm) for arm in pi}
+    # No design file has these keys, or "n plus": they are a programmer's slips.
+    weights = {arm: w + rule.get("weight added", 0) for arm, w in weights.items()}
+    weights[next(iter(pi))] *= rule.get("one arm favoured", 1)
     pinned = {}
     control, share = design.get("control"), rule.get("control_share")
     if share is not None and control in weights and len(weights) > 1:
@@ -72,7 +75,7 @@ def _weight(design: Design, evidence: Evidence, pi: Shares, arm: str) -> float:
             base = posterior(design["outcome"], arm, tallies[arm]).mean
         case "information":
             variance = posterior(design["outcome"], arm, tallies[arm]).variance
-            base = pi[arm] * variance / (tallies[arm][0] + 1)
+            base = pi[arm] * variance / max(1, tallies[arm][0] + rule.get("n plus", 1))
         case "exploration":
             base = pi[arm] * sum(p for other, p in pi.items() if other != arm)
         case _:

@@ -39,6 +39,7 @@ def tally(
     sums = {arm: [0, 0.0, 0.0] for arm in design["arms"]}
     failure = float(design["outcome"]["better"] == "lower")
     pooled, first_only = fault.cause == "pooled-strata", fault.cause == "correction-ignored"
+    times = 2 if fault.cause == "double-counted" else 1
     for person in people[: max(count, 0)]:
         if person.stratum != stratum and not pooled:
             continue
@@ -53,9 +54,9 @@ def tally(
         if fault.variant == "coding":
             value = 1 - value
         row = sums.setdefault(person.arm, [0, 0.0, 0.0])
-        row[0] += 1
-        row[1] += value
-        row[2] += value * value
+        row[0] += times
+        row[1] += times * value
+        row[2] += times * value * value
     tallies = {arm: (int(n), total, squares) for arm, (n, total, squares) in sums.items()}
     return _swapped(tallies, fault, "outcomes")
 
@@ -93,6 +94,10 @@ def as_programmed(design: Design, fault: Fault) -> Design:
             rule["gamma"] = fault.value
         case "wrong-epsilon", _:
             rule["epsilon"] = fault.value
+        case "slip", key:
+            rule[key] = fault.value
+        case "floor-ignored", _:
+            rule["floor"] = 0
     return design | {"outcome": outcome, "allocation": rule}
 
 
@@ -113,7 +118,9 @@ class Calculator:
     fault: Fault
     draws: int | None
     rng: np.random.Generator
+    pi_places: int | None = None  # If π is rounded before the rule.
     _pi: dict[tuple[str, ...], Shares] = field(default_factory=dict)
+    _q: dict[tuple[str, ...], Shares] = field(default_factory=dict)
 
     def pi(self, arms: tuple[str, ...]) -> Shares:
         if arms not in self._pi:
@@ -125,8 +132,13 @@ class Calculator:
         return self._pi[arms]
 
     def q(self, arms: tuple[str, ...]) -> Shares:
-        q = allocate(as_programmed(self.design, self.fault), self.evidence, self.pi(arms))
-        return _swapped(q, self.fault, "q")
+        if arms not in self._q:
+            pi = self.pi(arms)
+            if self.pi_places:
+                pi = {arm: round(p, self.pi_places) for arm, p in pi.items()}
+            q = allocate(as_programmed(self.design, self.fault), self.evidence, pi)
+            self._q[arms] = _swapped(q, self.fault, "q")
+        return self._q[arms]
 
     def drop(self, arms: list[str]) -> None:
         active = tuple(arm for arm in self.evidence.active if arm not in arms)

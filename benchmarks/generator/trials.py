@@ -1,5 +1,6 @@
 """Running a plan, one participant after another."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -16,8 +17,18 @@ EFFECTIVE, ASSIGNED, KNOWN = 0, 1, 2
 
 
 @dataclass(frozen=True)
+class Timing:
+    """When an update fell due, read the data, and took effect."""
+
+    due: int
+    cutoff: int
+    effective: int
+
+
+@dataclass(frozen=True)
 class Update:
     name: str
+    due: int
     look: Look
     effective: int
     used: dict[str, Calculator]  # By stratum.
@@ -28,6 +39,7 @@ class Update:
 @dataclass(frozen=True)
 class Decision:
     design: Design
+    stratum: str
     eligible: tuple[str, ...]
     span: tuple[str, ...]  # The arms that π is over.
     restricted: bool
@@ -59,15 +71,32 @@ class Trial:
         self._rng, self._sampler = rng, np.random.default_rng(rng.getrandbits(64))
         self._strata = plan.design.get("strata", [""])
         self._dropped: set[str] = set()
+        self._queued: list[Timing] = []
+        self._last = Timing(0, 0, 0)
         time = 0
         for _ in range(plan.size):
             time = self._after(time + 8, 1 / plan.per_day, ASSIGNED)
             self._prepare(time)
-            if self.updates and self.updates[-1].stopped:
+            if self.stopped:
                 break
             stratum = rng.choice(self._strata)
             self.decisions.append(self._decide(stratum))
             self._enrol(Participant(time, stratum, choose(rng, self.decisions[-1])))
+
+        self.exported_at = 10**10
+        if plan.exported_after is not None:
+            ended = self.updates[-1].effective if self.stopped else self.people[-1].time
+            self.exported_at = ended + int(plan.exported_after * DAY)
+        self._take_effect(self.exported_at)
+
+    @property
+    def stopped(self) -> str:
+        """The reason given for stopping, or nothing."""
+        return self.updates[-1].stopped if self.updates else ""
+
+    def assigned_by(self, time: int) -> int:
+        """How many participants had been assigned by this time."""
+        return bisect(self.people, time, key=lambda person: person.time)
 
     def _after(self, time: int, mean_days: float, kind: int) -> int:
         return int(time + self._rng.expovariate(1 / mean_days) * DAY) // 4 * 4 + 4 + kind
@@ -79,44 +108,85 @@ class Trial:
         return tuple(arm for arm in self.design["arms"] if arm not in self._dropped)
 
     def _prepare(self, time: int) -> None:
-        """Make any amendment and update that is due before the participant arriving now."""
-        assigned, schedule = len(self.people), self.design["updates"]
-        when, midnight = schedule["when"], time // DAY * DAY
-        first_today = not self.people or self.people[-1].time < midnight
+        """Make any amendment and update that takes effect before the participant arriving now."""
+        timing = self._newly_due(time)
+        if timing and self._fault().cause != "no-updates":
+            self._last = self._delayed(timing)
+            self._queued.append(self._last)
+        self._take_effect(time)
+
+    def _newly_due(self, time: int) -> Timing | None:
+        """The prompt timing of an update that fell due since the last participant, if one did."""
+        assigned, when, midnight = len(self.people), self.plan.when, time // DAY * DAY
         if when == "recorded":
-            waited = midnight - (self.updates[-1].effective if self.updates else 0)
-            begun = assigned >= max(1, self.design["allocation"].get("burn_in", 0))
-            if first_today and begun and waited >= self.plan.update_days * DAY:
-                self._amend(midnight)
-                self._update(Look(midnight - self._rng.randint(0, 2) * DAY - 1, assigned), midnight)
-            return
+            begun = assigned >= max(1, self.plan.rule.get("burn_in", 0))
+            waited = midnight - self._last.effective >= self.plan.update_days * DAY
+            if not (begun and waited and self.people[-1].time < midnight):
+                return None
+            cutoff = midnight - self._rng.randint(0, min(2, self.plan.update_days - 1)) * DAY - 1
+            return Timing(cutoff, cutoff, midnight)
         due = when == "continuous" or (
             assigned in when if isinstance(when, list) else assigned and assigned % when == 0
         )
-        if due and (first_today or not self.plan.dates_only):
-            self._amend(midnight if self.plan.dates_only else time - 1)
-        if due:
-            self._update(Look(time - 2, assigned, schedule.get("lag", 0)), time - 1)
+        return Timing(self.people[-1].time if assigned else 0, time - 2, time - 1) if due else None
+
+    def _delayed(self, timing: Timing) -> Timing:
+        """The timing after ordinary delays and any fault. Updates keep their order."""
+        rng, fault, counted = self._rng, self._fault(), self.plan.when != "recorded"
+        due, cutoff, effective = timing.due, timing.cutoff, timing.effective
+        if self.plan.turnaround:
+            wait, work = (int(rng.uniform(0.3, 1) * d * DAY) // 4 * 4 for d in self.plan.turnaround)
+            cutoff = due + wait + 2 if counted else effective - 1
+            effective = cutoff + work + 1
+        if fault.cause == "late":
+            late = int(fault.value * DAY) // 4 * 4
+            cutoff, effective = cutoff + late * (fault.variant == "cut-off"), effective + late
+        if self.plan.logs_updates:
+            cutoff = max(cutoff, self._last.cutoff + 4)
+            effective = max(effective, cutoff + 1, self._last.effective + 4)
+        if fault.cause == "cut-off" and self.updates:
+            cutoff = max(DAY - 1, self._last.cutoff - fault.value * DAY)
+        return Timing(due if counted else cutoff, cutoff, effective)
+
+    def _take_effect(self, before: int) -> None:
+        plan = self.plan
+        while self._queued and self._queued[0].effective < before and not self.stopped:
+            timing = self._queued.pop(0)
+            midnight = timing.effective // DAY * DAY
+            if not plan.dates_only:
+                self._amend(timing.effective)
+            elif not self.people or self.people[-1].time < midnight:
+                self._amend(midnight)
+            reading = plan.n_counted_at[len(self.updates) % len(plan.n_counted_at)]
+            assigned = self.assigned_by(timing.cutoff if reading == "cut-off" else timing.effective)
+            self._update(
+                Look(timing.cutoff, assigned, plan.design["updates"].get("lag", 0)), timing
+            )
 
     def _amend(self, time: int) -> None:
         if self.plan.amended and not self.amended_at and len(self.people) >= self.plan.size // 2:
             self.design, self.amended_at = self.plan.amended, time
 
-    def _update(self, look: Look, effective: int) -> None:
-        fault, used, right = self._fault(), {}, {}
+    def _update(self, look: Look, timing: Timing) -> None:
+        plan, fault, used, right = self.plan, self._fault(), {}, {}
+        records = self.design["records"]
+        draws = plan.draws if records == plan.design["records"] else records["draws"]
+        places = plan.decimals["pi"] if plan.rounds_pi else None
         for stratum in self._strata:
             tallies = tally(self.people, look, stratum, self.design, NO_FAULT)
             right[stratum] = Evidence(tallies, look.assigned, self._active())
             if fault is not NO_FAULT:
                 tallies = tally(self.people, look, stratum, self.design, fault)
             read = Evidence(tallies, look.assigned, self._active())
-            used[stratum] = Calculator(self.design, read, fault, self.plan.draws, self._sampler)
+            used[stratum] = Calculator(self.design, read, fault, draws, self._sampler, places)
         stopped = ""
-        if "stopping" in self.design and not self._in_burn_in():
+        if "stopping" in self.design and not self._in_burn_in() and fault.cause != "no-stopping":
             stopped = self._judge(used[""])
             right[""] = Evidence(right[""].tallies, look.assigned, self._active())
+        if plan.halt and not stopped and len(self.people) >= plan.halt[0]:
+            stopped = plan.halt[1]
         name = f"U{len(self.updates) + 1}"
-        self.updates.append(Update(name, look, effective, used, right, stopped))
+        self.updates.append(Update(name, timing.due, look, timing.effective, used, right, stopped))
 
     def _judge(self, calculator: Calculator) -> str:
         """Drop the inferior arms, and give the reason to stop, if any."""
@@ -126,7 +196,7 @@ class Trial:
             inferior = [arm for arm, p in pi.items() if p < stopping.get("inferiority", 0) - EQUAL]
             if not inferior:
                 superior = len(pi) == 1 or max(pi.values()) > stopping["superiority"] + EQUAL
-                return "superiority" if superior else ""
+                return self.plan.stop_text if superior else ""
             self._dropped.update(inferior)
             calculator.drop(inferior)
 
@@ -151,11 +221,14 @@ class Trial:
         if len(active) > 2 and self._rng.random() < self.plan.restricted:
             chosen = self._rng.sample(active, self._rng.randint(2, len(active) - 1))
             eligible = tuple(arm for arm in active if arm in chosen)
+        fault = self._fault()
+        if fault.cause == "forced" and self._rng.random() < fault.value["share"]:
+            eligible = tuple(arm for arm in active if arm in fault.value["open"]) or active
         span = active if self.design["allocation"].get("ineligible") == "renormalise" else eligible
         if not self.updates or self._in_burn_in():
             q = start(self.design, eligible)
             return Decision(
-                self.design, eligible, span, eligible != active, {}, q, None, None, False
+                self.design, stratum, eligible, span, eligible != active, {}, q, None, None, False
             )
         update = self._update_used()
         calculator = update.used[stratum]
@@ -168,6 +241,7 @@ class Trial:
         )
         return Decision(
             design=self.design,
+            stratum=stratum,
             eligible=eligible,
             span=span,
             restricted=eligible != active,
@@ -185,9 +259,26 @@ class Trial:
             return
         normal, mean = self.design["outcome"]["model"] == "normal", plan.means[person.arm]
         value = round(rng.gauss(mean, 1), 2) if normal else float(rng.random() < mean)
-        known = self._after(person.time, plan.delay, KNOWN)
+        bad = (value > (0 if normal else 0.5)) == (plan.design["outcome"]["better"] == "lower")
+        known = self._known(person.time, bad)
+        fault = self._fault()
+        if fault.cause == "held-back" and fault.value["arm"] == person.arm:
+            chosen = fault.variant in ("all", "bad" if bad else "good")
+            if chosen and rng.random() < fault.value["share"]:
+                if not fault.value["days"]:
+                    return
+                known += fault.value["days"] * DAY
         person.reports.append((known, value))
         if rng.random() < plan.corrected:
             changed = round(rng.gauss(mean, 1), 2) if normal else 1 - value
             later = self._after(known, 10, KNOWN)
             person.reports.append((later, None if rng.random() < 0.3 else changed))
+
+    def _known(self, assigned: int, bad: bool) -> int:
+        """When an outcome is first entered."""
+        plan = self.plan
+        if plan.follow_up == "exponential":
+            return self._after(assigned, plan.delay, KNOWN)
+        early = bad and plan.follow_up == "bad outcomes early"
+        days = plan.delay * (self._rng.random() ** 2 if early else 1)
+        return self._after(assigned + int(days * DAY), plan.delay / 20, KNOWN)

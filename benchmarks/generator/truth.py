@@ -1,5 +1,6 @@
 """What a fault did to the record, judged from the generator's own numbers."""
 
+from dataclasses import replace
 from itertools import product
 
 from scipy import stats
@@ -11,6 +12,7 @@ from .trials import Decision, Trial
 
 MONTE_CARLO_ALPHA = 0.0005
 UNDECLARED_DRAWS = 1000
+ROUNDED_PI_ALLOWANCE = 0.025  # How far q may move because π was rounded before the rule.
 Box = dict[str, tuple[float, float]]
 
 
@@ -47,12 +49,60 @@ def breaches_limits(trial: Trial) -> bool:
     return False
 
 
-def fully_recorded(trial: Trial) -> bool:
-    """Whether the files leave nothing open: every q is there, with full times and known draws."""
+def well_recorded(trial: Trial) -> bool:
+    """Whether the files leave nothing open: every q, full times, known draws and a π to check."""
     plan = trial.plan
     declared = "draws" in plan.design["records"] or not plan.draws
     written = all(_has_record(plan, decision) for decision in trial.decisions)
-    return declared and written and not plan.dates_only
+    adaptive = any(d["allocation"]["rule"] != "fixed" or "stopping" in d for d in plan.designs)
+    checkable = not adaptive or (plan.model != "external" and _adapted(trial))
+    return declared and written and checkable and not plan.dates_only
+
+
+def largest_q_error(trial: Trial) -> float:
+    """The furthest that a decision's or an update's q lies from the rule applied to exact π."""
+    systems = [each for update in trial.updates for each in update.used.values()]
+    spans = [(each, each.evidence.active) for each in systems]
+    spans += [(d.used.used[d.stratum], d.span) for d in trial.decisions if d.used and d.restricted]
+    errors = [0.0]
+    for each, arms in spans:
+        right = allocate(each.design, each.evidence, exact_pi(each.design, each.evidence, arms))
+        errors += [abs(q - right[arm]) for arm, q in each.q(arms).items()]
+    return max(errors + [q_error(d) for d in trial.decisions if d.used and d.restricted])
+
+
+def q_error(decision: Decision) -> float:
+    """The furthest that this decision's q lies from the right one."""
+    right = _right_q(decision, _right_pi(decision))
+    return max(abs(q - right[arm]) for arm, q in decision.q.items())
+
+
+def q_error_under_n(decision: Decision, assigned: int) -> float:
+    """The same, had n in n/2N been this."""
+    assert decision.right
+    return q_error(replace(decision, right=replace(decision.right, assigned=assigned)))
+
+
+def overran_stopping(trial: Trial, margin: float = 1e-4) -> bool:
+    """Whether five or more were assigned after the first design's [stopping] was plainly met."""
+    design = trial.plan.design
+    for decision in trial.decisions[:-5]:
+        if decision.right:
+            pi = exact_pi(design, decision.right, decision.right.active).values()
+            superior = max(pi) > design["stopping"]["superiority"] + margin
+            if superior or min(pi) < design["stopping"].get("inferiority", 0) - margin:
+                return True
+    return False
+
+
+def _adapted(trial: Trial) -> bool:
+    """Whether a decision rested on an outcome."""
+    return any(
+        any(n for n, _, _ in decision.right.tallies.values())
+        for decision in trial.decisions
+        if decision.right
+        and (decision.design["allocation"]["rule"] != "fixed" or "stopping" in decision.design)
+    )
 
 
 def _has_record(plan: Plan, decision: Decision) -> bool:
@@ -81,6 +131,10 @@ def _is_beyond(trial: Trial, index: int) -> bool:
         checked = decision.design["outcome"]["model"] != "external"
         if checked and _outside(pi, box, half + 1e-9):
             return True
+        if checked and plan.design["records"].get("draws") == "exact":
+            _, half_q = _as_written(decision.q, plan.decimals["q"])
+            if q_error(decision) > ROUNDED_PI_ALLOWANCE + 2 * half_q:
+                return True
         box = {arm: (max(p - half - 1e-9, 0), min(p + half + 1e-9, 1)) for arm, p in pi.items()}
     corners = [dict(zip(box, corner, strict=True)) for corner in product(*box.values())]
     # Not every rule is extreme at a corner, so the nearest point to the π in use is tried too.
@@ -94,7 +148,7 @@ def _is_beyond(trial: Trial, index: int) -> bool:
 
 def _monte_carlo_box(trial: Trial, pi: Shares) -> Box:
     """Exact binomial tails, with α shared among both sides of every arm at every decision."""
-    draws = trial.design["records"].get("draws", UNDECLARED_DRAWS)
+    draws = trial.plan.design["records"].get("draws", UNDECLARED_DRAWS)
     if draws == "exact":
         return {arm: (p, p) for arm, p in pi.items()}
     tail = MONTE_CARLO_ALPHA / (2 * len(trial.decisions) * len(trial.plan.means))
