@@ -14,7 +14,7 @@ from .trials import Decision, Trial
 from .writing import written
 
 Row = dict[str, Any]
-FIRST_MIDNIGHT = datetime(2024, 1, 1)
+FIRST_MIDNIGHT = datetime(2012, 1, 1)  # Long enough ago that no trial runs into the future.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -13,7 +12,9 @@ from benchmarks import audit_study as study
 from benchmarks.generator.assigning import plain_plan
 from benchmarks.generator.best import chance_best, posterior
 from benchmarks.generator.faults import CAUSES, Fault
+from benchmarks.generator.files import exports
 from benchmarks.generator.trials import Trial
+from benchmarks.generator.writing import written
 
 SEED = 1
 
@@ -24,9 +25,17 @@ def plain_trial(*faults, dates_only=False):
     return Trial(plan, Random(SEED), *faults)
 
 
+def findings_of(trial):
+    return study.audited(exports(trial)).findings
+
+
+def cases_of(kind, trials):
+    return [study.judged(f"{SEED}/{kind}/{number}") for number in range(trials)]
+
+
 def test_the_generator_shares_no_code_with_the_product():
     code = (
-        "import sys, benchmarks.generator.truth, benchmarks.generator.files;"
+        "import sys, benchmarks.generator.misconduct, benchmarks.generator.miscalculation;"
         "sys.exit(any(name.startswith('trial_') for name in sys.modules))"
     )
     assert not subprocess.run(
@@ -44,15 +53,35 @@ def test_the_generator_knows_pi(counts, expected):
     assert chance_best(posteriors)[0] == pytest.approx(expected, rel=1e-4, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("style", "cells"),
+    [
+        ("places", ["0.167", "0.007", "0.827"]),
+        ("significant", ["0.167", "0.00667", "0.827"]),
+        ("truncated", ["0.166", "0.006", "0.826"]),
+        ("padded", ["0.167000", "0.007000", "0.827000"]),
+        ("remainder", ["0.167", "0.007", "0.826"]),
+    ],
+)
+def test_the_generator_writes_numbers_in_each_style(style, cells):
+    assert list(written({"A": 1 / 6, "B": 1 / 150, "C": 62 / 75}, style, 3).values()) == cells
+
+
 def test_honest_trials_raise_no_alarm():
-    cases = list(islice(study.honest_cases(SEED), 60))
+    cases = cases_of("honest", 60)
     assert [case.seed for case in cases if case.findings] == []
     assert {case.verdict for case in cases if case.should_pass} == {"pass"}
 
 
+@pytest.mark.parametrize("kind", [*study.HONEST, *study.FAULTY])
+def test_each_kind_gets_its_right_answer(kind):
+    [case] = cases_of(kind, 1)
+    assert case.is_right, case
+
+
 @pytest.mark.parametrize("cause", CAUSES)
 def test_a_fault_fails_and_is_named(cause):
-    case = next(study.faulty_cases(SEED, cause))
+    [case] = cases_of(cause, 1)
     assert case.verdict == "fail"
     assert cause in case.causes
 
@@ -71,19 +100,19 @@ def test_a_fault_fails_and_is_named(cause):
     ],
 )
 def test_the_fitted_value_is_the_true_one(fault, words):
-    [finding] = study.audited(plain_trial(fault)).findings
+    [finding] = findings_of(plain_trial(fault))
     assert finding.explanations == [f"consistent with {words}"]
 
 
 def test_stale_data_is_measured_from_dates_alone():
-    [finding] = study.audited(plain_trial(Fault("stale-data", "days", 8), dates_only=True)).findings
+    [finding] = findings_of(plain_trial(Fault("stale-data", "days", 8), dates_only=True))
     assert finding.explanations == ["consistent with data 8 days stale"]
 
 
 def test_two_faults_are_two_findings_with_their_own_spans():
     first = Fault("pending-as-failure", "pending", span=range(50, 110))
     second = Fault("flipped-outcome", "direction", span=range(160, 220))
-    findings = study.audited(plain_trial(first, second)).findings
+    findings = findings_of(plain_trial(first, second))
     assert sorted((each.began.number, each.ended.number, each.causes[0]) for each in findings) == [
         (51, 110, "pending-as-failure"),
         (161, 220, "flipped-outcome"),
@@ -93,9 +122,10 @@ def test_two_faults_are_two_findings_with_their_own_spans():
 def test_one_altered_row_is_given_no_cause():
     trial = plain_trial()
     trial.decisions[150] = replace(trial.decisions[150], q={"Control": 0.2, "B": 0.5, "C": 0.3})
-    [finding] = study.audited(trial).findings
+    [finding] = findings_of(trial)
     assert (finding.check, finding.participants, finding.causes) == ("q", ["P00151"], [])
 
 
 def test_swapped_labels_fail_allocation():
-    assert all(islice(study.allocation_alarms(SEED, "two arms' labels swapped", 1000), 3))
+    for case in cases_of("two arms' labels swapped, 1000", 3):
+        assert [finding.check for finding in case.findings] == ["allocation"]
