@@ -86,6 +86,8 @@ def _variants(rng: Random, plan: Plan, cause: str) -> dict[str, Any]:
                 "weight added": rng.choice([0.005, 0.02]),
                 "one arm favoured": rng.choice([1.03, 1.1]),
             }
+            if (rule["rule"], rule["gamma"]) == ("power", 1):
+                del slips["weight added"]  # That would be exactly an ε.
             return slips | ({"n plus": rng.choice([0, 2])} if rule["rule"] == "information" else {})
         case "floor-ignored" if "floor" in rule:
             return {"no floor": None}

@@ -9,6 +9,7 @@ from math import ceil
 from random import Random
 
 from . import truth
+from .files import exports
 from .plans import Plan, separate_arms
 from .system import DAY
 from .trials import Trial
@@ -183,7 +184,10 @@ def mix_habits(rng: Random, plan: Plan) -> None:
 
 
 def is_honest(trial: Trial) -> bool:
-    """Whether rounding π before the rule, if the system did, left q within the allowance."""
+    """Whether the habits did no harm: no remainder under 0, no q moved too far by a rounded π."""
+    if trial.plan.style == "remainder":
+        rows = [row for table in exports(trial)[-1].tables.values() for row in table]
+        return all(float(row[k]) >= 0 for row in rows for k in row if k.startswith(("pi_", "q")))
     if not trial.plan.rounds_pi:
         return True
     places = trial.plan.decimals["q"]

@@ -14,7 +14,7 @@ def written(shares: Shares, style: str, digits: int | None) -> dict[str, str]:
     cells = {arm: _cell(share, style, digits) for arm, share in shares.items()}
     if style == "remainder" and digits:
         *others, last = cells
-        cells[last] = f"{max(0, 1 - sum(float(cells[arm]) for arm in others)):.{digits}f}"
+        cells[last] = f"{1 - sum(float(cells[arm]) for arm in others):z.{digits}f}"
     return cells
 
 

@@ -11,6 +11,7 @@ from benchmarks import audit_study as study
 from benchmarks.generator import truth
 from benchmarks.generator.faults import CAUSES, random_fault
 from benchmarks.generator.files import exports
+from benchmarks.generator.habits import is_honest
 from benchmarks.generator.plans import plan_where, write_to
 from benchmarks.generator.trials import Trial
 from benchmarks.generator.writing import STYLES
@@ -92,4 +93,6 @@ def test_how_honest_numbers_are_written_never_fails_them(seed, style, digits, bu
     trial = Trial(short_plan(rng, (None, None)), rng)
     assume(verdict(trial) == "pass")
     decimals = {"pi": digits, "q": digits}
-    assert verdict(trial, style=style, decimals=decimals, burn_in_places=burn_in_places) == "pass"
+    trial.plan = replace(trial.plan, style=style, decimals=decimals, burn_in_places=burn_in_places)
+    assume(is_honest(trial))
+    assert verdict(trial) == "pass"
