@@ -225,11 +225,11 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--honest", type=int, default=4000, help="ordinary honest trials")
     parser.add_argument(
-        "--kinds", type=int, default=50, help="trials of each honest or faulty kind"
+        "--kinds", type=int, default=40, help="trials of each honest or faulty kind"
     )
-    parser.add_argument("--faulty", type=int, default=50, help="trials for each cause")
-    parser.add_argument("--dated", type=int, default=10, help="the same, with dates for times")
-    parser.add_argument("--power", type=int, default=50, help="trials for each departure and size")
+    parser.add_argument("--faulty", type=int, default=30, help="trials for each cause")
+    parser.add_argument("--dated", type=int, default=5, help="the same, with dates for times")
+    parser.add_argument("--power", type=int, default=40, help="trials for each departure and size")
     parser.add_argument("--workers", type=int, default=1, help="processes")
     parser.add_argument(
         "--write",
