@@ -57,6 +57,12 @@ def _outcome_overwritten(rng: Random) -> Record | None:
     return Record(trial, [first, second])
 
 
+def _undeclared_draws(rng: Random) -> Record:
+    plan = plan_where(rng, lambda plan: plan.draws and plan.recorded == "pi and q")
+    del plan.design["records"]["draws"]
+    return Record(Trial(plan, rng))
+
+
 def _undeclared_blocks(rng: Random) -> Record:
     plan = equal_plan(rng)
     repeats = rng.choice([[2], [2], [3], [2, 3]])
@@ -81,6 +87,7 @@ HONEST = {
 } | {
     "`within` kept": Kind(_within_kept, PASS),
     "re-import overwrites an outcome": Kind(_outcome_overwritten, NOT_FAIL),
+    "undeclared draws": Kind(_undeclared_draws, NOT_FAIL),
     "undeclared blocks": Kind(_undeclared_blocks, INCOMPLETE),
     "sound external model": Kind(
         lambda rng: Record(Trial(external_plan(rng), rng)), INCOMPLETE, remarked=False
