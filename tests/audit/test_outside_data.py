@@ -149,3 +149,36 @@ def test_the_demo_finds_its_planted_fault(tmp_path):
     assert finding.explanations[0] == "consistent with data 8 days stale"
     assert finding.participants == [f"S{number:04}" for number in range(351, 501)]
     assert finding.sources[0].rows == [(352, 501)]
+
+
+WENT_WRONG = {
+    "fail": "pi-zero-hides-rule stop-hidden-by-rounding decimals-1 arm-follows-stratum alternating "
+    "double-counted variance-over-n superseded-untimed draws-1 update-draws-override n2N-mixed",
+    "incomplete": "stop-takes-effect-late cutoff-frozen updates-never outcomes-withheld no-outcomes "
+    "order-gaps eligible-forced over-enrolled amendment-drops-stopping amendment-flips-better "
+    "external-flipped",
+}
+WERE_HONEST = {
+    "pass": "sig3 burnin-033 float-noise single-precision remainder-in-last stopped-None drop-zeros "
+    "column-added",
+    "incomplete": "midnight-times reimport-edited-outcome blocks-undeclared",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        (name, verdict)
+        for verdict, names in [*WENT_WRONG.items(), *WERE_HONEST.items()]
+        for name in names.split()
+    ],
+)
+def test_records_that_test_the_verdict(shared_data, tmp_path, name, verdict):
+    for design in sorted((shared_data / "faults" / name).rglob("design.toml"), key=str):
+        import_folder(tmp_path / "ledger", design.parent)
+    result = audit(tmp_path / "ledger")
+    assert result.verdict == verdict
+    if name in ("double-counted", "variance-over-n"):
+        assert [each.causes for each in result.findings] == [[name] * (name == "double-counted")]
+    if name == "blocks-undeclared":
+        assert "blocks of 4" in result.ambiguous[0].summary

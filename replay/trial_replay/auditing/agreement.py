@@ -37,6 +37,7 @@ DOUBTS: dict[str, Callable[[AuditContext, Link, Ints], Bools]] = {
     "fits only if it came before or after a design or update that took effect at the same time": (
         ambiguity.fits_another_design
     ),
+    "fits only if an amendment waited for the next update": ambiguity.fits_until_next_update,
     "cannot be bounded, since too many arms are near a threshold": ambiguity.too_branched,
 }
 

@@ -133,7 +133,9 @@ def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
         (known.end - known.start)[known.stated].min(initial=HOUR),
         cutoff.end - cutoff.start,
     )
-    coarse = np.append((grain > finest) & (grain < HOUR), False)[update]
+    # That day was not over, though, if the update took effect on it.
+    unfinished = (grain > HOUR) & (cutoff.end > context.trial.updates.effective.start)
+    coarse = np.append(((grain > finest) & (grain < HOUR)) | unfinished, False)[update]
     if len(part := np.flatnonzero(coarse & ~fits)):
         account = replace(account, cuts=replace(account.cuts, cutoff=cutoff.start[update]))[part]
         fits[part] = fits_in_some_order(context, link, account, claim[part])
@@ -155,6 +157,18 @@ def fits_another_design(context: AuditContext, link: Link, rows: Ints) -> Bools:
     # With no time at all, a decision may fall under any design in between, too.
     untimed = np.append(~context.trial.decisions.at.stated, False)[rows.clip(max=context.size)]
     return np.asarray(fits | (untimed & context.read_otherwise(rows, "latest")))
+
+
+def fits_until_next_update(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows that fit the design of their update, which an amendment has since replaced."""
+    earlier = context.version_at_update[rows]
+    fits = earlier != context.cuts.version[rows]
+    if fits.any():
+        cuts = context.replay.timeline.under(context.cuts[rows[fits]], earlier[fits])
+        account = replace(context.account(rows[fits]), cuts=cuts)
+        claim = context.recorded(rows[fits]).assuming_draws()
+        fits[fits] = fits_in_some_order(context, link, account, claim)
+    return np.asarray(fits)
 
 
 def _fits_a_smaller_n(context: AuditContext, link: Link, rows: Ints) -> Bools:

@@ -4,15 +4,18 @@ import numpy as np
 
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext, CheckResult
+from trial_replay.auditing.delays import delay_doubts
 from trial_replay.auditing.findings import finding
-from trial_replay.auditing.follow_up import follow_up_doubts
+from trial_replay.auditing.follow_up import follow_up, missing_or_changed
 from trial_replay.auditing.imbalance import densest_stretch
 from trial_replay.auditing.result import Finding
 from trial_replay.history.trial import Trial
 from trial_replay.numerics.arrays import Bools, Ints
 
 OVER_ENROLMENT = 0.05
-NEARLY_EVERYONE, SHORTEST_CLOSURE, CLOSURE_LEVEL = 0.9, 15, 1e-4
+NEARLY_EVERYONE, SHORTEST_CLOSURE = 0.9, 15
+CLOSURES = ((0.85, 1e-4), (0.5, 1e-8))
+"""The share of a stretch that is closed, and how unlike the rest of the trial that must be."""
 MOST_GAPS_NAMED = 5
 
 
@@ -24,7 +27,8 @@ def check_completeness(context: AuditContext) -> CheckResult:
     doubts = _order_gaps(context) + _over_enrolment(context) + _closures(context)
     covered = ["order"] * bool(np.isfinite(trial.decisions.order).any()) + ["eligibility"]
     if len(trial.outcomes.owner):
-        doubts += follow_up_doubts(context)
+        people = follow_up(context)
+        doubts += missing_or_changed(context, people) + delay_doubts(context, people)
         covered.append("outcomes")
     listed = ", ".join(covered[:-1]) + " and " * (len(covered) > 1) + covered[-1]
     return CheckResult(
@@ -109,10 +113,10 @@ def _closures(context: AuditContext) -> list[Finding]:
 
 
 def _nearly_all(closed: Bools) -> Ints:
-    """The closed places of a stretch in which nearly all are, if chance cannot account for it."""
-    stretch, chance = densest_stretch(closed, NEARLY_EVERYONE - 0.05)
-    if closed.sum() >= NEARLY_EVERYONE * len(closed):
-        stretch, chance = slice(0, None), 0
-    places = (stretch.start or 0) + np.flatnonzero(closed[stretch])
-    plain = chance < CLOSURE_LEVEL and len(places) >= SHORTEST_CLOSURE
-    return places if plain else places[:0]
+    """The closed places of a stretch in which most are, if chance cannot account for it."""
+    found = slice(0, len(closed) * (closed.sum() >= NEARLY_EVERYONE * len(closed)))
+    for share, level in CLOSURES:
+        stretch, chance = densest_stretch(closed, share)
+        found = stretch if chance < level and not found.stop else found
+    places = found.start + np.flatnonzero(closed[found])
+    return places if len(places) >= SHORTEST_CLOSURE else places[:0]

@@ -79,6 +79,13 @@ class AuditContext:
         """The rows whose π comes from so few draws that nearly any would fit."""
         return np.asarray((self.record.draws > 0) & (self.record.draws < FEWEST_DRAWS))
 
+    @cached_property
+    def version_at_update(self) -> Ints:
+        """For each row, the version of the design that was in force at its update."""
+        cuts = self.cuts
+        row = np.where(cuts.update == NONE, cuts.assigned, self.size + cuts.update)
+        return np.where(cuts.adaptive & (not self.trial.live), cuts.version[row], cuts.version)
+
     def _stand_ins(self) -> Ints:
         place, cuts = np.arange(self.size), self.cuts[: self.size]
         if not (under := cuts.update != NONE).any():

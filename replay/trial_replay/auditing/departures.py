@@ -69,7 +69,8 @@ def _changed_outcomes(trial: Trial) -> Iterator[Departure]:
     follows = (np.diff(outcomes.owner, prepend=NONE) == 0) & ~np.isnan(earlier) & ~is_void
     changed, empty = follows & (outcomes.value != earlier), np.isnan(outcomes.value)
     for kind, chosen, noun, verb in (
-        ("correction", changed & ~empty, "outcome", "Corrected"),
+        ("correction", changed & (outcomes.value > earlier), "outcome", "Corrected upwards"),
+        ("correction", changed & (outcomes.value < earlier), "outcome", "Corrected downwards"),
         ("retraction", changed & empty, "outcome", "Retracted"),
         ("void", is_void, "assignment", "Voided"),
     ):

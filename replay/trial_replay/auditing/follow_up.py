@@ -1,7 +1,7 @@
-"""Whether outcomes went missing, came late or were changed, on one arm more than chance allows.
+"""Whether outcomes went missing, or were changed, on one arm more than chance allows.
 
 Like is compared with like, so that a treatment that works raises no doubt: only participants past
-the trial's usual delay, within a stratum and a third of the trial, and delays for equal outcomes.
+the trial's usual delay, within a stratum and a third of the trial.
 """
 
 from dataclasses import dataclass
@@ -9,26 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
-from trial_ledger.text import apart, plural
+from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY, spans_of
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
 
-MISSING_LEVEL, LATE_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.004, 0.003, 0.001, 0.0005
+MISSING_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.004, 0.002, 0.0005
 """The share of honest trials that each test may put in doubt."""
 USUAL_DELAY = 0.95
 ORDINARY_DROPOUT = 0.3
 SHORTEST_OUTAGE = 10
-DELAY_CUTS = (0.2, 0.5, 0.75, 0.9)
+FEWEST_IN_THIRDS = 90
+"""A smaller trial is compared as a whole."""
 
 
 @dataclass(frozen=True)
-class FollowUp:
-    """The participants whose outcome should be in by now."""
+class FollowUp(Columns):
+    """Each participant's outcome, and how long it took."""
 
     row: Ints
     arm: Ints
@@ -37,24 +38,17 @@ class FollowUp:
     value: Floats
     """As known now: NaN if never entered, retracted or voided."""
     first_value: Floats
+    day: Floats
+    """When they were assigned, in days. NaN where there is no time."""
     days: Floats
-    """Until the first value was known. NaN where there is no time."""
+    """From then until the first value was known."""
+    is_due: Bools
+    """Whether they are past the trial's usual delay."""
 
 
-def follow_up_doubts(context: AuditContext) -> list[Finding]:
-    """The doubts, for a trial that has some outcomes."""
-    people = _follow_up(context)
-    if not len(people.row):
-        return []
-    missing = _missing_by_arm(context, people)
-    uses_outcomes = any(each.adapts or each.design.stopping for each in context.replay.policies)
-    if uses_outcomes and not missing:
-        missing = _missing_overall(context, people)
-    return missing + _late_by_arm(context, people) + _changed_by_arm(context, people)
-
-
-def _follow_up(context: AuditContext) -> FollowUp:
-    trial, size = context.trial, context.size
+def follow_up(context: AuditContext) -> FollowUp:
+    """The follow-up of a trial that has some outcomes."""
+    trial, size, rows = context.trial, context.size, np.arange(context.size)
     outcomes, at, known = trial.outcomes, trial.decisions.at, trial.outcomes.known
     if trial.live:
         at, known = spans_of(trial.decisions.time, None), spans_of(outcomes.time, None)
@@ -63,6 +57,11 @@ def _follow_up(context: AuditContext) -> FollowUp:
     given = np.flatnonzero(~np.isnan(outcomes.value))
     first = given[np.diff(outcomes.owner[given], prepend=NONE) != 0]
     first_value[outcomes.owner[first]] = outcomes.value[first]
+    for earliest in (each.outcomes for each in trial.earlier_versions[:1]):
+        stated = dict(zip(earliest.origin.seq.tolist(), earliest.value.tolist(), strict=True))
+        first_value[outcomes.owner[first]] = [
+            stated.get(n, np.nan) for n in outcomes.origin.seq[first]
+        ]
     first = first[known.stated[first] & at.stated[outcomes.owner[first]]]
     owner = outcomes.owner[first]
     days[owner] = (known.start[first] - at.start[owner]) / DAY
@@ -71,15 +70,28 @@ def _follow_up(context: AuditContext) -> FollowUp:
         higher = first_value[owner] > first_value[owner].mean()
         halves = (days[owner[higher]], days[owner[~higher]])
         usual = max(np.quantile(half, USUAL_DELAY) for half in halves if len(half))
-        now = max(known.start.max(), at.start.max())
-        rows = np.flatnonzero(at.stated & (at.start <= now - usual * DAY))
+        is_due = at.stated & (at.start <= max(known.start.max(), at.start.max()) - usual * DAY)
     else:
-        immediate = trial.design.records.outcomes
-        rows = np.arange(size - 1 if immediate else outcomes.owner.max() + 1)
-    cell = (trial.decisions.stratum[rows] + 1) * 3 + np.arange(len(rows)) * 3 // max(len(rows), 1)
-    return FollowUp(
-        rows, trial.decisions.arm[rows], cell, value[rows], first_value[rows], days[rows]
-    )
+        is_due = rows < (size - 1 if trial.design.records.outcomes else outcomes.owner.max() + 1)
+    periods = 3 if is_due.sum() >= FEWEST_IN_THIRDS else 1
+    third = (is_due.cumsum() - is_due) * periods // max(is_due.sum(), 1)
+    cell = (trial.decisions.stratum + 1) * 3 + third.clip(max=2)
+    day = np.where(at.stated, at.start / DAY, np.nan)
+    return FollowUp(rows, trial.decisions.arm, cell, value, first_value, day, days, is_due)
+
+
+def uses_outcomes(context: AuditContext) -> bool:
+    """Whether any version of the design adapts or stops on outcomes."""
+    return any(each.adapts or each.design.stopping for each in context.replay.policies)
+
+
+def missing_or_changed(context: AuditContext, people: FollowUp) -> list[Finding]:
+    """Doubts about outcomes that never came, and about corrections that favour an arm."""
+    due = people[people.is_due]
+    missing = _missing_by_arm(context, due) if np.isnan(due.value).any() else []
+    if not missing and uses_outcomes(context) and np.isnan(due.value).any():
+        missing = _missing_overall(context, due)
+    return missing + _changed_by_arm(context, people)
 
 
 def _missing_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
@@ -100,14 +112,28 @@ def _missing_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
 
 
 def _changed_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
-    arms, among = len(context.trial.arms), ~np.isnan(people.value)
-    changed = among & (people.value != people.first_value)
-    found = excesses(changed[among], people.arm[among], people.cell[among], arms)
-    return [
-        _by_arm(context, people, among, changed, each.arm, "outcomes corrected")
-        for each in found
-        if each.p < CHANGED_LEVEL / arms
-    ]
+    """Honest errors may depend on the true outcome or on the entered one, so both must be unlike."""
+    arms, among = len(context.trial.arms), ~np.isnan(people.value + people.first_value)
+    if not (changes := people.value - people.first_value)[among].any():
+        return []
+    arm = people.arm[among]
+    for changed, opposed, what in (
+        (changes > 0, changes < 0, "upwards"),
+        (changes < 0, changes > 0, "downwards"),
+    ):
+        p = np.zeros(arms)
+        for value in (people.first_value[among], people.value[among]):
+            # More changes one way and fewer the other are independent signs: Fisher's method.
+            product = np.ones(arms)
+            for flagged in (changed[among], ~opposed[among]):
+                for each in excesses(flagged, arm, 1 * (value > value.mean()), arms):
+                    product[each.arm] *= max(each.p, 1e-100)
+            p = np.maximum(p, product * (1 - np.log(product)))
+        p[np.bincount(people.arm[changed], minlength=arms) == 0] = 1
+        if p.min() < CHANGED_LEVEL / arms:
+            what = f"outcomes corrected {what}"
+            return [_by_arm(context, people, among, changed, int(p.argmin()), what)]
+    return []
 
 
 def _by_arm(
@@ -122,8 +148,8 @@ def _by_arm(
 
 
 def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
-    """More missing than ordinary dropout, on an arm or on all; or a stretch with hardly any outcome."""
-    missing = np.isnan(people.value)
+    """More missing than ordinary dropout, anywhere; or a stretch with hardly any outcome."""
+    trial, missing = context.trial, np.isnan(people.value)
     stretch, chance = densest_stretch(missing, 0.8)
     rows = people.row[stretch][missing[stretch]]
     if chance < OVERALL_LEVEL and len(rows) >= SHORTEST_OUTAGE:
@@ -133,8 +159,9 @@ def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
         )
         return [finding(context, "completeness", summary, rows)]
     parts: list[tuple[str, Ints | slice]] = [("", slice(None))]
-    if missing.any():
-        parts += [(f" on arm {context.trial.arms[arm]}", part) for arm, part in groups(people.arm)]
+    parts += [(f" on arm {trial.arms[arm]}", part) for arm, part in groups(people.arm)]
+    strata = groups(trial.decisions.stratum[people.row])
+    parts += [(f" in stratum {trial.strata[each]}", part) for each, part in strata if each != NONE]
     for where, part in parts:
         rows, size = people.row[part][missing[part]], len(missing[part])
         rare = bdtrc(len(rows) - 1, size, ORDINARY_DROPOUT) < 2 * OVERALL_LEVEL
@@ -145,40 +172,3 @@ def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
             )
             return [finding(context, "completeness", summary, rows)]
     return []
-
-
-def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
-    timed, arms = np.flatnonzero(~np.isnan(people.days)), len(context.trial.arms)
-    if len(timed) < 10:
-        return []
-    value = people.first_value[timed]
-    levels = int(np.clip(len(timed) // 30, 2, 50))
-    bounds = np.unique(np.quantile(value, np.linspace(0, 1, levels + 1)[1:-1]))
-    level = np.searchsorted(bounds, value) + np.searchsorted(bounds, value, "right")
-    higher = value > value.mean()
-    for half, noun in ((higher, "higher"), (~higher, "lower")):
-        rows = timed[half]
-        days, arm, cell = people.days[rows], people.arm[rows], people.cell[rows]
-        cell = cell * (2 * len(bounds) + 1) + level[half]
-        for cut in np.unique(np.quantile(days, DELAY_CUTS)) if len(rows) else ():
-            for each in excesses(days > cut, arm, cell, arms):
-                own = arm == each.arm
-                rare = each.p < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
-                if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
-                    binary = context.replay.history.binary
-                    which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
-                    slow, usual = apart(days[own].mean(), days[~own].mean(), digits=3)
-                    summary = (
-                        f"On arm {context.trial.arms[each.arm]}, {which} took {slow} days on average "
-                        f"to be known, against {usual} on the other arms. Chance does not explain that."
-                    )
-                    late = people.row[rows[own & (days > cut)]]
-                    return [finding(context, "completeness", summary, late)]
-    return []
-
-
-def _extra_days(days: Floats, own: Bools, cell: Ints) -> float:
-    """How much longer some participants waited than the others in their cells."""
-    size = np.bincount(cell).clip(1)
-    apart_from_cell = own - (np.bincount(cell, own) / size)[cell]
-    return float(apart_from_cell @ days / (apart_from_cell @ apart_from_cell))

@@ -71,7 +71,7 @@ def densest_stretch(flagged: Bools, share: float) -> tuple[slice, float]:
     first = int(score[: after + 1].argmin())
     length, hits = after - first, int(flagged[first:after].sum())
     if not hits:
-        return slice(0), 1.0
+        return slice(0, 0), 1.0
     inside = hits / length
     outside = min((flagged.sum() - hits + 1) / (len(flagged) - length + 2), inside)
     log_ratio = hits * np.log(inside / outside)

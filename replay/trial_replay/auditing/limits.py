@@ -31,6 +31,7 @@ def check_limits(context: AuditContext) -> CheckResult:
     )
     for reading in ("earliest", "latest"):
         excess[context.read_otherwise(rows, reading) & ~pins[cuts.version[rows]]] = 0
+    excess[context.version_at_update[rows] != cuts.version[rows]] = 0  # Left to the `q` check.
     if (excess > 0).any():
         row = rows[excess.argmax(), None]
         arm, allowed = _excess(context, row).argmax(), _allowed(context, row)

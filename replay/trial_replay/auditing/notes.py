@@ -65,6 +65,12 @@ def assumptions(context: AuditContext) -> list[str]:
     designs = context.replay.timeline.designs
     if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
         notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
+    planned, stopped = trial.design.planned_size or 0, trial.stops or context.stops.any()
+    if 0 < trial.size < planned and not stopped:
+        notes.append(
+            f"With {trial.size:,} of the planned {planned:,} enrolled and no stop recorded, the "
+            "trial is taken to be still running."
+        )
     if trial.timezone:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:

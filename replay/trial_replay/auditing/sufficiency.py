@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from trial_ledger.stop_reasons import OTHER_REASONS
 from trial_ledger.text import plural
+from trial_replay.auditing.analyses import analyses_of
 from trial_replay.auditing.completeness import forced_by_eligibility
 from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext
 from trial_replay.auditing.tolerance import Q_ACCURACY, ROUNDED_PI_ERROR, q_limits
@@ -51,11 +53,24 @@ def shortcomings(context: AuditContext) -> list[str]:
         found.append("π comes from an external model, and could not be checked")
     elif (on_pi & context.too_few_draws).any():
         found.append(f"π from under {FEWEST_DRAWS} draws is too rough to count as checked")
-    if adapts.any() and not rested.any():
+    if adapts.any() and not rested.any() and not _stopped_by_rule(context):
         found.append("the design is adaptive, yet no decision rested on an outcome")
     elif on_pi.any() and not adapts.any() and not len(context.trial.outcomes.owner):
         found.append("the design has stopping rules, yet no outcome was recorded")
     return found
+
+
+def _stopped_by_rule(context: AuditContext) -> bool:
+    """Whether a stopping rule ended the trial, which is a decision that rests on outcomes too."""
+    analyses = analyses_of(context) if context.trial.design.stopping else None
+    return (
+        analyses is not None
+        and any(
+            reason not in OTHER_REASONS
+            for reason in analyses.reason[analyses.stopped & analyses.due]
+        )
+        and len(context.trial.outcomes.owner) > 0
+    )
 
 
 def _saw_an_outcome(context: AuditContext, among: Bools, needed: Bools) -> Bools:

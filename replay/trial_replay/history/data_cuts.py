@@ -200,6 +200,12 @@ class Timeline:
         """The active arms, and those that only another design lists and so may yet come in."""
         return np.asarray(cuts.active | ~self.listed[cuts.version])
 
+    def under(self, cuts: DataCuts, version: Ints) -> DataCuts:
+        """The same data cuts under other versions of the design, less any arm that those lack."""
+        listed = self.listed[version]
+        active, eligible = cuts.active & listed, cuts.eligible & listed
+        return replace(cuts, version=version, active=active, eligible=eligible)
+
     def as_known_now(self, cuts: DataCuts) -> DataCuts:
         """The same participants, with everything that has been learned of them since."""
         ever = np.full(len(cuts.participants), LATEST)

@@ -103,7 +103,10 @@ class History:
         time, before, by = self._clock(cuts, "surely")
         for stratum, rows in groups(cuts.stratum):
             own = self._rows_of.get(stratum, slice(0))
-            limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by[rows])
+            by_then = np.where(
+                before[rows] > 0, by[rows], EARLIEST
+            )  # Before any update, no cut-off.
+            limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by_then)
             arrivals = np.zeros(len(limits[0]) + 1, dtype=np.int64)
             np.maximum.at(
                 arrivals, first_to_see((self.changes.owner[own], time[own]), limits), values[own]

@@ -27,6 +27,7 @@ FAMILIES: tuple[Family, ...] = (
 """Each yields hypotheses. Where several fit equally well, the earlier is named first."""
 OUTCOME_FAMILIES: tuple[Family, ...] = (
     timing.look_ahead,
+    timing.cutoff_day_left_out,
     data.pending_as_failure,
     data.pooled_strata,
     data.correction_ignored,

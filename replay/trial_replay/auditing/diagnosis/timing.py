@@ -10,7 +10,7 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.diagnosis.data import from_outcomes
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, viewed
 from trial_replay.auditing.tolerance import Q, RecordedValues
-from trial_replay.history.clock import EARLIEST, LATEST, Spans
+from trial_replay.history.clock import EARLIEST, HOUR, LATEST, Spans
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE, Outcomes
 from trial_replay.numerics.arrays import Ints, groups
@@ -52,6 +52,19 @@ def look_ahead(inquiry: Inquiry) -> Iterator[Hypothesis]:
         yield from_outcomes(inquiry, "look-ahead", f"{_PENDING}, with corrections on time", early)
 
 
+def cutoff_day_left_out(inquiry: Inquiry) -> Iterator[Hypothesis]:
+    """A cut-off that is only a date takes in its whole day, but the data may have been cut earlier."""
+
+    def from_its_start(cuts: DataCuts) -> DataCuts:
+        start = np.append(cutoff.start, LATEST)[cuts.update]
+        return replace(cuts, cutoff=np.minimum(cuts.cutoff, start))
+
+    cutoff = inquiry.context.trial.updates.cutoff
+    if (cutoff.end - cutoff.start > HOUR).any():
+        text = "data cut off before the end of the cut-off's day; if so, export the time of day"
+        yield viewed("stale-data", text, from_its_start)
+
+
 def _known_at(outcomes: Outcomes, rows: Ints, at: Spans) -> Outcomes:
     start, end = outcomes.known.start.copy(), outcomes.known.end.copy()
     start[rows], end[rows] = at.start[rows], at.end[rows]
@@ -60,10 +73,7 @@ def _known_at(outcomes: Outcomes, rows: Ints, at: Spans) -> Outcomes:
 
 def superseded(inquiry: Inquiry) -> Iterator[Hypothesis]:
     def before_amendment(cuts: DataCuts) -> DataCuts:
-        version = (cuts.version - 1).clip(0)
-        listed = timeline.listed[version]
-        active, eligible = cuts.active & listed, cuts.eligible & listed
-        return replace(cuts, version=version, active=active, eligible=eligible)
+        return timeline.under(cuts, (cuts.version - 1).clip(0))
 
     timeline = inquiry.context.replay.timeline
     if len(timeline.designs) > 1:

@@ -1,0 +1,118 @@
+"""Whether outcomes were held back: on one arm, among equal outcomes, or on all for a while."""
+
+import numpy as np
+
+from trial_ledger.text import apart, plural
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.findings import finding
+from trial_replay.auditing.follow_up import FollowUp, uses_outcomes
+from trial_replay.auditing.imbalance import densest_stretch, excesses
+from trial_replay.auditing.result import Finding
+from trial_replay.history.clock import DAY
+from trial_replay.numerics.arrays import Bools, Floats, Ints
+
+LATE_LEVEL = 0.003
+"""The share of honest trials that the comparison of arms may put in doubt."""
+DELAY_CUTS = (0.2, 0.5, 0.75, 0.9)
+FEWEST_HELD, SHORTEST_PAUSE_DAYS, HELD_DAYS = 20, 30, 90
+SLIPS = 2
+"""So many impossible dates are taken for slips of the hand."""
+
+
+def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
+    """Doubts about outcomes that came late, or sooner than they could have."""
+    people = people[~np.isnan(people.days + people.first_value)]
+    found = _late_by_arm(context, people[people.is_due])
+    if len(people.row) > FEWEST_HELD and uses_outcomes(context):
+        found = found or _pause(context, people) or _held_back(context, people)
+    return found + _too_soon(context)
+
+
+def _too_soon(context: AuditContext) -> list[Finding]:
+    trial, outcomes, found = context.trial, context.trial.outcomes, []
+    for before, what in (
+        (trial.decisions.at.start[outcomes.owner], "the participant was assigned"),
+        (outcomes.observed.start - DAY, "it was observed"),
+    ):
+        rows = np.unique(outcomes.owner[outcomes.known.end <= before])
+        if len(rows) > SLIPS and not trial.live:
+            summary = f"For {plural(len(rows), 'outcome')}, known_at is before {what}."
+            found.append(finding(context, "completeness", summary, rows))
+    return found
+
+
+def _pause(context: AuditContext, people: FollowUp) -> list[Finding]:
+    """A long wait with no outcome at all, unless outcomes always come in such batches."""
+    known, expected = people.day + people.days, people.day + np.quantile(people.days, 0.2)
+    arrivals = np.sort(np.append(known, min(expected.min(), known.min())))
+    gaps = np.diff(arrivals)
+    longest, others = int(gaps.argmax()), np.sort(gaps)[:-1]
+    usual = others[np.searchsorted(others.cumsum(), others.sum() / 2)]
+    ended = arrivals[longest + 1]
+    held = (known >= ended) & (expected < ended - gaps[longest] / 4)
+    enrolled = ((people.day > arrivals[longest]) & (people.day < ended)).sum()
+    if (
+        gaps[longest] < max(SHORTEST_PAUSE_DAYS, 3 * usual)
+        or min(held.sum(), enrolled) < FEWEST_HELD
+    ):
+        return []
+    summary = (
+        f"No outcome became known for {gaps[longest]:,.0f} days, while "
+        f"{plural(int(enrolled), 'participant')} were assigned. Those listed came in afterwards, late."
+    )
+    return [finding(context, "completeness", summary, people.row[held])]
+
+
+def _held_back(context: AuditContext, people: FollowUp) -> list[Finding]:
+    """A stretch of participants whose outcomes took months longer than others like them."""
+    higher = people.first_value > people.first_value.mean()
+    for half in (people[higher], people[~higher]):
+        if len(half.row) > FEWEST_HELD:
+            late = half.days > 2 * np.quantile(half.days, 0.2) + HELD_DAYS
+            stretch, chance = densest_stretch(late, 0.8)
+            rows = np.flatnonzero(late[stretch]) + stretch.start
+            if chance < 1e-6 and len(rows) >= FEWEST_HELD:
+                slow, usual = np.median(half.days[rows]), np.median(half.days[~late])
+                summary = (
+                    f"A run of {len(rows):,} like outcomes took about {slow:,.0f} days to be known, "
+                    f"where the rest took about {usual:,.0f}."
+                )
+                return [finding(context, "completeness", summary, half.row[rows])]
+    return []
+
+
+def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
+    timed, arms = np.flatnonzero(~np.isnan(people.days)), len(context.trial.arms)
+    if len(timed) < 10:
+        return []
+    value = people.first_value[timed]
+    levels = int(np.clip(len(timed) // 30, 2, 50))
+    bounds = np.unique(np.quantile(value, np.linspace(0, 1, levels + 1)[1:-1]))
+    level = np.searchsorted(bounds, value) + np.searchsorted(bounds, value, "right")
+    higher = value > value.mean()
+    for half, noun in ((higher, "higher"), (~higher, "lower")):
+        rows = timed[half]
+        days, arm, cell = people.days[rows], people.arm[rows], people.cell[rows]
+        cell = cell * (2 * len(bounds) + 1) + level[half]
+        for cut in np.unique(np.quantile(days, DELAY_CUTS)) if len(rows) else ():
+            for each in excesses(days > cut, arm, cell, arms):
+                own = arm == each.arm
+                rare = each.p < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
+                if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
+                    binary = context.replay.history.binary
+                    which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
+                    slow, usual = apart(days[own].mean(), days[~own].mean(), digits=3)
+                    summary = (
+                        f"On arm {context.trial.arms[each.arm]}, {which} took {slow} days on average "
+                        f"to be known, against {usual} on the other arms. Chance does not explain that."
+                    )
+                    late = people.row[rows[own & (days > cut)]]
+                    return [finding(context, "completeness", summary, late)]
+    return []
+
+
+def _extra_days(days: Floats, own: Bools, cell: Ints) -> float:
+    """How much longer some participants waited than the others in their cells."""
+    size = np.bincount(cell).clip(1)
+    apart_from_cell = own - (np.bincount(cell, own) / size)[cell]
+    return float(apart_from_cell @ days / (apart_from_cell @ apart_from_cell))
