@@ -11,7 +11,7 @@ from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 
-LATE_LEVEL = 0.003
+LATE_LEVEL = 0.002
 """The share of honest trials that the comparison of arms may put in doubt."""
 DELAY_CUTS = (0.2, 0.5, 0.75, 0.9)
 FEWEST_HELD, SHORTEST_PAUSE_DAYS, HELD_DAYS = 20, 30, 90

@@ -18,7 +18,7 @@ from trial_replay.history.clock import DAY, spans_of
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
 
-MISSING_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.004, 0.002, 0.0005
+MISSING_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.003, 0.002, 0.0005
 """The share of honest trials that each test may put in doubt."""
 USUAL_DELAY = 0.95
 ORDINARY_DROPOUT = 0.3
@@ -89,7 +89,10 @@ def missing_or_changed(context: AuditContext, people: FollowUp) -> list[Finding]
     """Doubts about outcomes that never came, and about corrections that favour an arm."""
     due = people[people.is_due]
     missing = _missing_by_arm(context, due) if np.isnan(due.value).any() else []
-    if not missing and uses_outcomes(context) and np.isnan(due.value).any():
+    # Early in a trial the slow outcomes are yet to come, so its usual delay is not yet known.
+    known = due.days[~np.isnan(due.days)]
+    settled = not len(known) or np.ptp(due.day) >= np.quantile(known, USUAL_DELAY) * 1.5
+    if not missing and settled and uses_outcomes(context) and np.isnan(due.value).any():
         missing = _missing_overall(context, due)
     return missing + _changed_by_arm(context, people)
 

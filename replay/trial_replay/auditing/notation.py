@@ -79,7 +79,8 @@ class _Sample:
         self.context = context = compared.context
         unfit = np.zeros(len(context.has_q), dtype=bool)
         unfit[np.append(compared.failed, compared.in_doubt)] = True
-        kind = np.maximum(context.record.pi.section, context.record.q.section) * 2 + unfit
+        pi, q = context.record.pi, context.record.q
+        kind = np.where(context.has_q, q.section, pi.section) * 2 + unfit
         kind[~(context.has_pi | context.has_q)] = NONE
         parts = [np.flatnonzero(kind == each) for each in range(2 * len(SECTIONS))]
         self.rows = np.sort(np.concatenate([_varied(context, part, SAMPLE) for part in parts]))
@@ -187,7 +188,10 @@ def _shows_no_draws(context: AuditContext, link: Link, agreement: Agreement) -> 
     if DRAWS not in agreement.in_doubt:
         return False
     rows = np.sort(np.append(agreement.passed, agreement.in_doubt[DRAWS]))
-    rows = _varied(context, rows[context.record.draws[rows] == UNDECLARED], 400)
+    rows = rows[context.record.draws[rows] == UNDECLARED]
+    if link is Q:  # A q that follows from a recorded π says nothing of where that came from.
+        rows = rows[~context.record.pi.present[rows]]
+    rows = _varied(context, rows, 400)
     if not (missed := ~np.isin(rows, agreement.passed)).any():
         return False
     gap, sd, rounding = _against_noise(context, link, rows)

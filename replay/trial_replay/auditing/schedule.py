@@ -46,7 +46,8 @@ def served_counts(context: AuditContext) -> Served:
     for stratum, rows in groups(trial.decisions.stratum) if len(due) else ():
         own = (trial.updates.stratum == stratum) | (stratum == NONE)
         lacking, turn, offset = np.arange(len(due) + 1) < len(due), 0, 0
-        spare = len(due) - int((own & counted).sum())
+        on_their_way = size - due <= 2 * (most - at_cutoff)[own & counted].max(initial=0)
+        spare = int((~on_their_way).sum() - (own & counted).sum())
         for update in np.flatnonzero(own & (counted | ((most == 0) & (due[0] == 0)))):
             while (
                 spare > 0

@@ -251,7 +251,7 @@ def _pauses(context: AuditContext, by_hand: Bools) -> list[Finding]:
 def _is_long(people: Ints, time: Ints) -> Bools:
     """Which stretches cover most of the trial, or outlast the others in participants and in time."""
     share = people / people.sum()
-    long = (share > 0.8) & (people >= 5 * FEW)
+    long = (share > 0.8) & (people >= 10 * FEW)
     # The first stretch is no guide to the others, and the last is unfinished.
     guides = np.arange(len(people) - 1)[1 if len(people) > 2 else 0 :]
     for gap in np.flatnonzero(people >= 2 * FEW):

@@ -96,7 +96,8 @@ class Written(Columns):
         above = unit - below
         if self.has(SUMS_TO_ONE).any():
             # Short of a whole unit, or 0.49 and 0.51 would pass for one half.
-            above = np.where(self.has(SUMS_TO_ONE)[:, None] & (unit > 0.005), 0.999, 1) * above
+            both = self.has(SUMS_TO_ONE) & self.has(Notation.TRUNCATED)
+            above = np.where(both[:, None] & (unit > 0.005), 0.999, 1) * above
             cells = (~np.isnan(self.value)).sum(-1, keepdims=True)
             others = np.where(cells > 1, cells, self.value.shape[1]) - 1
             takes, shared = self._takes_remainder(), self.has(Notation.LARGEST_REMAINDERS)[:, None]
