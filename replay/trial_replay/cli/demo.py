@@ -7,21 +7,24 @@ from io import StringIO
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Context, Typer
 
 from trial_ledger.errors import InputError
-from trial_replay.cli.common import AsJson, say
+from trial_replay.cli.options import (
+    AsJson,
+)
+from trial_replay.cli.terminal import say
 
-commands = typer.Typer()
+commands = Typer()
 
 DEFAULT_FOLDER = Path("trial-ledger-demo")
 
 
 @commands.command()
 def demo(
-    context: typer.Context,
+    context: Context,
     folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Where its files go.")
+        Path, Argument(metavar="FOLDER", help="Where its files go.")
     ] = DEFAULT_FOLDER,
     as_json: AsJson = False,
 ) -> None:

@@ -3,68 +3,67 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option, Typer
 
+import trial_replay
 from trial_ledger.text import plural
-from trial_replay.cli.common import EXIT_BAD_INPUT, Actor, AsJson, LedgerPath, Timezone, emit
+from trial_replay.cli.exits import EXIT_BAD_INPUT
+from trial_replay.cli.options import (
+    Actor,
+    AsJson,
+    LedgerPath,
+    Timezone,
+    with_options,
+)
+from trial_replay.cli.terminal import emit
 
 if TYPE_CHECKING:
     from trial_ledger.importing.summary import FileSummary, ImportResult
 
-commands = typer.Typer()
+commands = Typer()
 
 DryRun = Annotated[
-    bool,
-    typer.Option("--dry-run", help="List every problem and what would be added; write nothing."),
+    bool, Option("--dry-run", help="List every problem and what would be added; write nothing.")
 ]
 
 
 @commands.command("import")
+@with_options(timezone=Timezone, actor=Actor, dry_run=DryRun)
 def import_(
     ledger: LedgerPath,
     folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Holds design.toml and the trial's tables.")
+        Path, Argument(metavar="FOLDER", help="Holds design.toml and the trial's tables.")
     ],
     mapping: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use this in place of FOLDER/mapping.toml.")
+        Path | None, Option(metavar="FILE", help="Use this in place of FOLDER/mapping.toml.")
     ] = None,
-    timezone: Timezone = None,
-    actor: Actor = None,
-    dry_run: DryRun = False,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Add what is new in a folder of exports to a ledger, creating it if need be."""
-    from trial_replay.intake import import_folder
-
-    result = import_folder(
-        ledger, folder, mapping=mapping, timezone=timezone, actor=actor, dry_run=dry_run
-    )
-    _finish(result, as_json)
+    _finish(trial_replay.import_folder(ledger, folder, mapping=mapping, **options), as_json)
 
 
 @commands.command()
+@with_options(timezone=Timezone, actor=Actor, dry_run=DryRun)
 def append(
     ledger: LedgerPath,
     file: Annotated[
-        str, typer.Argument(metavar="FILE.jsonl", help="One event a line; - for standard input.")
+        str, Argument(metavar="FILE.jsonl", help="One event a line; - for standard input.")
     ],
-    timezone: Timezone = None,
-    actor: Actor = None,
-    dry_run: DryRun = False,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Add what is new in another system's events, given as JSON Lines."""
-    from trial_replay.intake import append_events
-
     lines = sys.stdin.buffer if file == "-" else file
-    _finish(append_events(ledger, lines, timezone=timezone, actor=actor, dry_run=dry_run), as_json)
+    _finish(trial_replay.append_events(ledger, lines, **options), as_json)
 
 
 @commands.command()
 def starter(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Created if need be.")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Created if need be.")],
     as_json: AsJson = False,
 ) -> None:
     """Write a commented design and empty tables, to fill in and import."""
@@ -75,16 +74,16 @@ def starter(
         f"Wrote {', '.join(result.files)} in {folder}.",
         f"Edit the design and fill in the tables, then: trial-ledger import trial.db {folder}",
     ]
-    emit(result, as_json, lambda: lines)
+    emit(result, as_json, lines)
 
 
 def _finish(result: "ImportResult", as_json: bool) -> None:
-    emit(result, as_json, lambda: import_lines(result))
+    emit(result, as_json, _import_lines(result))
     if result.problems:
-        raise typer.Exit(EXIT_BAD_INPUT)
+        raise Exit(EXIT_BAD_INPUT)
 
 
-def import_lines(result: "ImportResult") -> Iterator[str]:
+def _import_lines(result: "ImportResult") -> Iterator[str]:
     for file in result.files:
         yield from _file_lines(file)
     if result.ignored_files:

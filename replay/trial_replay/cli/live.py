@@ -4,34 +4,34 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
+import trial_replay
 from trial_ledger.errors import InputError, shown
-from trial_replay.cli.common import Actor, AsJson, LedgerPath, emit, table
+from trial_replay.cli.options import (
+    Actor,
+    AsJson,
+    LedgerPath,
+    Participant,
+)
+from trial_replay.cli.terminal import emit, table
 
 if TYPE_CHECKING:
-    from trial_replay.live import Assigned, LiveTrial, Recorded
+    from trial_replay.live import Assigned, Recorded
 
-commands = typer.Typer()
+commands = Typer()
 
-DesignPath = Annotated[Path, typer.Argument(metavar="DESIGN", help="The design, as a TOML file.")]
-Participant = Annotated[str, typer.Argument(metavar="PARTICIPANT", help="The participant's id.")]
-SeedFile = Annotated[Path, typer.Option(metavar="FILE", help="The trial's secret seed.")]
-Reason = Annotated[str, typer.Option(help="Why. It is kept with the event.")]
+DesignPath = Annotated[Path, Argument(metavar="DESIGN", help="The design, as a TOML file.")]
+SeedFile = Annotated[Path, Option(metavar="FILE", help="The trial's secret seed.")]
+Reason = Annotated[str, Option(help="Why. It is kept with the event.")]
 EffectiveAt = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="From when, if the ledger does not draw.  [default: now]"),
+    Option(metavar="TIME", help="From when, if the ledger does not draw.  [default: now]"),
 ]
 
 
-def _opened(ledger: Path, actor: str | None, seed_file: Path | None = None) -> "LiveTrial":
-    from trial_replay.live import LiveTrial
-
-    return LiveTrial(ledger, seed_file, actor=actor)
-
-
 def _show(result: "Recorded", as_json: bool) -> None:
-    emit(result, as_json, lambda: [result.summary])
+    emit(result, as_json, [result.summary])
 
 
 @commands.command()
@@ -40,7 +40,7 @@ def init(
     design: DesignPath,
     seed_file: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="The secret seed, created if missing. Without it the ledger does not draw.",
         ),
@@ -49,9 +49,7 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Start the ledger of a live trial."""
-    from trial_replay.live import init
-
-    _show(init(ledger, design, seed_file, actor=actor), as_json)
+    _show(trial_replay.init(ledger, design, seed_file, actor=actor), as_json)
 
 
 @commands.command()
@@ -59,22 +57,22 @@ def assign(
     ledger: LedgerPath,
     participant: Participant,
     seed_file: SeedFile,
-    stratum: Annotated[str | None, typer.Option(help="Needed if the design has strata.")] = None,
+    stratum: Annotated[str | None, Option(help="Needed if the design has strata.")] = None,
     eligible: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="ARM", help="An arm open to them; repeat it, or join with |.  [default: all]"
         ),
     ] = None,
-    unblind: Annotated[bool, typer.Option("--unblind", help="Also print π and q.")] = False,
+    unblind: Annotated[bool, Option("--unblind", help="Also print π and q.")] = False,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
     """Randomise one participant. Asking again gives the same arm."""
     arms = "|".join(eligible).split("|") if eligible else None
-    with _opened(ledger, actor, seed_file) as trial:
+    with trial_replay.LiveTrial(ledger, seed_file, actor=actor) as trial:
         result = trial.assign(participant, stratum=stratum, eligible=arms, unblind=unblind)
-    emit(result, as_json, lambda: _assignment_lines(result))
+    emit(result, as_json, _assignment_lines(result))
 
 
 def _assignment_lines(result: "Assigned") -> Iterator[str]:
@@ -92,14 +90,12 @@ def _assignment_lines(result: "Assigned") -> Iterator[str]:
 def outcome(
     ledger: LedgerPath,
     participant: Participant,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="A number, or `none` to retract.")],
-    reason: Annotated[str | None, typer.Option(help="Why it changes an earlier outcome.")] = None,
+    value: Annotated[str, Argument(metavar="VALUE", help="A number, or `none` to retract.")],
+    reason: Annotated[str | None, Option(help="Why it changes an earlier outcome.")] = None,
     known_at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="When it was learned.  [default: now]")
+        str | None, Option(metavar="TIME", help="When it was learned.  [default: now]")
     ] = None,
-    observed_at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="When it was measured.")
-    ] = None,
+    observed_at: Annotated[str | None, Option(metavar="TIME", help="When it was measured.")] = None,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
@@ -108,7 +104,7 @@ def outcome(
         number = None if value.lower() == "none" else float(value)
     except ValueError as error:
         raise InputError(f"value = {shown(value)}: expected a number, or `none`") from error
-    with _opened(ledger, actor) as trial:
+    with trial_replay.LiveTrial(ledger, actor=actor) as trial:
         result = trial.outcome(
             participant, number, reason=reason, known_at=known_at, observed_at=observed_at
         )
@@ -119,14 +115,14 @@ def outcome(
 def update(
     ledger: LedgerPath,
     stop: Annotated[
-        str | None, typer.Option(metavar="REASON", help="End enrolment, under any schedule.")
+        str | None, Option(metavar="REASON", help="End enrolment, under any schedule.")
     ] = None,
     effective_at: EffectiveAt = None,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
     """Record an interim analysis, or stop the trial."""
-    with _opened(ledger, actor) as trial:
+    with trial_replay.LiveTrial(ledger, actor=actor) as trial:
         _show(trial.update(stop=stop, effective_at=effective_at), as_json)
 
 
@@ -140,7 +136,7 @@ def amend(
     as_json: AsJson = False,
 ) -> None:
     """Put a new design in force. Earlier decisions keep theirs."""
-    with _opened(ledger, actor) as trial:
+    with trial_replay.LiveTrial(ledger, actor=actor) as trial:
         _show(trial.amend(design, reason, effective_at=effective_at), as_json)
 
 
@@ -154,7 +150,7 @@ def void(
     as_json: AsJson = False,
 ) -> None:
     """Mark an assignment as made in error, from now on."""
-    with _opened(ledger, actor) as trial:
+    with trial_replay.LiveTrial(ledger, actor=actor) as trial:
         _show(trial.void(participant, reason, effective_at=effective_at), as_json)
 
 
@@ -163,5 +159,5 @@ def reveal(
     ledger: LedgerPath, seed_file: SeedFile, actor: Actor = None, as_json: AsJson = False
 ) -> None:
     """Publish the seed in the ledger, and close enrolment."""
-    with _opened(ledger, actor, seed_file) as trial:
+    with trial_replay.LiveTrial(ledger, seed_file, actor=actor) as trial:
         _show(trial.reveal(), as_json)

@@ -1,4 +1,4 @@
-"""Other processes to run tasks in. Each gives a task's index and its result, as they finish."""
+"""Running tasks in other processes: a pool on this machine, or a Dask cluster."""
 
 import multiprocessing
 import os
@@ -18,16 +18,16 @@ Answer = TypeVar("Answer")
 
 
 def cores() -> int:
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def in_pool(tasks: Sequence[Callable[[], Answer]], workers: int) -> Iterator[tuple[int, Answer]]:
-    """Deal the tasks out in turn, with a pipe from each worker.
-
-    The standard pools share one pipe, and hang if a worker is ended while it writes to it.
-    """
+    """Yield each task's index and result as it finishes. Raises RuntimeError if a worker dies."""
+    # A pipe for each worker: the standard pools share one, and hang if a worker is ended as it
+    # writes. loky took 1.18 s against 0.85 s for 4,000 runs, and its workers outlive a killed parent.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    owed: dict[Connection, int] = {}
+    pending: dict[Connection, int] = {}
     with ExitStack() as cleanup:
         for worker in range(workers):
             share = list(enumerate(tasks))[worker::workers]
@@ -37,10 +37,10 @@ def in_pool(tasks: Sequence[Callable[[], Answer]], workers: int) -> Iterator[tup
             for step in (reader.close, process.join, process.terminate):
                 cleanup.callback(step)
             writer.close()
-            owed[reader] = len(share)
-        while busy := [reader for reader, count in owed.items() if count]:
+            pending[reader] = len(share)
+        while busy := [reader for reader, count in pending.items() if count]:
             for reader in cast(list[Connection], wait(busy)):
-                owed[reader] -= 1
+                pending[reader] -= 1
                 try:
                     yield reader.recv()
                 except EOFError as error:
@@ -50,7 +50,7 @@ def in_pool(tasks: Sequence[Callable[[], Answer]], workers: int) -> Iterator[tup
 def _work(
     share: list[tuple[int, Callable[[], object]]], reader: Connection, writer: Connection
 ) -> None:
-    """Ctrl-C is the parent's to handle. If the parent is gone, the pipe breaks and this ends."""
+    """Run one worker's tasks. Ctrl-C is the parent's to handle; if it dies, the pipe breaks."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     reader.close()
     with suppress(BrokenPipeError):
@@ -59,7 +59,7 @@ def _work(
 
 
 def on_cluster(tasks: Sequence[Callable[[], Answer]], address: str) -> Iterator[tuple[int, Answer]]:
-    """Closing the client releases whatever it has not finished."""
+    """Yield each task's index and result from a Dask cluster. Stopping early cancels the rest."""
     try:
         import distributed
     except ImportError as error:

@@ -1,32 +1,19 @@
 """An audit on one screen."""
 
-import textwrap
 from collections.abc import Iterator
 
 from trial_ledger.text import plural
 from trial_replay.auditing.result import Audit, Finding
 from trial_replay.auditing.wording import finding_details, verdict_sentence
-from trial_replay.cli.common import figure, table
+from trial_replay.cli.terminal import figure, table, wrapped
 
-WIDTH, MOST_FINDINGS, MOST_DEPARTURES, MOST_STRATA = 100, 6, 20, 6
-
-
-def wrapped(text: str, first: str = "  ", rest: str = "  ") -> list[str]:
-    return textwrap.wrap(
-        text,
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        replace_whitespace=False,
-        break_on_hyphens=False,
-    )
+MOST_FINDINGS, MOST_DEPARTURES, MOST_STRATA = 6, 20, 6
 
 
 def audit_lines(audit: Audit) -> Iterator[str]:
-    yield from wrapped(
-        f"{audit.verdict.upper()}  {f'{audit.trial}: ' if audit.trial else ''}{verdict_sentence(audit)}",
-        "",
-    )
+    """Yield the verdict, the findings, each check's result, the arms and the provenance."""
+    trial = f"{audit.trial}: " if audit.trial else ""
+    yield from wrapped(f"{audit.verdict.upper()}  {trial}{verdict_sentence(audit)}", "", "  ")
     for title, findings in (("Findings", audit.findings), ("Ambiguous", audit.ambiguous)):
         if findings:
             yield from ("", title)
@@ -46,11 +33,11 @@ def audit_lines(audit: Audit) -> Iterator[str]:
     for check, status in audit.checks.items():
         yield f"  {check:<14}{status.upper() if status == 'failed' else status:<11}{audit.coverage[check]}"
     yield from ("", *_arm_lines(audit), "")
-    yield from wrapped("; ".join(audit.tolerances) + ".", "Tolerances: ")
+    yield from wrapped("; ".join(audit.tolerances) + ".", "Tolerances: ", "  ")
     if audit.resolution is not None:
         yield f"Resolution: an error in q of up to {audit.resolution:.2g} could have gone unseen."
     if audit.assumptions:
-        yield from wrapped(" ".join(audit.assumptions), "Assumptions: ")
+        yield from wrapped(" ".join(audit.assumptions), "Assumptions: ", "  ")
     provenance = audit.provenance
     options = ", ".join(
         f"{key} {value}" for key, value in provenance.options.items() if value is not None

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from trial_replay.cli.common import figure, table
-from trial_replay.cli.text.audit import wrapped
+from trial_replay.cli.terminal import figure, table, wrapped
 
 if TYPE_CHECKING:
     from trial_replay.explaining import Calculation
@@ -17,6 +16,7 @@ MOST_NAMED = 8
 
 
 def _by_arm(arms: list[str], columns: Columns) -> list[str]:
+    """Return a table with a row for each arm, leaving out any column that is empty."""
     shown = {
         name: cells for name, cells in columns.items() if any(v is not None for v in cells.values())
     }
@@ -50,6 +50,7 @@ def _steps(arms: list[str], steps: "list[Step]") -> Iterator[str]:
 
 
 def explanation_lines(story: "Explanation") -> Iterator[str]:
+    """Yield what was known at a decision, π, the rule's steps to q, and what was recorded."""
     arms = list(story.q)
     facts = [
         f"decision {story.number:,}",
@@ -60,9 +61,9 @@ def explanation_lines(story: "Explanation") -> Iterator[str]:
         f"{each.file} row {each.rows[0][0]}" for each in story.source if each.file != "ledger"
     ]
     yield f"Participant {story.participant} was given {story.arm}."
-    yield from wrapped(", ".join(filter(None, [*facts, f"event {story.event}"])))
+    yield from wrapped(", ".join(filter(None, [*facts, f"event {story.event}"])), "  ", "  ")
     yield f"  design of event {story.design_event}, in which {story.better} outcomes are better"
-    yield from wrapped(f"eligible for {', '.join(story.eligible)}")
+    yield from wrapped(f"eligible for {', '.join(story.eligible)}", "  ", "  ")
     if story.other_numbers:
         yield f"  also randomised at decision {', '.join(map(str, story.other_numbers))}"
     yield from ("", *wrapped(f"1. Known then: {story.basis}", "", "   "))
@@ -73,7 +74,7 @@ def explanation_lines(story: "Explanation") -> Iterator[str]:
         ("Left out, since their times tie with it", story.tied),
         ("Changed since", story.revised),
     ):
-        yield from wrapped(f"{label}: {_some(names)}") if names else ()
+        yield from wrapped(f"{label}: {_some(names)}", "  ", "  ") if names else ()
     if story.posterior:
         family, columns = _posterior(story.posterior)
         yield from ("", f"2. The {family} posteriors, and π: the probability that each arm is best")
@@ -95,18 +96,15 @@ def explanation_lines(story: "Explanation") -> Iterator[str]:
 
 def _record_lines(story: "Explanation") -> Iterator[str]:
     arms = list(story.q)
-    if any(
-        value is not None for value in (*story.recorded_pi.values(), *story.recorded_q.values())
-    ):
+    recorded = [*story.recorded_pi.values(), *story.recorded_q.values()]
+    if any(value is not None for value in recorded):
         columns: Columns = {
             "recorded π": story.recorded_pi,
             "q from recorded π": story.q_from_recorded_pi or {},
+            "recorded q": story.recorded_q,
+            "recomputed q": story.q,
         }
-        yield from (
-            "",
-            "4. The record",
-            *_by_arm(arms, columns | {"recorded q": story.recorded_q, "recomputed q": story.q}),
-        )
+        yield from ("", "4. The record", *_by_arm(arms, columns))
     else:
         yield from ("", "4. The record holds neither π nor q.")
     if story.draw is not None:
@@ -118,15 +116,12 @@ def _record_lines(story: "Explanation") -> Iterator[str]:
 
 
 def calculation_lines(result: "Calculation") -> Iterator[str]:
+    """Yield π, the rule's steps to q and the fixed-count benchmark, as far as each was asked for."""
     if arms := list(result.pi):
         family, columns = _posterior(result.posterior)
-        basis = (
-            f"{result.draws:,} draws"
-            if result.draws
-            else f"{family} posteriors"
-            if columns
-            else "what was given"
-        )
+        basis = f"{family} posteriors" if columns else "what was given"
+        if result.draws:
+            basis = f"{result.draws:,} draws"
         yield f"π, the probability that each arm is best, from {basis}"
         yield from _by_arm(arms, columns | {"π": result.pi, "Monte Carlo SE": result.pi_se or {}})
         yield "q, the probability of assigning each arm"

@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 
 from trial_ledger.text import places
-from trial_replay.cli.common import table
-from trial_replay.cli.text.columns import noted, paragraph, percent, with_error
+from trial_replay.cli.terminal import table, wrapped
+from trial_replay.cli.text.comparison import (
+    note_lines,
+    percent,
+    with_error,
+)
 from trial_replay.inference.result import EstimatedContrast, Estimates, Interval
 from trial_replay.simulation.result import METHOD_NAMES
 
 
 def estimates_lines(result: Estimates) -> Iterator[str]:
+    """Yield each arm's mean, and each contrast's intervals with their simulated coverage."""
     errors = [each.se for contrast in result.contrasts for each in contrast.intervals if each.se]
     digits = places(min(errors, default=0.01) / 10, 0)
     yield f"{result.trial}: outcomes as known now. A {result.better} outcome is better."
@@ -31,8 +36,8 @@ def estimates_lines(result: Estimates) -> Iterator[str]:
             f"{result.seed}): with the arms as fitted, with no difference between them, and with "
             "no difference but time drift. ± is one Monte Carlo standard error."
         )
-    yield from paragraph(explanation)
-    yield from noted(result.notes)
+    yield from wrapped(explanation)
+    yield from note_lines(result.notes)
 
 
 def _number(value: float | None, digits: int, sign: str = "") -> str:

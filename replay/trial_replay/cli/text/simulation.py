@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from trial_replay.cli.text.columns import (
+from trial_replay.cli.terminal import wrapped
+from trial_replay.cli.text.comparison import (
     Column,
     headings,
-    noted,
-    paragraph,
+    note_lines,
     percent,
     side_by_side,
     with_error,
@@ -23,8 +23,9 @@ BENEFIT = "Patient benefit"
 
 
 def simulation_lines(result: Simulation) -> Iterator[str]:
+    """Yield a table for each scenario, with a column for each design and its balanced twin."""
     first = result.designs[0]
-    yield from paragraph(
+    yield from wrapped(
         f"Simulated: {result.reps:,} runs of each design, seed {result.seed}. Type I errors are "
         f"from {first.null_reps:,} runs in which no arm differs. ± is one Monte Carlo standard "
         f"error. A {first.better} outcome is better."
@@ -36,8 +37,8 @@ def simulation_lines(result: Simulation) -> Iterator[str]:
         *((each.scenario, each.designs) for each in result.also),
     ]:
         yield from ("", f"Under {scenario}")
-        yield from side_by_side(_columns(names, designs, result.alpha))[1:]
-    yield from noted(result.notes)
+        yield from side_by_side(_columns(names, designs, result.alpha))
+    yield from note_lines(result.notes)
     if result.saved:
         yield from ("", f"Saved one simulated trial as {result.saved}")
 
@@ -45,7 +46,7 @@ def simulation_lines(result: Simulation) -> Iterator[str]:
 def _columns(
     names: list[str], designs: list[SimulatedDesign], alpha: float
 ) -> list[tuple[str, Column]]:
-    """A balanced twin comes after the designs that share it."""
+    """Return a named column for each design. A balanced twin follows the designs that share it."""
     columns = []
     for index, (name, design) in enumerate(zip(names, designs, strict=True)):
         change = {(BENEFIT, "change from balanced"): with_error(design.change_from_balanced, "+")}
@@ -75,6 +76,7 @@ def _rest(found: Performance, alpha: float) -> Column:
 
 
 def precision_and_reliability(found: Performance, alpha: float) -> Column:
+    """Return one design's cells for its contrasts, its balance and its stopping rule."""
     cells: Column = {}
     for contrast in found.contrasts:
         cells |= _contrast(contrast, alpha)

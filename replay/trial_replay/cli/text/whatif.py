@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 
 from trial_ledger.text import places
-from trial_replay.cli.text.columns import (
+from trial_replay.cli.terminal import wrapped
+from trial_replay.cli.text.comparison import (
     Column,
     headings,
-    noted,
-    paragraph,
+    note_lines,
     percent,
     side_by_side,
     with_error,
@@ -21,8 +21,9 @@ EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
 
 
 def whatif_lines(result: WhatIf) -> Iterator[str]:
+    """Yield the tables of the shadow, the counterfactual reruns and the fresh runs."""
     factual, start = result.factual, result.from_decision
-    yield from paragraph(
+    yield from wrapped(
         f"{result.trial}: {factual.size:,} participants, and {factual.outcomes:,} outcomes that "
         f"total {factual.outcome_total:,.10g}. A {result.better} outcome is better."
         + f" The other designs take over at decision {start:,}."
@@ -34,11 +35,11 @@ def whatif_lines(result: WhatIf) -> Iterator[str]:
     shadows = [
         (name, _shadow(each.shadow)) for name, each in zip(names, result.designs, strict=True)
     ]
-    yield from side_by_side([("factual", _expected(factual.expected)), *shadows])[1:]
+    yield from side_by_side([("factual", _expected(factual.expected)), *shadows])
     if factual.fresh and result.balanced:
         yield from _counterfactuals(result, names)
         yield from _fresh_runs(result, names, factual.fresh, result.balanced)
-    yield from noted(result.notes)
+    yield from note_lines(result.notes)
 
 
 def _expected(sums: dict[str, float]) -> Column:
@@ -65,7 +66,7 @@ def _range(found: Spread, sign: str = "") -> str:
 
 def _counterfactuals(result: WhatIf, names: list[str]) -> Iterator[str]:
     yield ""
-    yield from paragraph(
+    yield from wrapped(
         f"COUNTERFACTUAL: the trial rerun {result.reps:,} times, seed {result.seed}. A model-based "
         "simulation, which flatters the rule that was run: read it beside the two other models. "
         "± is one Monte Carlo standard error."
@@ -77,7 +78,7 @@ def _counterfactuals(result: WhatIf, names: list[str]) -> Iterator[str]:
         for name, each in zip(names, found, strict=True)
     ]
     counts = {(COUNTS, arm): f"{count:,}" for arm, count in result.factual.assigned.items()}
-    yield from side_by_side([("factual", dict.fromkeys(columns[0][1], "") | counts), *columns])[1:]
+    yield from side_by_side([("factual", dict.fromkeys(columns[0][1], "") | counts), *columns])
 
 
 def _counterfactual(found: Counterfactual, result: WhatIf, *, stops: bool) -> Column:
@@ -110,7 +111,7 @@ def _fresh_runs(
         for name, found in [("as run", own), *others, ("balanced", balanced)]
         if found
     ]
-    yield from side_by_side(columns)[1:]
+    yield from side_by_side(columns)
 
 
 def _benefit(found: Performance) -> Column:

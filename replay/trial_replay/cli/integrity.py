@@ -7,28 +7,27 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option, Typer, echo
 
+import trial_replay
 from trial_ledger.errors import InputError, IntegrityError
 from trial_ledger.keys import DEFAULT_KEY_NAME
 from trial_ledger.text import printable
-from trial_replay.cli.auditing import Assume, assumed
-from trial_replay.cli.common import EXIT_FAILED, AsJson, LedgerPath, Timezone, emit, say
+from trial_replay.cli.exits import EXIT_FAILED
+from trial_replay.cli.options import (
+    AUDIT_OPTIONS,
+    CHECKPOINT_OPTIONS,
+    AsJson,
+    LedgerPath,
+    with_options,
+)
+from trial_replay.cli.terminal import emit, say
 
 if TYPE_CHECKING:
     from trial_ledger.verification import Verification
     from trial_replay.pack import Pack
 
-commands = typer.Typer()
-
-Checkpoints = Annotated[
-    list[Path] | None,
-    typer.Option("--checkpoint", metavar="FILE", help="A checkpoint to compare. May be repeated."),
-]
-PublicKey = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE.pub", help="The signer's key, obtained apart from the ledger."),
-]
+commands = Typer()
 
 
 @contextmanager
@@ -37,14 +36,14 @@ def _failing_if_unverified() -> Iterator[None]:
         yield
     except IntegrityError as error:
         say(f"FAILED: {error}", err=True)
-        raise typer.Exit(EXIT_FAILED) from error
+        raise Exit(EXIT_FAILED) from error
 
 
 @commands.command()
 def log(
     ledger: LedgerPath,
-    since: Annotated[int, typer.Option(metavar="SEQ", min=1, help="Start at this event.")] = 1,
-    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print the stored bodies.")] = False,
+    since: Annotated[int, Option(metavar="SEQ", min=1, help="Start at this event.")] = 1,
+    jsonl: Annotated[bool, Option("--jsonl", help="Print the stored bodies.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the events, verifying each. This shows arms and outcomes."""
@@ -66,7 +65,7 @@ def log(
 
 
 def _write_as_object(bodies: Iterator[bytes]) -> None:
-    """An error leaves the object unclosed, so that nobody takes a part for the whole."""
+    """Print events as one JSON object. An error leaves it unclosed, so no part passes for whole."""
     first, write = list(islice(bodies, 1)), sys.stdout.buffer.write
     write(b'{"version": 1, "events": [')
     for index, body in enumerate(chain(first, bodies)):
@@ -75,18 +74,12 @@ def _write_as_object(bodies: Iterator[bytes]) -> None:
 
 
 @commands.command()
-def verify(
-    ledger: LedgerPath,
-    checkpoints: Checkpoints = None,
-    public_key: PublicKey = None,
-    as_json: AsJson = False,
-) -> None:
+@with_options(**CHECKPOINT_OPTIONS)
+def verify(ledger: LedgerPath, as_json: AsJson = False, **options: Any) -> None:
     """Check the events against their hashes, and against checkpoints."""
-    from trial_ledger.verification import verify
-
-    result = verify(ledger, checkpoints or (), public_key)
-    emit(result, as_json, lambda: _verification_lines(result))
-    raise typer.Exit(0 if result.ok else EXIT_FAILED)
+    result = trial_replay.verify(ledger, **options)
+    emit(result, as_json, _verification_lines(result))
+    raise Exit(0 if result.ok else EXIT_FAILED)
 
 
 def _verification_lines(result: "Verification") -> Iterator[str]:
@@ -109,10 +102,8 @@ def _verification_lines(result: "Verification") -> Iterator[str]:
 
 @commands.command()
 def keygen(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to put the private key.")],
-    name: Annotated[str, typer.Option(help="The signer, as checkpoints name it.")] = (
-        DEFAULT_KEY_NAME
-    ),
+    file: Annotated[Path, Argument(metavar="FILE", help="Where to put the private key.")],
+    name: Annotated[str, Option(help="The signer, as checkpoints name it.")] = DEFAULT_KEY_NAME,
     as_json: AsJson = False,
 ) -> None:
     """Make a key for signing checkpoints: FILE and FILE.pub."""
@@ -123,15 +114,15 @@ def keygen(
         f"Private key: {result.private_file} (keep it to yourself)",
         f"Public key:  {result.public_file} (give it to whoever will verify)",
     ]
-    emit(result, as_json, lambda: lines)
+    emit(result, as_json, lines)
 
 
 @commands.command()
 def checkpoint(
     ledger: LedgerPath,
-    key: Annotated[Path, typer.Option(metavar="FILE", help="The private key.")],
+    key: Annotated[Path, Option(metavar="FILE", help="The private key.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also save it here.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Also save it here.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -141,43 +132,35 @@ def checkpoint(
     with _failing_if_unverified():
         result = checkpoint(ledger, key, output)
     if as_json:
-        emit(result, as_json, list)
+        emit(result, as_json, ())
     else:
         # The signature is of these very bytes, whatever the terminal's encoding.
-        typer.echo(result.text.encode(), nl=False)
+        echo(result.text.encode(), nl=False)
+
+
+SigningKey = Annotated[Path | None, Option(metavar="FILE", help="Sign a checkpoint for the pack.")]
 
 
 @commands.command()
+@with_options(key=SigningKey, **AUDIT_OPTIONS)
 def export(
     ledger: LedgerPath,
     destination: Annotated[
-        Path, typer.Argument(metavar="DESTINATION", help="A new file, or with --pack a new folder.")
+        Path, Argument(metavar="DESTINATION", help="A new file, or with --pack a new folder.")
     ],
     pack: Annotated[
-        bool, typer.Option("--pack", help="Add the design, the audit and the decisions.")
+        bool, Option("--pack", help="Add the design, the audit and the decisions.")
     ] = False,
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Sign a checkpoint for the pack.")
-    ] = None,
-    checkpoints: Checkpoints = None,
-    public_key: PublicKey = None,
-    alpha: Annotated[
-        float | None, typer.Option(help="The false-alarm rate of the pack's audit.")
-    ] = None,
-    timezone: Timezone = None,
-    assume: Assume = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Copy a ledger safely, even while it is in use, or make an evidence pack."""
-    given: dict[str, Any] = {"key": key, "checkpoints": checkpoints, "public_key": public_key}
-    given |= {"alpha": alpha, "timezone": timezone, "assume": assumed(assume) or None}
-    options = {name: value for name, value in given.items() if value is not None}
     if pack:
         from trial_replay.pack import export_pack
 
         with _failing_if_unverified():
             made = export_pack(ledger, destination, **options)
-        emit(made, as_json, lambda: _pack_lines(made, destination))
+        emit(made, as_json, _pack_lines(made, destination))
         return
     if options:
         raise InputError(
@@ -186,13 +169,13 @@ def export(
     from trial_ledger.copying import copy_ledger
 
     result = copy_ledger(ledger, destination)
-    emit(result, as_json, lambda: [f"Copied to {destination}.", *_verification_lines(result)])
-    raise typer.Exit(0 if result.ok else EXIT_FAILED)
+    emit(result, as_json, [f"Copied to {destination}.", *_verification_lines(result)])
+    raise Exit(0 if result.ok else EXIT_FAILED)
 
 
 def _pack_lines(pack: "Pack", folder: Path) -> Iterator[str]:
     anchored = pack.anchored_through
-    standing = f"signed through event {anchored}" if anchored else "with no checkpoint (see --key)"
+    signed = f"signed through event {anchored}" if anchored else "with no checkpoint (see --key)"
     yield f"Wrote {folder}: {', '.join(pack.files)} and manifest.json."
-    yield f"It holds {pack.events} events, {standing}. The audit's verdict is: {pack.verdict}."
+    yield f"It holds {pack.events} events, {signed}. The audit's verdict is: {pack.verdict}."
     yield f"To repeat the audit, in that folder: {pack.command}"

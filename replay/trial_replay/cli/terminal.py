@@ -1,0 +1,114 @@
+"""Printing. Rich lays text out at a fixed width, so the lines are the same in any terminal or pipe."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import typer
+
+from trial_ledger.progress import reporting_to
+from trial_ledger.results import Result
+from trial_ledger.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+WIDTH = 100
+QUIET_SECONDS, REDRAW_SECONDS, LOG_SECONDS = 1.0, 0.1, 5.0
+
+
+def say(*lines: str, err: bool = False) -> None:
+    """Print lines with their control characters spelt out: to standard error if `err`."""
+    for line in lines:
+        typer.echo(printable(line), err=err)
+
+
+def emit(result: Result, as_json: bool, lines: Iterable[str]) -> None:
+    """Print a result as JSON, or else the lines that describe it."""
+    if as_json:
+        typer.echo(json.dumps(json.loads(result.model_dump_json()), indent=1))
+    else:
+        say(*lines)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Return a line for the header and for each row: names to the left, figures to the right."""
+    from rich.table import Column, Table
+
+    grid = Table.grid(Column(), *(Column(justify="right") for _ in header[1:]), padding=(0, 2))
+    for row in (header, *rows):
+        grid.add_row(*map(printable, row))
+    lines = _layout().render_lines(grid, pad=False)
+    return [f"  {''.join(piece.text for piece in line)}".rstrip() for line in lines]
+
+
+def wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
+    """Return a paragraph as lines within WIDTH: one begins with `first`, the others with `rest`."""
+    from rich.text import Text
+
+    margin, label = first[: len(rest)], first[len(rest) :]
+    lines = Text(label + printable(text)).wrap(_layout(), WIDTH - len(rest))
+    return [f"{rest if index else margin}{line}".rstrip() for index, line in enumerate(lines)]
+
+
+@cache
+def _layout() -> "Console":
+    """Return a console that reads no markup in users' text, and is too wide to cut any cell."""
+    from rich.console import Console
+
+    return Console(width=sys.maxsize, height=1, markup=False, emoji=False, highlight=False)
+
+
+def figure(value: float | None, form: str = ".4f") -> str:
+    """Return a formatted number, or a dash for None. One too small for its places keeps 3 digits."""
+    if value is None:
+        return "-"
+    too_small = form[0] == "." and form[-1] == "f" and 0 < abs(value) < 5e-5
+    return format(value, ".2e" if too_small else form)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show work that outlasts a second: as a bar on a terminal, or an occasional line in a log."""
+    due = monotonic() + QUIET_SECONDS
+    bar: Progress | None = None
+
+    def show(task: str, done: int, total: int) -> None:
+        nonlocal due, bar
+        if done >= total:
+            on_screen.close()
+            bar = None
+        elif monotonic() >= due and sys.stderr.isatty():
+            bar = bar or on_screen.enter_context(_progress_bar())
+            task = printable(task)
+            bar.update(bar.task_ids[0], description=task, completed=done, total=total, refresh=True)
+            due = monotonic() + REDRAW_SECONDS
+        elif monotonic() >= due:
+            say(f"{task}: {done / total:.0%}", err=True)
+            due = monotonic() + LOG_SECONDS
+
+    with ExitStack() as on_screen, reporting_to(show):
+        yield
+
+
+def _progress_bar() -> "Progress":
+    """Return a bar for standard error. It has no thread of its own, since workers may be forked."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.add_task("")
+    return bar
