@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hashlib import file_digest
 from importlib.metadata import version
 from pathlib import Path
+from typing import Unpack
 
 from pydantic import Field
 
@@ -18,7 +19,8 @@ from trial_ledger.results import Result
 from trial_ledger.store import Ledger
 from trial_ledger.verification import anchor, checkpoint
 from trial_replay.auditing import replay_and_audit
-from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings
+from trial_replay.auditing.assuming import assumed_records, assumed_settings
+from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import InputFile, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA
 from trial_replay.replaying.engine import Replay
@@ -47,13 +49,9 @@ def export_pack(
     folder: Path | str,
     *,
     key: Path | None = None,
-    checkpoints: Sequence[Path] = (),
-    public_key: Path | None = None,
-    alpha: float = DEFAULT_ALPHA,
-    timezone: str | None = None,
-    assume: Assumed | None = None,
+    **options: Unpack[AuditOptions],
 ) -> Pack:
-    """Write a new folder, whole or not at all. Everything in it derives from one copy.
+    """Write a new folder, whole or not at all, from one copy of the ledger. Return its manifest.
 
     `key` signs a checkpoint of that copy. Earlier `checkpoints` need `key` or `public_key`.
     """
@@ -65,16 +63,11 @@ def export_pack(
         # The pack unblinds as the ledger does, so it is open to the same people.
         readers = copy.stat().st_mode & 0o444
         draft.chmod(0o700 | readers | readers >> 2)
-        signed = _add_checkpoints(draft, key, checkpoints, public_key)
-        signer = draft / PUBLIC_KEY if signed else None
-        replay, result = replay_and_audit(
-            copy,
-            alpha=alpha,
-            timezone=timezone,
-            checkpoints=signed,
-            public_key=signer,
-            assume=assume,
+        signed = _add_checkpoints(
+            draft, key, options.get("checkpoints") or (), options.get("public_key")
         )
+        options |= {"checkpoints": signed, "public_key": draft / PUBLIC_KEY if signed else None}
+        replay, result = replay_and_audit(copy, as_of=None, **options)
         (draft / "audit.json").write_text(result.model_dump_json(indent=1) + "\n", "utf-8")
         assert replay, "the copy has been verified"
         _add_trial(draft, replay)
@@ -85,7 +78,7 @@ def export_pack(
             root=trial.root,
             anchored_through=result.provenance.anchored_through,
             verdict=result.verdict,
-            command=_command(signed, alpha, timezone, assume or {}),
+            command=_command(options),
             software={"python": platform.python_version()} | {n: version(n) for n in _SOFTWARE},
             inputs=result.provenance.inputs,
             files={path.name: _sha256(path) for path in sorted(draft.iterdir())},
@@ -97,7 +90,7 @@ def export_pack(
 def _add_checkpoints(
     draft: Path, key: Path | None, earlier: Sequence[Path], public_key: Path | None
 ) -> list[Path]:
-    """Nothing is signed unless the copy agrees with the earlier checkpoints."""
+    """Return the checkpoints put in the pack. Nothing is signed unless the earlier ones agree."""
     signer = read_private_key(Path(key)).public if key else None
     if public_key:
         given = read_public_key(Path(public_key))
@@ -126,14 +119,16 @@ def _add_trial(draft: Path, replay: Replay) -> None:
         write_decisions(replay, stream)
 
 
-def _command(checkpoints: list[Path], alpha: float, timezone: str | None, assume: Assumed) -> str:
-    words = ["trial-ledger", "audit", LEDGER, "--json", "--alpha", repr(alpha)]
+def _command(options: AuditOptions) -> str:
+    """Return the command that repeats the audit in the pack's folder."""
+    alpha, timezone = options.get("alpha", DEFAULT_ALPHA), options.get("timezone")
+    words = ["trial-ledger", "audit", LEDGER, "--json", "--alpha", str(alpha)]
     words += ["--timezone", timezone] if timezone else []
-    for setting in assumed_settings(assumed_records(assume)):
+    for setting in assumed_settings(assumed_records(options.get("assume") or {})):
         words += ["--assume", setting]
-    for path in checkpoints:
+    for path in options["checkpoints"]:
         words += ["--checkpoint", path.name]
-    return shlex.join(words + ["--public-key", PUBLIC_KEY] * bool(checkpoints))
+    return shlex.join(words + ["--public-key", PUBLIC_KEY] * bool(options["checkpoints"]))
 
 
 def _sha256(path: Path) -> str:

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from trial_replay import replay
 from trial_replay.auditing.context import AuditContext
+from trial_replay.reporting.audit_plots import AuditPlots
 from trial_replay.reporting.charts import axis
-from trial_replay.reporting.figures import Figures
 from trial_replay.reporting.thinning import extremes, stretches
 
 
@@ -44,12 +44,12 @@ def heights(plot, style):
     """A drawn line, read back off its axis."""
     start, moves = dict(plot.paths)[f"line {style}"][1:].split("l")
     pixels = np.cumsum(np.array(f"{start} {moves}".replace("-", " -").split(), float)[1::2])
-    top, bottom = plot.up([plot.y.high, plot.y.low])
+    top, bottom = plot.y_pixel([plot.y.high, plot.y.low])
     return np.interp(pixels, [top, bottom], [plot.y.high, plot.y.low])
 
 
 def figures_of(ledger):
-    return Figures(AuditContext(replay(ledger), 0.001), [])
+    return AuditPlots(AuditContext(replay(ledger), 0.001), [])
 
 
 def test_lines_follow_a_trial_worked_by_hand(made):

@@ -12,7 +12,7 @@ from trial_replay.auditing.result import Audit, Check, Status, Verdict
 from trial_replay.history.trial import Trial
 from trial_replay.reporting.design_text import enrolment
 
-TELLING: tuple[Check, ...] = (
+UNBLINDING: tuple[Check, ...] = (
     "pi",
     "q",
     "limits",
@@ -25,7 +25,9 @@ TELLING: tuple[Check, ...] = (
 
 
 @dataclass(frozen=True)
-class Blinded:
+class BlindedAudit:
+    """The facts of an audit that say nothing about how the arms compare."""
+
     trial: str | None
     verdict: Verdict
     decisions: int
@@ -37,14 +39,15 @@ class Blinded:
     options: dict[str, float | int | str | None]
 
 
-def blind(audit: Audit, trial: Trial | None) -> Blinded:
-    troubled = any(audit.checks[check] in ("failed", "ambiguous") for check in TELLING)
-    return Blinded(
+def blind(audit: Audit, trial: Trial | None) -> BlindedAudit:
+    """Return what a blinded reader may know of an audit."""
+    troubled = any(audit.checks[check] in ("failed", "ambiguous") for check in UNBLINDING)
+    return BlindedAudit(
         trial=_name(trial) if trial else None,
         verdict=audit.verdict,
         decisions=audit.decisions,
         checks={
-            check: None if troubled and check in TELLING else status
+            check: None if troubled and check in UNBLINDING else status
             for check, status in audit.checks.items()
         },
         enrolment=enrolment(trial) if trial else None,
@@ -55,7 +58,7 @@ def blind(audit: Audit, trial: Trial | None) -> Blinded:
 
 
 def _name(trial: Trial) -> str | None:
-    """A trial is often named after a treatment."""
+    """Return the trial's name, or None if it holds the name of an arm."""
     arms = "|".join(map(re.escape, trial.arms))
     names_an_arm = re.search(rf"(?<![^\W\d_])({arms})(?![^\W\d_])", trial.design.trial, re.I)
     return None if names_an_arm else trial.design.trial

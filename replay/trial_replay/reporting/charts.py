@@ -1,5 +1,8 @@
 """Plots as SVG paths, in pixels. templates/parts.html draws them, and style.css colours them."""
 
+# By hand, since matplotlib adds 0.5 s to a report of 4 arms and 2.8 s to one of 32, with SVG over four
+# times the size and inline styles that the page's CSP refuses. svg.py has no axes, and adds 0.08 s.
+
 import math
 from dataclasses import dataclass, field
 from typing import Literal
@@ -22,6 +25,8 @@ PIXELS_A_BUCKET = 1.5
 
 @dataclass(frozen=True)
 class Tick:
+    """A mark on an axis. `note` is a second line under its label."""
+
     value: float
     label: str
     note: str = ""
@@ -29,6 +34,8 @@ class Tick:
 
 @dataclass(frozen=True)
 class Axis:
+    """The range that an axis spans, with its ticks."""
+
     low: float
     high: float
     ticks: list[Tick]
@@ -36,7 +43,7 @@ class Axis:
 
 
 def axis(low: float, high: float, steps: int, title: str = "", *, whole: bool = False) -> Axis:
-    """From low to high, with ticks at round numbers that are at most `steps` steps apart."""
+    """Return an axis with at most `steps` steps between round ticks: whole numbers if `whole`."""
     if not high > low:
         high = low + max(1, abs(low) / 10)
     rough = max((high - low) / steps, whole)
@@ -73,67 +80,61 @@ class Frame:
     top: int = 6
 
 
-@dataclass(frozen=True)
-class Text:
-    x: float
-    y: float
-    words: str
-
-
 @dataclass
 class Plot:
+    """One plot, built up in layers. Methods take data coordinates, and CSS classes as `style`."""
+
     description: str
     frame: Frame
     x: Axis
     y: Axis
     paths: list[tuple[str, str]] = field(default_factory=list)
     """Each one's CSS classes and outline, from back to front."""
-    texts: list[Text] = field(default_factory=list)
+    labels: list[tuple[float, float, str]] = field(default_factory=list)
+    """Each one's x, y and words."""
 
-    def across(self, x: ArrayLike) -> Floats:
+    def x_pixel(self, x: ArrayLike) -> Floats:
+        """Return where values fall, in pixels from the left."""
         return _scaled(x, self.x, self.frame.left, self.frame.width - self.frame.right)
 
-    def up(self, y: ArrayLike) -> Floats:
+    def y_pixel(self, y: ArrayLike) -> Floats:
+        """Return where values fall, in pixels from the top."""
         return _scaled(y, self.y, self.frame.height - self.frame.bottom, self.frame.top)
 
-    @property
-    def buckets(self) -> int:
-        return int((self.frame.width - self.frame.left - self.frame.right) / PIXELS_A_BUCKET)
-
     def line(self, x: ArrayLike, y: ArrayLike, style: str) -> None:
-        """Broken wherever y is NaN."""
+        """Add a line, broken wherever y is NaN."""
         points = self._points(x, y)
         pieces = np.split(points, np.flatnonzero(np.isnan(points[:, 1])))
         pieces = [piece[~np.isnan(piece[:, 1])] for piece in pieces]
         self.paths.append((f"line {style}", "".join(map(_outline, pieces))))
 
     def band(self, x: ArrayLike, low: ArrayLike, high: ArrayLike, style: str) -> None:
+        """Add a filled band between two lines."""
         points = np.concatenate([self._points(x, low), self._points(x, high)[::-1]])
         self.paths.append((f"band {style}", _outline(points[~np.isnan(points[:, 1])])))
 
     def shade(self, spans: list[tuple[float, float]], style: str, *, above: bool = False) -> None:
-        """Stretches of x, behind the plot or as a bar above it. Even the narrowest can be seen."""
-        top, bottom = self.up([self.y.high, self.y.low])
+        """Shade ranges of x, behind the plot or as a bar above it, each at least 2 pixels wide."""
+        top, bottom = self.y_pixel([self.y.high, self.y.low])
         if above:
             top, bottom = top - 4, top - 1
         outline = "".join(
             f"M{start:g} {top:g}H{max(end, start + 2):g}V{bottom:g}H{start:g}z"
-            for start, end in self.across(spans)
+            for start, end in self.x_pixel(spans)
         )
         self.paths.append((f"shade {style}", outline))
 
     def scatter(self, x: ArrayLike, y: ArrayLike, shape: Shape, style: str) -> None:
-        places = zip(self.across(x).tolist(), self.up(y).tolist(), strict=True)
-        outline = "".join(f"M{across:g} {up:g}{_OUTLINES[shape]}" for across, up in places)
+        """Add a marker at each point."""
+        places = zip(self.x_pixel(x).tolist(), self.y_pixel(y).tolist(), strict=True)
+        outline = "".join(f"M{right:g} {down:g}{_OUTLINES[shape]}" for right, down in places)
         self.paths.append((f"{shape} {style}", outline))
-
-    def write(self, x: float, y: float, words: str) -> None:
-        self.texts.append(Text(float(self.across(x)), float(self.up(y)), words))
 
     def _points(self, x: ArrayLike, y: ArrayLike) -> Floats:
         xs, ys = np.broadcast_arrays(x, y)
-        kept = extremes(ys, self.buckets)
-        return np.column_stack([self.across(xs[kept]), self.up(ys[kept])])
+        width = self.frame.width - self.frame.left - self.frame.right
+        kept = extremes(ys, int(width / PIXELS_A_BUCKET))
+        return np.column_stack([self.x_pixel(xs[kept]), self.y_pixel(ys[kept])])
 
 
 def _scaled(values: ArrayLike, along: Axis, start: float, end: float) -> Floats:
@@ -146,5 +147,5 @@ def _outline(points: Floats) -> str:
     if not len(points):
         return ""
     steps = np.diff(points, axis=0).round(1).tolist() or [[0, 0]]
-    moves = " ".join(f"{across:g} {up:g}" for across, up in steps).replace(" -", "-")
+    moves = " ".join(f"{right:g} {down:g}" for right, down in steps).replace(" -", "-")
     return f"M{points[0, 0]:g} {points[0, 1]:g}l{moves}"

@@ -6,24 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from trial_replay.counterfactual.result import Curves, WhatIf
+from trial_replay.reporting.audit_plots import PANEL, probability_axis
 from trial_replay.reporting.charts import Axis, Frame, Plot, axis
-from trial_replay.reporting.figures import PANEL, probability_axis
 from trial_replay.reporting.pages import write_page
 from trial_replay.simulation.result import (
     METHOD_NAMES,
-    Contrast,
     Figure,
     Performance,
     SimulatedDesign,
     Simulation,
 )
+from trial_replay.simulation.wording import performance_cells, sections
 
 TRADE_OFF = Frame(290, 230, left=52, bottom=36, right=16, top=8)
 MOST_SHADOWS, ERROR_BAR_SES = 12, 2
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedDesign:
     """A design in a comparison. `mark` stands for it in the plots."""
 
     mark: str
@@ -32,33 +32,22 @@ class Entry:
     adaptive: bool = True
 
 
-@dataclass(frozen=True)
-class Comparison:
-    entries: list[Entry]
-
-    def contrasts(self) -> dict[str, list[tuple[Entry, Contrast]]]:
-        """The designs' results, under a title for each contrast and method."""
-        found: dict[str, list[tuple[Entry, Contrast]]] = {}
-        for entry in self.entries:
-            for each in entry.performance.contrasts:
+def _comparison(designs: list[ComparedDesign], alpha: float) -> dict[str, object]:
+    """Return what performance.html shows: the tables' cells, and a plot for each contrast."""
+    cells = {each.mark: performance_cells(each.performance, alpha) for each in designs}
+    points: dict[str, list[tuple[ComparedDesign, Figure, Figure]]] = {}
+    for design in designs:
+        total = design.performance.benefit.expected_total
+        for each in design.performance.contrasts:
+            if each.sd:
                 title = f"{each.arm} − {each.against}, {METHOD_NAMES[each.method]}"
-                found.setdefault(title, []).append((entry, each))
-        return found
-
-    def trade_offs(self) -> dict[str, Plot]:
-        plots = {}
-        for title, results in self.contrasts().items():
-            points = [
-                (entry, each.sd, entry.performance.benefit.expected_total)
-                for entry, each in results
-                if each.sd
-            ]
-            if points:
-                plots[title] = _trade_off(points)
-        return plots
+                points.setdefault(title, []).append((design, each.sd, total))
+    plots = {title: _trade_off(each) for title, each in points.items()}
+    return {"designs": designs, "cells": cells, "labels": sections(cells.values()), "plots": plots}
 
 
-def _trade_off(points: list[tuple[Entry, Figure, Figure]]) -> Plot:
+def _trade_off(points: list[tuple[ComparedDesign, Figure, Figure]]) -> Plot:
+    """Return the plot of designs, each given with its estimate's SD and its expected total outcome."""
     x = _axis_around([sd for _, sd, _ in points], "SD of the estimate (left is more precise)")
     y = _axis_around([total for _, _, total in points], "Expected total outcome")
     plot = Plot("Patient benefit against precision", TRADE_OFF, x, y)
@@ -67,7 +56,7 @@ def _trade_off(points: list[tuple[Entry, Figure, Figure]]) -> Plot:
         plot.line(_error_bar(sd), total.mean, f"thin {style}")
         plot.line(sd.mean, _error_bar(total), f"thin {style}")
         plot.scatter([sd.mean], [total.mean], "dot" if entry.adaptive else "square", f"big {style}")
-        plot.write(sd.mean, total.mean, entry.mark)
+        plot.labels.append((sd.mean, total.mean, entry.mark))
     return plot
 
 
@@ -83,15 +72,18 @@ def _axis_around(figures: list[Figure], title: str) -> Axis:
 
 
 def write_simulation_page(result: Simulation, path: Path | str) -> None:
+    """Write the result of `simulate` as one HTML file."""
     scenarios = [(result.scenario, result.designs)]
     scenarios += [(each.scenario, each.designs) for each in result.also]
-    comparisons = [(name, _with_balanced(designs)) for name, designs in scenarios]
+    comparisons = [(name, _comparison(_with_twins(each), result.alpha)) for name, each in scenarios]
     write_page(Path(path), "simulation.html", result=result, scenarios=comparisons)
 
 
-def _with_balanced(designs: list[SimulatedDesign]) -> Comparison:
-    """Designs that differ only in how they adapt have one balanced twin between them."""
-    entries = [Entry(str(number), each.name, each) for number, each in enumerate(designs, 1)]
+def _with_twins(designs: list[SimulatedDesign]) -> list[ComparedDesign]:
+    """Return the designs, then their balanced twins, each twin once however many designs share it."""
+    entries = [
+        ComparedDesign(str(number), each.name, each) for number, each in enumerate(designs, 1)
+    ]
     sharing: dict[str, list[int]] = {}
     for number, design in enumerate(designs, 1):
         sharing.setdefault(design.balanced.model_dump_json(), []).append(number)
@@ -99,16 +91,17 @@ def _with_balanced(designs: list[SimulatedDesign]) -> Comparison:
         mark, name = "B", "balanced"
         if len(sharing) > 1:
             mark, name = f"B{numbers[0]}", f"balanced twin of {', '.join(map(str, numbers))}"
-        entries.append(Entry(mark, name, designs[numbers[0] - 1].balanced, adaptive=False))
-    return Comparison(entries)
+        entries.append(ComparedDesign(mark, name, designs[numbers[0] - 1].balanced, adaptive=False))
+    return entries
 
 
 def write_whatif_page(result: WhatIf, path: Path | str) -> None:
+    """Write the result of `whatif` as one HTML file."""
     runs = [("0", "as run", result.factual.fresh)]
     runs += [(str(number), each.name, each.fresh) for number, each in enumerate(result.designs, 1)]
-    entries = [Entry(mark, name, fresh) for mark, name, fresh in runs if fresh]
+    entries = [ComparedDesign(mark, name, fresh) for mark, name, fresh in runs if fresh]
     if result.balanced:
-        entries.append(Entry("B", "balanced", result.balanced, adaptive=False))
+        entries.append(ComparedDesign("B", "balanced", result.balanced, adaptive=False))
     others = [each.shadow.curves for each in result.designs[:MOST_SHADOWS]]
     every_q = [q for curves in (result.factual.curves, *others) for q in curves.q.values()]
     y = probability_axis(np.concatenate(every_q))
@@ -117,11 +110,12 @@ def write_whatif_page(result: WhatIf, path: Path | str) -> None:
         "whatif.html",
         result=result,
         shadows=[_shadow(result.factual.curves, each, y) for each in others],
-        comparison=Comparison(entries),
+        comparison=_comparison(entries, result.alpha),
     )
 
 
 def _shadow(factual: Curves, other: Curves, y: Axis) -> dict[str, Plot]:
+    """Return a plot for each arm of q as the trial was run, and under another design."""
     x = axis(0, max(factual.decisions, default=1), 4, whole=True)
     plots = {}
     for arm in factual.q | other.q:

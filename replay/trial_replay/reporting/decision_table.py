@@ -7,18 +7,16 @@ from itertools import compress
 import numpy as np
 
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Ints
-from trial_replay.reporting.figures import Figures
-from trial_replay.reporting.findings import Located
+from trial_replay.numerics.arrays import Ints, spread
+from trial_replay.reporting.audit_plots import AuditPlots
 from trial_replay.reporting.pages import Excerpt, excerpt
-from trial_replay.reporting.thinning import evenly
 
 MOST_ROWS, MOST_BYTES, PRINTED_ROWS = 5000, 1_300_000, 30
 
 
 @dataclass(frozen=True, order=True)
 class Row:
-    """π and q are those of the arm that was given."""
+    """One decision. π and q are those of the arm given; `printed` rows appear on paper too."""
 
     number: int
     participant: str
@@ -33,29 +31,30 @@ class Row:
     printed: bool
 
 
-def decision_table(figures: Figures, findings: list[Located]) -> Excerpt[Row]:
-    places = _by_interest(figures, findings)
-    table = excerpt(_rows(figures, findings, places), figures.size, MOST_BYTES)
+def decision_table(plots: AuditPlots) -> Excerpt[Row]:
+    """Return the rows that the page has room for, in the trial's order."""
+    places = _by_interest(plots)
+    table = excerpt(_rows(plots, places), plots.size, MOST_BYTES)
     return Excerpt(sorted(table.items), table.left_out)
 
 
-def _by_interest(figures: Figures, findings: list[Located]) -> Ints:
-    """The first, worst and last of each finding; more of each in turn; then the whole trial's."""
-    distance = np.nan_to_num(np.abs(figures.difference))
-    groups = [each.rows for each in findings if len(each.rows)]
+def _by_interest(plots: AuditPlots) -> Ints:
+    """Return indices: each finding's first, worst and last; more of each; then any others."""
+    distance = np.nan_to_num(np.abs(plots.difference))
+    groups = [each.rows for each in plots.findings if len(each.rows)]
     wanted = [rows[[0, int(distance[rows].argmax()), -1]] for rows in groups]
-    for each in (groups, [np.arange(figures.size)]):
+    for each in (groups, [np.arange(plots.size)]):
         for most in (PRINTED_ROWS, MOST_ROWS // 10, MOST_ROWS // 2, MOST_ROWS):
-            wanted += [evenly(rows, most // len(each)) for rows in each]
+            wanted += [spread(rows, most // len(each)) for rows in each]
         wanted += [rows[:MOST_ROWS] for rows in each]
     places = np.concatenate(wanted)
     return places[np.sort(np.unique(places, return_index=True)[1])][:MOST_ROWS]
 
 
-def _rows(figures: Figures, findings: list[Located], places: Ints) -> Iterator[Row]:
-    trial, replay = figures.trial, figures.replay
+def _rows(plots: AuditPlots, places: Ints) -> Iterator[Row]:
+    trial, replay = plots.trial, plots.replay
     numbers: list[list[int]] = [[] for _ in places]
-    for finding in findings:
+    for finding in plots.findings:
         for listed in compress(numbers, np.isin(places, finding.rows)):
             listed.append(finding.number)
     for index, row in enumerate(places.tolist()):
@@ -69,7 +68,7 @@ def _rows(figures: Figures, findings: list[Located], places: Ints) -> Iterator[R
             pi=float(np.exp(replay.log_pi[row, arm])),
             q=float(replay.q[row, arm]),
             recorded_q=float(replay.record.q.value[row, arm]),
-            difference=float(figures.difference[row]),
+            difference=float(plots.difference[row]),
             findings=numbers[index],
             printed=index < PRINTED_ROWS,
         )

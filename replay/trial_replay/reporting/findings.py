@@ -14,18 +14,21 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
-class Located:
+class NumberedFinding:
+    """A finding with its number on the page. `rows` are the indices of its decisions."""
+
     number: int
     kind: Kind
     finding: Finding
     rows: Ints
 
 
-def locate(audit: Audit, trial: Trial | None) -> list[Located]:
+def numbered_findings(audit: Audit, trial: Trial | None) -> list[NumberedFinding]:
+    """Return the audit's failures and then its ambiguous points, numbered from 1."""
     kinds: list[tuple[Kind, Finding]] = [("failed", each) for each in audit.findings]
     kinds += [("ambiguous", each) for each in audit.ambiguous]
     return [
-        Located(number, kind, finding, _rows(finding, trial))
+        NumberedFinding(number, kind, finding, _rows(finding, trial))
         for number, (kind, finding) in enumerate(kinds, 1)
     ]
 
@@ -38,7 +41,8 @@ def _rows(finding: Finding, trial: Trial | None) -> Ints:
     return first + np.flatnonzero([participant in named for participant in between])
 
 
-def touched(findings: list[Located], size: int, kind: Kind) -> Bools:
+def in_findings(findings: list[NumberedFinding], size: int, kind: Kind) -> Bools:
+    """Return whether each of `size` decisions is in a finding of this kind."""
     chosen = np.zeros(size, dtype=bool)
     for each in findings:
         chosen[each.rows] |= each.kind == kind

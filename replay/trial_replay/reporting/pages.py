@@ -19,6 +19,7 @@ from trial_ledger.files import write_new
 from trial_ledger.text import places, plural, printable
 from trial_replay import __version__
 from trial_replay.simulation.result import Figure
+from trial_replay.simulation.wording import percent, with_error
 
 SQLITE_HEADER = b"SQLite format 3\0"
 Item = TypeVar("Item")
@@ -26,12 +27,14 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Excerpt(Generic[Item]):
+    """The items that a page has room for, and how many more there are."""
+
     items: list[Item]
     left_out: int
 
 
 def excerpt(items: Iterable[Item], count: int, most_bytes: int) -> Excerpt[Item]:
-    """The first of `count` items, for as long as their text fits: no trial makes a page huge."""
+    """Return the first of `count` items, as many as fit in `most_bytes` of HTML."""
     kept = []
     for item in items:
         most_bytes -= len(escape(repr(item)).encode())
@@ -42,7 +45,7 @@ def excerpt(items: Iterable[Item], count: int, most_bytes: int) -> Excerpt[Item]
 
 
 def check_destination(path: Path) -> None:
-    """An earlier page may be replaced, but a slip of the hand must never cost anyone their data."""
+    """Raise InputError unless `path` can take a page. A database is never written over."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a page's name must end in .html")
     try:
@@ -60,7 +63,7 @@ def _start_of(path: Path) -> bytes:
 
 
 def write_page(path: Path, template: str, **content: object) -> int:
-    """Returns the page's size in bytes. It appears whole, or not at all."""
+    """Fill a template and write it, whole or not at all. Return the page's size in bytes."""
     check_destination(path)
     page = _environment().get_template(template).render(content)
     try:
@@ -89,6 +92,8 @@ def _environment() -> Environment:
         "figure": figure,
         "places": _places,
         "plural": plural,
+        "percent": percent,
+        "with_error": with_error,
         "csp_hash": _csp_hash,
     }
     environment.globals |= {"asset": _asset, "engine": f"trial-ledger {__version__}"}
@@ -96,7 +101,7 @@ def _environment() -> Environment:
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves control characters alone, and some of them reverse the text around them."""
+    """Spell out control characters: escaping leaves them, and some reverse the text around them."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -114,7 +119,7 @@ def _places(found: Figure) -> int:
 
 
 def figure(value: float | None, form: str = ".4f") -> str:
-    """A dash for no figure, a true minus sign, and no zero for a probability that is only small."""
+    """Return a number with a true minus sign, a dash if it is missing, and never 0 if only small."""
     if value is None or value != value:
         return "–"
     if abs(value) >= 1e15 or (form == ".4f" and 0 < abs(value) < 5e-5):

@@ -1,30 +1,33 @@
 """The audit as one page, whole or blinded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from pydantic import Field
 
 from trial_ledger.results import Result
-from trial_replay.auditing.assuming import Assumed
 from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import Audit, Check, Verdict
 from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.wording import finding_details, verdict_sentence
 from trial_replay.replaying.engine import Replay
+from trial_replay.reporting.audit_plots import AuditPlots
 from trial_replay.reporting.blinding import blind
 from trial_replay.reporting.charts import Plot
 from trial_replay.reporting.decision_table import decision_table
 from trial_replay.reporting.design_text import changes, enrolment, settings
-from trial_replay.reporting.figures import Figures
-from trial_replay.reporting.findings import Kind, Located, locate
+from trial_replay.reporting.findings import Kind, NumberedFinding, numbered_findings
 from trial_replay.reporting.pages import check_destination, excerpt, write_page
 
 FINDINGS_BYTES, CHANGES_BYTES, INPUTS_BYTES, STRATA_BYTES = 400_000, 200_000, 60_000, 30_000
 
 
 class Report(Result):
+    """The page that `report` wrote, and its audit's verdict."""
+
     path: str
     verdict: Verdict
     blinded: bool
@@ -37,29 +40,18 @@ def report(
     output: Path | str,
     *,
     blinded: bool = False,
-    alpha: float = DEFAULT_ALPHA,
     as_of: int | None = None,
-    timezone: str | None = None,
-    checkpoints: Sequence[Path] = (),
-    public_key: Path | None = None,
-    assume: Assumed | None = None,
+    **options: Unpack[AuditOptions],
 ) -> Report:
     """Audit a ledger, and write the result as one HTML file. The options are those of `audit`."""
     path = Path(output)
     check_destination(path)
-    replay, audit = replay_and_audit(
-        ledger,
-        alpha=alpha,
-        as_of=as_of,
-        timezone=timezone,
-        checkpoints=checkpoints,
-        public_key=public_key,
-        assume=assume,
-    )
+    replay, audit = replay_and_audit(ledger, as_of=as_of, **options)
     if blinded:
         size = write_page(path, "blinded.html", view=blind(audit, replay.trial if replay else None))
     else:
-        size = write_page(path, "audit.html", **_content(audit, replay, alpha))
+        content = _content(audit, replay, options.get("alpha", DEFAULT_ALPHA))
+        size = write_page(path, "audit.html", **content)
     assumed = str(audit.provenance.options.get("assume") or "") or None
     return Report(
         path=str(path), verdict=audit.verdict, blinded=blinded, bytes=size, assumed=assumed
@@ -67,29 +59,33 @@ def report(
 
 
 @dataclass(frozen=True)
-class Card:
+class FindingCard:
+    """What the page shows of one finding."""
+
     number: int
     kind: Kind
     check: Check
     summary: str
     details: list[tuple[str, str]]
-    strip: Plot | None
+    timeline: Plot | None
 
 
 def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, object]:
     trial = replay.trial if replay else None
     inputs, strata = audit.provenance.inputs, audit.pi_by_stratum
-    findings = locate(audit, trial)
-    figures = Figures(AuditContext(replay, alpha), findings) if replay and audit.decisions else None
+    findings = numbered_findings(audit, trial)
+    plots = (
+        AuditPlots(AuditContext(replay, alpha), findings) if replay and audit.decisions else None
+    )
     later = list(changes(trial)) if trial else []
     return {
         "audit": audit,
         "enrolment": trial and enrolment(trial),
         "sentence": verdict_sentence(audit),
-        "findings": excerpt(_cards(findings, figures), len(findings), FINDINGS_BYTES),
+        "findings": excerpt(_cards(findings, plots), len(findings), FINDINGS_BYTES),
         "departures": excerpt(audit.departures, len(audit.departures), CHANGES_BYTES),
-        "figures": figures,
-        "table": figures and decision_table(figures, findings),
+        "plots": plots,
+        "table": plots and decision_table(plots),
         "strata": excerpt(strata.items(), len(strata), STRATA_BYTES),
         "settings": trial and settings(trial.versions[0].design),
         "changes": excerpt(later, len(later), CHANGES_BYTES),
@@ -97,10 +93,15 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
     }
 
 
-def _cards(findings: list[Located], figures: Figures | None) -> Iterator[Card]:
+def _cards(findings: list[NumberedFinding], plots: AuditPlots | None) -> Iterator[FindingCard]:
     for each in findings:
-        strip = figures.strip(each) if figures and len(each.rows) else None
+        timeline = plots.timeline(each) if plots and len(each.rows) else None
         finding = each.finding
-        yield Card(
-            each.number, each.kind, finding.check, finding.summary, finding_details(finding), strip
+        yield FindingCard(
+            each.number,
+            each.kind,
+            finding.check,
+            finding.summary,
+            finding_details(finding),
+            timeline,
         )

@@ -6,7 +6,7 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 
 def extremes(values: Floats, buckets: int) -> Ints:
-    """The places of both ends, and of the least and greatest value in each of some equal runs."""
+    """Return the indices of both ends, and of the least and greatest value in each equal bucket."""
     size = len(values)
     if size <= 2 * buckets:
         return np.arange(size)
@@ -19,15 +19,10 @@ def extremes(values: Floats, buckets: int) -> Ints:
 
 
 def stretches(chosen: Bools, buckets: int) -> list[tuple[int, int]]:
-    """The first and last place of each run of chosen ones. Gaps too narrow to see are closed."""
+    """Return the first and last index of each run of True, closing gaps under a bucket wide."""
     places = np.flatnonzero(chosen)
     if not len(places):
         return []
     breaks = np.flatnonzero(np.diff(places) > max(len(chosen) / buckets, 1))
     firsts, lasts = places[np.append(0, breaks + 1)], places[np.append(breaks, -1)]
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
-
-
-def evenly(places: Ints, most: int) -> Ints:
-    """At most so many of the places, from the first to the last."""
-    return places.take(np.linspace(0, len(places) - 1, min(most, len(places)), dtype=np.int64))

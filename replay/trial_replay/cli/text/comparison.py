@@ -2,36 +2,17 @@
 
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from rich.cells import cell_len
 
-from trial_ledger.text import places
 from trial_replay.cli.terminal import WIDTH, table, wrapped
-from trial_replay.simulation.result import Figure
+from trial_replay.simulation.wording import (
+    Column,
+    sections,
+)
 
 LONGEST_HEADING = 20
-
-Column = dict[tuple[str, str], str]
-"""Cells, by their section and their row's label."""
-
-
-def with_error(found: Figure | None, sign: str = "") -> str:
-    """Return a simulated figure as "mean ±SE", to the places that its error warrants."""
-    if found is None:
-        return "-"
-    if not found.se and found.mean.is_integer():
-        return f"{found.mean:{sign},.0f}" if found.mean else "0"
-    form = f"z,.{places(found.se, found.mean)}f"
-    error = f" ±{found.se:{form}}" if found.se > 1e-9 * abs(found.mean) else ""
-    return f"{found.mean:{sign}{form}}{error}"
-
-
-def percent(found: Figure | None) -> str:
-    """Return a simulated proportion as "12.3% ±0.4"."""
-    if found is None:
-        return "-"
-    return f"{found.mean:.1%}" + (f" ±{max(100 * found.se, 0.1):.1f}" if found.se > 1e-9 else "")
 
 
 def note_lines(notes: Iterable[str]) -> Iterator[str]:
@@ -59,10 +40,13 @@ def side_by_side(columns: Sequence[tuple[str, Column]]) -> Iterator[str]:
 
 
 def _table(columns: Sequence[tuple[str, Column]]) -> Iterator[str]:
-    keys = list(dict.fromkeys(key for _, cells in columns for key in cells))
-    rows = [[key[1], *(cells.get(key, "-") for _, cells in columns)] for key in keys]
-    heading, *lines = table(["", *(name for name, _ in columns)], rows)
-    yield heading
-    for section in dict.fromkeys(section for section, _ in keys):
-        yield section
-        yield from (line for line, key in zip(lines, keys, strict=True) if key[0] == section)
+    labels = sections(cells for _, cells in columns)
+    rows = [
+        [label, *(cells.get((section, label), "-") for _, cells in columns)]
+        for section in labels
+        for label in labels[section]
+    ]
+    lines = iter(table(["", *(name for name, _ in columns)], rows))
+    yield next(lines)
+    for section in labels:
+        yield from (section, *islice(lines, len(labels[section])))

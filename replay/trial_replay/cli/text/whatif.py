@@ -5,17 +5,15 @@ from collections.abc import Iterator
 
 from trial_ledger.text import places
 from trial_replay.cli.terminal import wrapped
-from trial_replay.cli.text.comparison import (
-    Column,
-    headings,
-    note_lines,
-    percent,
-    side_by_side,
-    with_error,
-)
-from trial_replay.cli.text.simulation import BENEFIT, precision_and_reliability
+from trial_replay.cli.text.comparison import headings, note_lines, side_by_side
 from trial_replay.counterfactual.result import Counterfactual, Shadow, Spread, WhatIf
 from trial_replay.simulation.result import Figure, Performance
+from trial_replay.simulation.wording import (
+    Column,
+    benefit,
+    precision_and_reliability,
+    with_error,
+)
 
 EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
 
@@ -23,11 +21,10 @@ EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
 def whatif_lines(result: WhatIf) -> Iterator[str]:
     """Yield the tables of the shadow, the counterfactual reruns and the fresh runs."""
     factual, start = result.factual, result.from_decision
+    takeover = f" The other designs take over at decision {start:,}." if start > 1 else ""
     yield from wrapped(
         f"{result.trial}: {factual.size:,} participants, and {factual.outcomes:,} outcomes that "
-        f"total {factual.outcome_total:,.10g}. A {result.better} outcome is better."
-        + f" The other designs take over at decision {start:,}."
-        * (start > 1)
+        f"total {factual.outcome_total:,.10g}. A {result.better} outcome is better.{takeover}"
     )
     names, legend = headings([design.name for design in result.designs])
     yield from legend
@@ -107,15 +104,8 @@ def _fresh_runs(
     yield f"FRESH RUNS: {own.reps:,} trials from the final posterior, with no factual arm or outcome."
     others = [(name, each.fresh) for name, each in zip(names, result.designs, strict=True)]
     columns = [
-        (name, _benefit(found) | precision_and_reliability(found, result.alpha))
+        (name, benefit(found) | precision_and_reliability(found, result.alpha))
         for name, found in [("as run", own), *others, ("balanced", balanced)]
         if found
     ]
     yield from side_by_side(columns)
-
-
-def _benefit(found: Performance) -> Column:
-    return {
-        (BENEFIT, "expected total outcome"): with_error(found.benefit.expected_total),
-        (BENEFIT, "share on the best arm"): percent(found.benefit.share_on_best),
-    }

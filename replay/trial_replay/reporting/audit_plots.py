@@ -11,7 +11,7 @@ from trial_replay.history.trial import NONE
 from trial_replay.history.visible_sums import first_to_see
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
-from trial_replay.reporting.findings import KINDS, Kind, Located, touched
+from trial_replay.reporting.findings import KINDS, Kind, NumberedFinding, in_findings
 from trial_replay.reporting.thinning import extremes, stretches
 
 PANEL = Frame(240, 100, right=12)
@@ -22,42 +22,44 @@ MOST_STRATA, MOST_SPANS, SCATTER_CELLS, BAND_SDS = 4, 50, 100, 2
 
 
 def probability_axis(values: Floats, steps: int = 3, title: str = "") -> Axis:
-    """As far up as some probabilities need: with many arms, all are small."""
+    """Return an axis from 0 that is just tall enough: with many arms, all probabilities are small."""
     greatest = np.fmax.reduce(values, axis=None, initial=0)
     return axis(0, next((top for top in (0.1, 0.2, 0.4, 0.6) if greatest <= top), 1), steps, title)
 
 
 @dataclass(frozen=True)
-class Track:
-    """Decisions that rest on one posterior, and so belong on one line."""
+class Series:
+    """The decisions that share a posterior, and so a line: a stratum's, or the whole trial's."""
 
     name: str
     members: Ints
     comparable: Ints
-    """Those that were open to every active arm, if enough were: π and q over fewer arms jump."""
+    """The members eligible for every active arm, if there are enough: over fewer arms, π and q jump."""
 
 
-class Figures:
-    def __init__(self, context: AuditContext, findings: list[Located]) -> None:
+class AuditPlots:
+    """Draws a replayed trial's plots, with the decisions in findings shaded."""
+
+    def __init__(self, context: AuditContext, findings: list[NumberedFinding]) -> None:
         self.context, self.replay, self.trial = context, context.replay, context.trial
         self.size, self.numbers = context.size, np.arange(1, context.size + 1)
         self.findings = findings
         # Shading most of a plot would hide the findings that are narrow.
         self.broad = [each for each in findings if len(each.rows) > self.size / 2]
         self.narrow = [each for each in findings if 0 < len(each.rows) <= self.size / 2]
-        self._marks = [
+        self._shading = [
             (kind, self._spans_of(self.narrow, kind), self._spans_of(self.broad, kind))
             for kind in KINDS
         ]
 
-    def _spans_of(self, findings: list[Located], kind: Kind) -> list[tuple[float, float]]:
-        chosen = touched(findings, self.size, kind)
+    def _spans_of(self, findings: list[NumberedFinding], kind: Kind) -> list[tuple[float, float]]:
+        chosen = in_findings(findings, self.size, kind)
         return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, MOST_SPANS)]
 
     def _over_time(self, description: str, y: Axis, frame: Frame = PANEL) -> Plot:
         x = axis(0, self.size, 4, whole=True) if frame is PANEL else self._dated_axis()
         plot = Plot(description, frame, x, y)
-        for kind, narrow, broad in self._marks:
+        for kind, narrow, broad in self._shading:
             plot.shade(narrow, kind)
             plot.shade(broad, f"solid {kind}", above=True)
         return plot
@@ -70,8 +72,8 @@ class Figures:
         ]
         return replace(numbered, ticks=ticks)
 
-    def strip(self, finding: Located) -> Plot:
-        """Where in the trial one finding's decisions fall."""
+    def timeline(self, finding: NumberedFinding) -> Plot:
+        """Return a bar that shows where in the trial one finding's decisions fall."""
         along = axis(0, self.size, 10, whole=True)
         plot = Plot("The decisions in this finding", STRIP, along, Axis(0, 1, []))
         plot.band([0, self.size], 0, 1, "track")
@@ -79,8 +81,8 @@ class Figures:
         return plot
 
     @cached_property
-    def tracks(self) -> list[Track]:
-        """The whole trial, or else its largest strata."""
+    def series(self) -> list[Series]:
+        """One series for the whole trial, or else one for each of its largest strata."""
         cuts, own = self.replay.cuts[: self.size], self.trial.decisions.stratum
         unrestricted = ~any_arm(cuts.active & ~cuts.eligible)
         groups = {"": np.ones(self.size, dtype=bool)}
@@ -91,29 +93,29 @@ class Figures:
                 self.trial.strata[each]: (own == each) | (cuts.stratum == NONE)
                 for each in largest[counts[largest] > 0]
             }
-        tracks = []
+        series = []
         for name, chosen in groups.items():
             members, comparable = np.flatnonzero(chosen), np.flatnonzero(chosen & unrestricted)
             enough = len(comparable) >= len(members) / 10
-            tracks.append(Track(name, members, comparable if enough else members))
-        return tracks
+            series.append(Series(name, members, comparable if enough else members))
+        return series
 
     def probabilities(self) -> dict[str, list[Plot]]:
-        """π, q and the realised fraction."""
+        """Return each arm's plots of π, q and the realised fraction."""
         shares = np.bincount(self.trial.decisions.arm) / self.size
         y = probability_axis(np.append(np.fmax.reduce(self.replay.q), shares))
         axes = {"π": axis(0, 1, 2), "q": y, "The realised fraction": y}
         rows = {}
         for arm, name in enumerate(self.trial.arms):
             pi, q, fraction = rows[name] = [self._over_time(*each) for each in axes.items()]
-            for index, track in enumerate(self.tracks):
-                given = np.cumsum(self.trial.decisions.arm[track.members] == arm)
+            for index, each in enumerate(self.series):
+                given = np.cumsum(self.trial.decisions.arm[each.members] == arm)
                 for plot, style, places, values in (
-                    (pi, "pi", track.comparable, np.exp(self.replay.log_pi[track.comparable, arm])),
-                    (q, "q", track.comparable, self.replay.q[track.comparable, arm]),
-                    (fraction, "fraction", track.members, given / self.numbers[: len(given)]),
+                    (pi, "pi", each.comparable, np.exp(self.replay.log_pi[each.comparable, arm])),
+                    (q, "q", each.comparable, self.replay.q[each.comparable, arm]),
+                    (fraction, "fraction", each.members, given / self.numbers[: len(given)]),
                 ):
-                    if len(self.tracks) == 1:
+                    if len(self.series) == 1:
                         plot.band(places + 1, values * 0, values, style)
                     else:
                         style = f"series-{index}"
@@ -122,7 +124,7 @@ class Figures:
 
     @cached_property
     def difference(self) -> Floats:
-        """Recorded minus recomputed q, in the arm where they are furthest apart."""
+        """Recorded minus recomputed q at each decision, in the arm where they differ most."""
         largest = np.empty(self.size)
         for rows in chunks(self.size, len(self.trial.arms)):
             gaps = self.replay.record.q.value[rows] - self.replay.q[rows]
@@ -131,15 +133,15 @@ class Figures:
         return largest
 
     def agreement(self) -> list[Plot]:
-        """Recorded against recomputed q, and their difference over time. Nothing if none compares."""
+        """Return plots of recorded against recomputed q and of their difference, if any compare."""
         if np.isnan(self.difference).all():
             return []
         distance = np.abs(self.difference)
         top = float(np.clip(np.nanmax(distance) * 1.08, 0.01, 1))
         y = axis(0, top, 5, "Largest difference in q")
-        course = self._over_time("The difference in q at each decision", y, WIDE)
-        course.line(self.numbers, distance, "q")
-        return [self._scatter(), course]
+        over_time = self._over_time("The difference in q at each decision", y, WIDE)
+        over_time.line(self.numbers, distance, "q")
+        return [self._scatter(), over_time]
 
     def _scatter(self) -> Plot:
         both = (self.replay.q, self.replay.record.q.value[: self.size])
@@ -149,7 +151,7 @@ class Figures:
         plot.line([0, 1], [0, 1], "guide")
         # `allocation` doubts the arms that were given, and not any q.
         of_q = [each for each in self.findings if each.finding.check != "allocation"]
-        ambiguous, failed = (touched(of_q, self.size, kind) for kind in KINDS)
+        ambiguous, failed = (in_findings(of_q, self.size, kind) for kind in KINDS)
         layers: list[tuple[Shape, str, Bools]] = [
             ("dot", "q", ~failed & ~ambiguous),
             ("ring", "ambiguous", ambiguous & ~failed),
@@ -161,7 +163,7 @@ class Figures:
         return plot
 
     def _occupied_cells(self, rows: Ints, top: float) -> Floats:
-        """Points that would be drawn on top of one another are drawn once."""
+        """Return (2, points): recomputed and recorded q, with points that overlap given once."""
         occupied = np.zeros((SCATTER_CELLS + 1,) * 2, dtype=bool)
         for batch in self.context.batches(rows):
             pairs = np.array([self.replay.q[batch], self.replay.record.q.value[batch]])
@@ -170,7 +172,7 @@ class Figures:
         return np.array(occupied.nonzero()) / SCATTER_CELLS * top
 
     def counts(self) -> dict[str, list[Plot]]:
-        """Realised minus expected, the arm's size, and its outcomes still to come."""
+        """Return each arm's plots of realised minus expected count, size and pending outcomes."""
         q = self.context.conditional_q(slice(None))
         known = ~any_arm(np.isnan(q))
         series = [self._counts_of(arm, q[:, arm], known) for arm in range(len(self.trial.arms))]
@@ -193,7 +195,7 @@ class Figures:
         return rows
 
     def _counts_of(self, arm: int, q: Floats, known: Bools) -> Floats:
-        """Decision numbers, and four series at them: thinned, so as not to hold all arms' at once."""
+        """Return (5, points): decision number, excess, its band, size and pending, thinned."""
         given, changes = self.trial.decisions.arm == arm, self.replay.history.changes
         q = np.where(known, q.clip(0, 1), 0)
         excess, size = np.cumsum(given * known - q), np.cumsum(given)

@@ -1,0 +1,104 @@
+"""A design's simulated performance as labelled cells, which the terminal and the pages both show."""
+
+from collections.abc import Iterable
+
+from trial_ledger.text import places
+from trial_replay.simulation.result import (
+    METHOD_NAMES,
+    Contrast,
+    Figure,
+    Performance,
+    SimulatedDesign,
+)
+
+Column = dict[tuple[str, str], str]
+"""Cells, by their section and their row's label."""
+
+
+def with_error(found: Figure | None, sign: str = "") -> str:
+    """Return a simulated figure as "mean ±SE", to the places that its error warrants."""
+    if found is None:
+        return "-"
+    if not found.se and found.mean.is_integer():
+        return f"{found.mean:{sign},.0f}" if found.mean else "0"
+    form = f"z,.{places(found.se, found.mean)}f"
+    error = f" ±{found.se:{form}}" if found.se > 1e-9 * abs(found.mean) else ""
+    return f"{found.mean:{sign}{form}}{error}"
+
+
+def percent(found: Figure | None) -> str:
+    """Return a simulated proportion as "12.3% ±0.4"."""
+    if found is None:
+        return "-"
+    return f"{found.mean:.1%}" + (f" ±{max(100 * found.se, 0.1):.1f}" if found.se > 1e-9 else "")
+
+
+def sections(columns: Iterable[Column]) -> dict[str, list[str]]:
+    """Return the labels that any of the columns has, under their sections, in order."""
+    labels: dict[str, list[str]] = {}
+    for section, label in dict.fromkeys(key for cells in columns for key in cells):
+        labels.setdefault(section, []).append(label)
+    return labels
+
+
+def performance_cells(found: Performance, alpha: float) -> Column:
+    """Return all of one design's cells. `alpha` is the level at which its runs were tested."""
+    cells, section = benefit(found), "Enrolled participants"
+    cells[section, "number"] = with_error(found.size)
+    cells[section, "total outcome"] = with_error(found.outcome_total)
+    cells |= {(section, f"on {arm}"): with_error(each) for arm, each in found.assigned.items()}
+    cells |= {("Highest final π", arm): percent(each) for arm, each in found.selected.items()}
+    return cells | precision_and_reliability(found, alpha)
+
+
+def benefit(found: Performance) -> Column:
+    """Return one design's cells for how well its participants do."""
+    section = "Patient benefit"
+    cells = {(section, "expected total outcome"): with_error(found.benefit.expected_total)}
+    if isinstance(found, SimulatedDesign):
+        cells[section, "change from balanced"] = with_error(found.change_from_balanced, "+")
+    cells[section, "share on the best arm"] = percent(found.benefit.share_on_best)
+    for state, reward in enumerate(found.benefit.reward_by_latent, 1):
+        cells[section, f"mean outcome, latent state {state}"] = with_error(reward)
+    return cells
+
+
+def precision_and_reliability(found: Performance, alpha: float) -> Column:
+    """Return one design's cells for its contrasts, its balance and its stopping rule."""
+    cells: Column = {}
+    for contrast in found.contrasts:
+        cells |= _contrast(contrast, alpha)
+    balance, luck, stopping = found.balance, found.early_luck, found.stopping
+    section = "Reliability of the allocation"
+    cells[section, "smallest arm"] = with_error(balance.smallest_arm)
+    cells[section, "smallest arm, 2.5% quantile"] = f"{balance.smallest_arm_low:,.0f}"
+    if balance.wrong_way:
+        cells[section, "a worse arm ahead by over 10%"] = percent(balance.wrong_way)
+    if luck:
+        section = f"Later share on the best arm, by how the first {luck.first} outcomes fell for it"
+        cells[section, "badly"] = percent(luck.after_bad_start)
+        cells[section, "well"] = percent(luck.after_good_start)
+    if stopping:
+        section = "The design's own stopping rule"
+        cells[section, "stops early"] = percent(stopping.early)
+        cells[section, "names a winner"] = percent(stopping.winner)
+        cells[section, "names one when no arm differs"] = percent(stopping.winner_if_no_difference)
+    return cells
+
+
+def _contrast(found: Contrast, alpha: float) -> Column:
+    section = (
+        f"Precision and reliability of {found.arm} − {found.against}: "
+        f"{METHOD_NAMES[found.method]}, two-sided {100 * alpha:g}%"
+    )
+    cells = {
+        "bias": with_error(found.bias, "+"),
+        "SD": with_error(found.sd),
+        "interval width": with_error(found.width),
+        "coverage": percent(found.coverage),
+        "power": percent(found.power),
+        "type I error": percent(found.type_one_error),
+    }
+    if found.no_interval.mean:
+        cells["too few for an interval"] = percent(found.no_interval)
+    return {(section, label): cell for label, cell in cells.items()}
