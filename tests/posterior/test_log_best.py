@@ -13,7 +13,7 @@ from posterior.right_answers import (
     student_arm,
 )
 from trial_replay.posterior import Beta, Normal, StudentT, adaptive_quadrature, log_best
-from trial_replay.posterior.best import CURVES
+from trial_replay.posterior.best import DENSITIES
 
 TOLERANCES = [0.0, 1e-70, 1e-14, 1e-10]
 FAMILIES = [Beta, Normal, StudentT]
@@ -35,7 +35,7 @@ def rows_of(posterior, index):
 def carefully(posterior):
     """One row by the adaptive integral, which the tests below tie to the outside answers."""
     return adaptive_quadrature.log_best(
-        CURVES[type(posterior)](np.array(list(vars(posterior).values())))
+        DENSITIES[type(posterior)](np.array(list(vars(posterior).values())))
     )
 
 

@@ -4,17 +4,21 @@ import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints, one_thread
 from trial_replay.posterior import blocks
-from trial_replay.posterior.curves import BetaCurves, Curves, NormalCurves, StudentCurves
+from trial_replay.posterior.densities import BetaDensity, Density, NormalDensity, StudentDensity
 from trial_replay.posterior.families import Beta, Normal, Posterior, StudentT
 
-CURVES: dict[type, type[Curves]] = {Beta: BetaCurves, Normal: NormalCurves, StudentT: StudentCurves}
+DENSITIES: dict[type, type[Density]] = {
+    Beta: BetaDensity,
+    Normal: NormalDensity,
+    StudentT: StudentDensity,
+}
 BATCH_ARMS = 2**17  # arms × rows at once, which bounds the memory
 
 
 def log_best(
     posterior: Posterior, eligible: Bools | None = None, *, tolerance: float = 0.0
 ) -> Floats:
-    """The log probability that each arm has the highest parameter among the eligible arms.
+    """Return (..., arms): the log probability that each has the highest parameter of the eligible.
 
     It is -inf for an ineligible arm and finite for every other. The error in π is at most 1e-9,
     and also at most max(tolerance, 1e-7 · π).
@@ -25,14 +29,14 @@ def log_best(
     logs = np.empty(mask.shape)
     step = BATCH_ARMS // shape[-1]
     for rows in (slice(first, first + step) for first in range(0, len(logs), step)):
-        arms = CURVES[type(posterior)](np.array([field[rows].T for field in fields], float))
+        arms = DENSITIES[type(posterior)](np.array([field[rows].T for field in fields], float))
         with one_thread():
             logs[rows] = among_eligible(arms, mask[rows].T, tolerance).T
     return logs.reshape(shape)
 
 
-def among_eligible(arms: Curves, mask: Bools, tolerance: float) -> Floats:
-    """Take the ineligible arms out, and bring rows with the same arms together."""
+def among_eligible(arms: Density, mask: Bools, tolerance: float) -> Floats:
+    """Return log π, shaped (arms, rows) like `mask`. Rows with as many eligible arms go together."""
     if len(mask) > 1 and mask.all():
         return among_all(arms, tolerance)
     logs = np.where(mask, 0.0, -np.inf)
@@ -45,19 +49,19 @@ def among_eligible(arms: Curves, mask: Bools, tolerance: float) -> Floats:
     return logs
 
 
-def among_all(arms: Curves, tolerance: float) -> Floats:
-    """Compute each run of equal rows once."""
+def among_all(arms: Density, tolerance: float) -> Floats:
+    """Return log π, shaped (arms, rows). A run of equal rows is computed once."""
     changed = np.r_[True, (arms.fields[..., 1:] != arms.fields[..., :-1]).any(axis=(0, 1))]
     distinct = arms.take(np.flatnonzero(changed))
     logs = blocks.log_best(distinct, tolerance)
-    level_ties(logs, distinct.fields)
+    equalise_ties(logs, distinct.fields)
     logs -= np.log(np.exp(np.maximum(logs, -700)).sum(axis=0))
     source: Ints = np.cumsum(changed) - 1
     return logs.take(source, axis=1)
 
 
-def level_ties(values: Floats, fields: Floats) -> None:
-    """Give arms with the same parameters the very same value."""
+def equalise_ties(values: Floats, fields: Floats) -> None:
+    """In place, give arms with equal parameters the very same value. `values` is (arms, rows)."""
     for arm in range(len(values) - 1):
         same = (fields[:, arm + 1 :] == fields[:, arm, None]).all(axis=0)
         np.copyto(values[arm + 1 :], values[arm], where=same)

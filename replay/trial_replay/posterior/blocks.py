@@ -1,4 +1,4 @@
-"""π for many rows: share a grid among neighbours, and fall back until every check passes."""
+"""π for many rows: similar rows share a grid, and any that fail a check get a safer method."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,20 +7,20 @@ import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior import adaptive_quadrature, grids, panels
-from trial_replay.posterior.curves import Curves
+from trial_replay.posterior.densities import Density
 
 BLOCK_SIZES = (512, 128, 32, 8)
 MAX_DRIFT = 2.0  # in widths, from the middle row of a block
-CLEAR = -27.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
+NEGLIGIBLE = -27.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
 RETRY_SLACKS = (0.25, 2.5)  # wider, finer grids for the rows that fail
-MAX_ARMS = 4096  # arms × rows in a block, and arms × blocks in a survey
+MAX_CELLS = 4096  # arms × rows in a block, and arms × blocks in a pilot
 BLOCK_COST = 4  # rows that take as much room as the tables of a block's first row
 TABLE_CELLS = (120_000, 500_000)  # arms × rows × nodes at once, for small and for large jobs
 
 
 @dataclass
 class Blocks:
-    """Runs of similar rows, and how many widths each strays from its middle row."""
+    """Runs of similar rows. `slack` is how many posterior widths a row may lie from the middle one."""
 
     start: Ints
     length: Ints
@@ -30,14 +30,14 @@ class Blocks:
         return Blocks(self.start[index], self.length[index], self.slack[index])
 
     def rows(self) -> tuple[Ints, Ints]:
-        """Every row, and the number of its block."""
+        """Return the index of every row in the blocks, and the index of its block."""
         block = np.repeat(np.arange(len(self.start)), self.length)
         skipped = self.start + self.length - np.cumsum(self.length)
         return np.arange(len(block)) + skipped[block], block
 
 
-def log_best(arms: Curves, tolerance: float) -> Floats:
-    """log π, for arms shaped (arms, rows)."""
+def log_best(arms: Density, tolerance: float) -> Floats:
+    """Return log π, shaped (arms, rows) like `arms`."""
     logs, good = solve(arms, find_blocks(arms), tolerance)
     for slack in RETRY_SLACKS:
         if len(rows := np.flatnonzero(~good)):
@@ -48,40 +48,43 @@ def log_best(arms: Curves, tolerance: float) -> Floats:
     return logs
 
 
-def find_blocks(arms: Curves) -> Blocks:
-    """Try long blocks first, and divide those whose rows differ too much."""
-    traits = np.array([*arms.shoulder(), arms.decay])
-    rows = np.arange(traits.shape[2])
+def find_blocks(arms: Density) -> Blocks:
+    """Return blocks that cover the rows, each as long as the rows' similarity allows."""
+    shapes = np.array([*arms.centre_width(), arms.tail_rate])
+    rows = np.arange(shapes.shape[2])
     drift, first = np.zeros(len(rows)), np.ones(len(rows) + 1, bool)
     for length in BLOCK_SIZES:
-        if len(rows) < 2 or length * traits.shape[1] > MAX_ARMS:
+        if len(rows) < 2 or length * shapes.shape[1] > MAX_CELLS:
             continue
         starts = np.arange(0, len(rows), length)
         lengths = np.minimum(len(rows) - starts, length)
-        moved = np.abs(traits - np.repeat(traits[..., starts + lengths // 2], lengths, axis=2))
-        strayed = np.maximum((moved[0] + 5 * moved[1]) / traits[1], 2 * moved[2] / traits[2])
-        worst = np.maximum.reduceat(strayed.max(axis=0), starts)
+        moved = np.abs(shapes - np.repeat(shapes[..., starts + lengths // 2], lengths, axis=2))
+        distance = np.maximum((moved[0] + 5 * moved[1]) / shapes[1], 2 * moved[2] / shapes[2])
+        worst = np.maximum.reduceat(distance.max(axis=0), starts)
         drift[rows[starts]] = np.where(worst < MAX_DRIFT, worst + 0.1, 0)
         loose = np.repeat(worst >= MAX_DRIFT, lengths)
         first[rows] = loose
         first[rows[starts]] = True
-        rows, traits = rows[loose], traits.compress(loose, axis=2)
+        rows, shapes = rows[loose], shapes.compress(loose, axis=2)
     starts = np.flatnonzero(first)
     return Blocks(starts[:-1], np.diff(starts), drift[starts[:-1]])
 
 
-def solve(arms: Curves, blocks: Blocks, tolerance: float) -> tuple[Floats, Bools]:
-    """Bounds, then shared grids, then a grid of its own for each arm still in doubt."""
-    logs, good = settle_by_bounds(arms, tolerance)
-    contested = np.logical_or.reduceat((~good & (logs > CLEAR)).any(axis=0), blocks.start)
-    for rows, table, state, whole in tables(arms, blocks[contested], tolerance, None):
-        values, passed = panels.shared(table, state, whole, tolerance)
+def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bools]:
+    """Return log π, shaped (arms, rows), and whether each row passed its checks.
+
+    Tail bounds come first, then a grid for all arms, then a grid for each arm still in doubt.
+    """
+    logs, good = tail_bounds(arms, tolerance)
+    unsettled = np.logical_or.reduceat((~good & (logs > NEGLIGIBLE)).any(axis=0), blocks.start)
+    for rows, table, state, covers in tables(arms, blocks[unsettled], tolerance, None):
+        values, passed = panels.all_arms(table, state, covers, tolerance)
         logs[:, rows] = np.where(passed, values, logs[:, rows])
         good[:, rows] |= passed
     target, block = np.nonzero(~np.logical_and.reduceat(good, blocks.start, axis=1))
-    for rows, table, state, whole in tables(arms, blocks[block], tolerance, target):
-        arm = whole.argmax(axis=0)
-        values, passed = panels.lone(table, state, arm)
+    for rows, table, state, covers in tables(arms, blocks[block], tolerance, target):
+        arm = covers.argmax(axis=0)
+        values, passed = panels.one_arm(table, state, arm)
         passed &= ~good[arm, rows]
         cells = arm[passed], rows[passed]
         logs[cells], good[cells] = values[passed], True
@@ -90,39 +93,40 @@ def solve(arms: Curves, blocks: Blocks, tolerance: float) -> tuple[Floats, Bools
     return logs, np.logical_and.reduce(good, axis=0)
 
 
-def settle_by_bounds(arms: Curves, tolerance: float) -> tuple[Floats, Bools]:
-    """Upper bounds on log π, and where they are answer enough.
+def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
+    """Return upper bounds on log π, and where they meet the tolerance: both (arms, rows).
 
     To beat the leader an arm must pass some point between them, or the leader fall short of it.
     In every family a tail holds at most exp(−score²/2).
     """
-    mode, width = arms.mode, arms.shoulder()[1]
+    mode, width = arms.mode, arms.centre_width()[1]
     top = mode.argmax(axis=0), np.arange(mode.shape[1])
     gap = (mode[top] - mode) / (width[top] + width)
     nearest = np.minimum(arms.score(gap * width), -arms[top].score(-gap * width[top]))
     logs = np.minimum(np.log(2) - nearest**2 / 2, 0)
-    good = logs < min(CLEAR, np.log(tolerance) if tolerance > 0 else -np.inf)
-    good[top] = (logs > CLEAR).sum(axis=0) == 1
+    good = logs < min(NEGLIGIBLE, np.log(tolerance) if tolerance > 0 else -np.inf)
+    good[top] = (logs > NEGLIGIBLE).sum(axis=0) == 1
     return logs, good
 
 
 def tables(
-    arms: Curves, blocks: Blocks, tolerance: float, target: Ints | None
+    arms: Density, blocks: Blocks, tolerance: float, target: Ints | None
 ) -> Iterator[tuple[Ints, panels.Table, Ints, Bools]]:
-    """For stacks of blocks: their rows, table and states, and the arms wholly on the grid."""
+    """Yield batches of blocks: their rows, what `tabulate` returns, and the arms that grids cover."""
     count = arms.fields.shape[1]
-    step = MAX_ARMS // count
+    step = MAX_CELLS // count
     for part in (slice(first, first + step) for first in range(0, len(blocks.start), step)):
         some, targets = blocks[part], None if target is None else target[part]
         plan = grids.plan(arms.take(some.start + some.length // 2), some.slack, tolerance, targets)
-        for chosen, size in stacks(plan.panel_counts(), (some.length + BLOCK_COST) * count):
+        for chosen, size in batches(plan.panel_counts(), (some.length + BLOCK_COST) * count):
             rows, grid = some[chosen].rows()
-            rule = panels.Rule(plan.centre[chosen], plan.unit[chosen], plan.edges(chosen, size))
-            yield rows, *panels.tabulate(arms.take(rows), grid, rule), plan.whole[:, chosen[grid]]
+            edges = plan.edges(chosen, size)
+            rule = panels.Quadrature(plan.centre[chosen], plan.unit[chosen], edges)
+            yield rows, *panels.tabulate(arms.take(rows), grid, rule), plan.covers[:, chosen[grid]]
 
 
-def stacks(sizes: Ints, loads: Ints) -> Iterator[tuple[Ints, int]]:
-    """Grids of like size, as many as fit in one table, and the size that serves them all."""
+def batches(sizes: Ints, loads: Ints) -> Iterator[tuple[Ints, int]]:
+    """Yield the indices of as many grids as fit in one table, and the panels that serve them all."""
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     # Fresh memory is slow, so large tables pay only if they are used again and again.
     room = np.clip(loads @ sizes * panels.ORDER // 8, *TABLE_CELLS)

@@ -1,16 +1,16 @@
 """π for blocks of rows, each block on one grid of Gauss–Legendre panels.
 
 A posterior that several rows of a block share is tabulated once. Its CDF is the running integral
-of its density, panel by panel, which keeps relative accuracy in the lower tail. `shared` and
-`lone` return log π, and whether it passed their checks.
+of its density, panel by panel, which keeps relative accuracy in the lower tail. Each distinct
+(posterior, grid) pair is called a state.
 """
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.posterior.curves import FAR, TINY, Curves
-from trial_replay.posterior.survey import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
+from trial_replay.posterior.densities import FAR, TINY, Density
+from trial_replay.posterior.pilot import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
 
 ORDER = 16
 NODES, WEIGHTS = legendre.leggauss(ORDER)
@@ -24,8 +24,8 @@ ABSOLUTE = 2e-10
 RELATIVE = 2e-8
 
 
-class Rule:
-    """Grids with the same number of panels, one a row. Places are measured from `centre`."""
+class Quadrature:
+    """Nodes, shaped (grids, nodes) and measured from `centre`, for panel edges given in u."""
 
     def __init__(self, centre: Floats, unit: Floats, edges: Floats) -> None:
         half, unit = np.diff(edges)[..., None] / 2, unit[:, None]
@@ -36,9 +36,9 @@ class Rule:
         self.centre = centre[:, None] + np.clip(0, ends[:, :1], ends[:, 1:])
         moved = centre[:, None] - self.centre
         self.nodes, self.ends = moved + unit * np.sinh(near), moved + ends
-        self.stretch = unit * np.cosh(near) * np.repeat(half[..., 0], ORDER, axis=1)
+        self.jacobian = unit * np.cosh(near) * np.repeat(half[..., 0], ORDER, axis=1)
         # Rounding shakes the nodes of a panel that is tiny beside its distance from the origin.
-        self.steady = np.abs(moved[:, 0]) < 1e6 * self.stretch.min(axis=1)
+        self.stable = np.abs(moved[:, 0]) < 1e6 * self.jacobian.min(axis=1)
         # Places past FAR are held there, and the tails are carried on by their rate of decay.
         self.excess, self.first_excess = np.abs(u - near), np.maximum(-FAR - edges[:, :1], 0)
         self.far = np.abs(edges).max(axis=1) > FAR
@@ -47,52 +47,57 @@ class Rule:
 class Table:
     """Posteriors shaped (states, 1), each with the number of its grid."""
 
-    def __init__(self, curves: Curves, grid: Ints, rule: Rule) -> None:
-        self.curves, self.grid, self.rule = curves, grid, rule
-        self.shift = rule.centre.take(grid, axis=0) - curves.mode
+    def __init__(self, posteriors: Density, grid: Ints, rule: Quadrature) -> None:
+        self.posteriors, self.grid, self.rule = posteriors, grid, rule
+        self.shift = rule.centre.take(grid, axis=0) - posteriors.mode
 
     def select(self, chosen: Bools) -> "Table":
+        """Return a table of the chosen states alone."""
         states = np.flatnonzero(chosen)
-        return Table(self.curves.take(states, axis=1), self.grid[states], self.rule)
+        return Table(self.posteriors.take(states, axis=1), self.grid[states], self.rule)
 
     def offsets(self, places: Floats) -> Floats:
+        """Return (states, places): each grid's `places` as distances from its states' modes."""
         offsets = places.take(self.grid, axis=0)
         offsets += self.shift
         return offsets
 
     def log_density(self) -> Floats:
-        logs = self.curves.fall(self.offsets(self.rule.nodes))
-        logs += self.curves.log_peak()
+        """Return the log density, shaped (states, nodes)."""
+        logs = self.posteriors.log_kernel(self.offsets(self.rule.nodes))
+        logs += self.posteriors.log_peak()
         if self.rule.far.any():
-            logs -= self.curves.decay * self.rule.excess[self.grid]
+            logs -= self.posteriors.tail_rate * self.rule.excess[self.grid]
         return logs
 
     def integrate(self) -> tuple[Floats, Floats, Floats]:
-        """The density and the CDF at the nodes, and the CDF at the panels' edges."""
+        """Return each state's density times `jacobian` and CDF at the nodes, and its CDF at the edges."""
         density = self.log_density()
         np.exp(np.maximum(density, -400, out=density), out=density)
-        density *= self.rule.stretch.take(self.grid, axis=0)
+        density *= self.rule.jacobian.take(self.grid, axis=0)
         flat, panels = density.reshape(-1, ORDER), density.shape[1] // ORDER
         edges = (flat @ WEIGHTS).reshape(-1, panels) @ np.tri(panels + 1, panels, -1).T
-        first = self.curves.log_cdf(self.offsets(self.rule.ends[:, :1]))
-        edges += np.exp(first - self.curves.decay * self.rule.first_excess[self.grid])
+        first = self.posteriors.log_cdf(self.offsets(self.rule.ends[:, :1]))
+        edges += np.exp(first - self.posteriors.tail_rate * self.rule.first_excess[self.grid])
         cdf = flat @ RUNNING_INTEGRAL
         cdf += np.repeat(edges[:, :-1], ORDER).reshape(flat.shape)
         return density, np.maximum(cdf, TINY, out=cdf).reshape(density.shape), edges
 
 
-def tabulate(arms: Curves, grid: Ints, rule: Rule) -> tuple[Table, Ints]:
-    """The distinct posteriors of `arms`, and which of them each (arm, row) has."""
+def tabulate(arms: Density, grid: Ints, rule: Quadrature) -> tuple[Table, Ints]:
+    """Return the table of the distinct posteriors, and each one's state, shaped (arms, rows)."""
     fresh = np.ones(arms.fields.shape[1:], bool)
     fresh[:, 1:] = (arms.fields[..., 1:] != arms.fields[..., :-1]).any(axis=0)
     fresh[:, 1:] |= grid[1:] != grid[:-1]
     first = np.flatnonzero(fresh)
-    curves = type(arms)(arms.fields.reshape(len(arms.fields), -1)).take(first[:, None])
-    return Table(curves, grid[first % len(grid)], rule), np.cumsum(fresh).reshape(fresh.shape) - 1
+    posteriors = type(arms)(arms.fields.reshape(len(arms.fields), -1)).take(first[:, None])
+    return Table(posteriors, grid[first % len(grid)], rule), np.cumsum(fresh).reshape(
+        fresh.shape
+    ) - 1
 
 
-def summarise(integrand: Floats) -> tuple[Floats, Floats, Floats]:
-    """Integrals over the last axis, their error with the mass left out above, and that below."""
+def integrals(integrand: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return integrals over the last axis, their error with the mass cut off above, and that below."""
     panels = integrand.shape[-1] // ORDER
     parts = (SUMMARY @ integrand.reshape(-1, ORDER).T).reshape(len(SUMMARY), -1, panels)
     mass, rough = parts[0], np.abs(parts[1]) + np.abs(parts[2])
@@ -102,8 +107,8 @@ def summarise(integrand: Floats) -> tuple[Floats, Floats, Floats]:
     return mass @ ones + TINY, rough @ ones + parts[4, :, -1], parts[3, :, 0]
 
 
-def shared(table: Table, state: Ints, whole: Bools, tolerance: float) -> tuple[Floats, Bools]:
-    """Every arm at once, as ∫ (f/F) ΠF."""
+def all_arms(table: Table, state: Ints, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
+    """Return every arm's log π, as ∫ (f/F) ΠF, and whether it passed its checks: both (arms, rows)."""
     hazard, cdf, edges = table.integrate()
     hazard /= cdf
     joint = cdf.take(state[0], axis=0)
@@ -111,9 +116,9 @@ def shared(table: Table, state: Ints, whole: Bools, tolerance: float) -> tuple[F
         joint *= cdf.take(arm, axis=0)
     integrand = hazard.take(state, axis=0)
     integrand *= joint
-    pi, error, left = (part.reshape(whole.shape) for part in summarise(integrand))
+    pi, error, left = (part.reshape(covers.shape) for part in integrals(integrand))
     below = edges[:, 0].take(state).prod(axis=0)  # what all the arms leave out, exactly
-    error += np.where(whole, np.minimum(left, below), below)
+    error += np.where(covers, np.minimum(left, below), below)
     good = error < np.clip(RELATIVE * pi, min(tolerance / 2, ABSOLUTE), ABSOLUTE)
     good &= (pi > 1e-150) | (tolerance > 1e-140)  # clear of the floor under the densities
     good &= np.abs(edges[:, -1] - 1).take(state).max(axis=0) < ABSOLUTE
@@ -122,31 +127,33 @@ def shared(table: Table, state: Ints, whole: Bools, tolerance: float) -> tuple[F
 
 
 def integrated_log_cdf(table: Table) -> tuple[Floats, Bools]:
-    """The log CDF at the nodes, and whether the integral ended where it should."""
+    """Return the log CDF at the nodes, and whether each state's last value matches the exact CDF."""
     _, cdf, edges = table.integrate()
-    logs, curves, nodes = np.log(cdf), table.curves, table.rule.nodes
+    logs, posteriors, nodes = np.log(cdf), table.posteriors, table.rule.nodes
     # Whole panels are replaced or kept, because the errors within one cancel.
-    steep = curves.score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
+    steep = posteriors.score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
     if steep.any():
         offsets = table.offsets(nodes).reshape(*steep.shape, ORDER)[steep]
-        logs.reshape(*steep.shape, ORDER)[steep] = curves[steep.nonzero()[0]].log_tail(offsets, 5)
-    last = curves.log_cdf(table.offsets(table.rule.ends[:, 1:]))[:, 0]
+        logs.reshape(*steep.shape, ORDER)[steep] = posteriors[steep.nonzero()[0]].log_tail(
+            offsets, 5
+        )
+    last = posteriors.log_cdf(table.offsets(table.rule.ends[:, 1:]))[:, 0]
     return logs, np.abs(np.log(edges[:, -1]) - last) < RELATIVE
 
 
-def lone(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
-    """Each row's target arm, in logs, so that π may be as small as it likes."""
+def one_arm(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
+    """Return log π of each row's `target` arm, however small, and whether it passed its checks."""
     own = np.zeros(len(table.grid), bool)
     own[state[target, np.arange(len(target))]] = True
-    lowest, highest = table.curves.score(table.offsets(table.rule.ends)).T
+    lowest, highest = table.posteriors.score(table.offsets(table.rule.ends)).T
     tail = ~own & (highest < TAIL_SCORE)
     middle = ~own & ~tail & (lowest < FULL_SCORE)
     logs = np.zeros((len(own), table.rule.nodes.shape[1]))
-    logs[own] = table.select(own).log_density() + np.log(table.rule.stretch)[table.grid[own]]
+    logs[own] = table.select(own).log_density() + np.log(table.rule.jacobian)[table.grid[own]]
     if tail.any():
         part, terms = table.select(tail), int(2 + 50 / -highest[tail].max())
-        logs[tail] = part.curves.log_tail(part.offsets(table.rule.nodes), terms)
-    sound = (table.rule.steady & ~table.rule.far)[table.grid]
+        logs[tail] = part.posteriors.log_tail(part.offsets(table.rule.nodes), terms)
+    sound = (table.rule.stable & ~table.rule.far)[table.grid]
     if middle.any():
         logs[middle], ended_well = integrated_log_cdf(table.select(middle))
         sound[middle] &= ended_well
@@ -155,7 +162,7 @@ def lone(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
         integrand += logs.take(arm, axis=0)
     top = integrand.T[2::4].copy().max(axis=0)
     integrand -= top[:, None]
-    pi, error, left = summarise(np.exp(np.clip(integrand, -100, 100, out=integrand)))
+    pi, error, left = integrals(np.exp(np.clip(integrand, -100, 100, out=integrand)))
     log_pi = np.log(pi) + top
     good = (error + left) / pi < np.minimum(RELATIVE, ABSOLUTE * np.exp(np.minimum(-log_pi, 10)))
     return log_pi, good & sound.take(state).all(axis=0)

@@ -20,14 +20,14 @@ import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior import adaptive_quadrature
-from trial_replay.posterior.curves import BetaCurves
+from trial_replay.posterior.densities import BetaDensity
 
 ROUNDING = 4e-16  # times the root of the steps; four times the largest error seen
 STEP_CELLS = 16_384  # terms × runs at once, to stay in the cache
 
 
 class Recurrence:
-    """Every J of every run. With `masked`, for every E and not only for all the arms."""
+    """Every J of every run, from the (2, arms) parameters `base`. If `masked`, for every set E."""
 
     def __init__(self, base: Floats, runs: int, *, masked: bool) -> None:
         self.masked, self.steps = masked, 0
@@ -55,7 +55,7 @@ class Recurrence:
                 self.step(runs, 1.0 * ((ends - counts <= step) & (step < ends)))
 
     def step(self, runs: slice, outcome: Floats) -> None:
-        """`outcome` marks at most one parameter of each run."""
+        """Add at most one outcome to each run: `outcome`, shaped (2, arms, runs), is 1 where it falls."""
         terms, fields = self.terms[:, runs], self.fields[..., runs]
         arm, totals = outcome[0] + outcome[1], fields[0] + fields[1]
         sign = (outcome[0] - outcome[1]).sum(axis=0)
@@ -75,7 +75,7 @@ class Recurrence:
         fields += outcome
 
     def pi(self, mask: Bools) -> Floats:
-        """π shaped (arms, runs): among the arms of `mask` if masked, else among them all."""
+        """Return π, shaped (arms, runs): among the arms of `mask` if masked, else among them all."""
         if not self.masked:
             return self.terms.take(self.place[:, -1], axis=0)
         eligible = 2 ** np.arange(len(mask)) @ mask
@@ -84,8 +84,11 @@ class Recurrence:
 
 @cache
 def subsets(arms: int, masked: bool) -> tuple[Floats, Floats, Floats, Ints]:
-    """For each J, the arms in S and in E − S; the matrix that sums J(S+m); and where π is,
-    by arm and by E as a binary number."""
+    """Return the recurrence's constant tables.
+
+    They are: whether each arm is in S, and in E − S, both (terms, arms); the matrix that sums
+    J(S+m); and which term is π, by arm and by E as a binary number.
+    """
     choices = (0, 1, 2) if masked else (1, 2)  # ineligible, in E − S, in S
     roles = np.array([role for role in product(choices, repeat=arms) if 2 in role])
     inside, outside = roles == 2, roles == 1
@@ -99,11 +102,11 @@ def subsets(arms: int, masked: bool) -> tuple[Floats, Floats, Floats, Ints]:
 
 
 def integral(base: Floats, inside: Bools, outside: Bools) -> float:
-    """J by quadrature: the densities in S multiply to a multiple of one pooled Beta density."""
-    members = BetaCurves(base[:, inside])
-    pooled = BetaCurves(members.fields.sum(axis=1, keepdims=True))
-    heights = members.log_peak() + members.fall(pooled.mode - members.mode)
-    arms = BetaCurves(np.hstack([pooled.fields, base[:, outside]]))
+    """Return one J by quadrature: the densities in S multiply to a multiple of one Beta density."""
+    members = BetaDensity(base[:, inside])
+    pooled = BetaDensity(members.fields.sum(axis=1, keepdims=True))
+    heights = members.log_peak() + members.log_kernel(pooled.mode - members.mode)
+    arms = BetaDensity(np.hstack([pooled.fields, base[:, outside]]))
     return float(
         np.exp(heights.sum() - pooled.log_peak()[0] + adaptive_quadrature.log_best(arms)[0])
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats
-from trial_replay.posterior.best import level_ties, log_best
+from trial_replay.posterior.best import equalise_ties, log_best
 from trial_replay.posterior.families import Beta, Posterior
 from trial_replay.posterior.recurrence import Recurrence
 
@@ -18,32 +18,35 @@ class RunningBest:
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
         self._last: Floats = np.empty(0)
-        self._forgone = 0.0  # steps that the recurrence would have saved
+        self._saving = 0.0  # steps that the recurrence would have saved
         self._recurrence: Recurrence | None = None
 
     def log_best(self, posterior: Posterior, eligible: Bools | None = None) -> Floats:
+        """Return log π, shaped (runs, arms), as accurate as the function `log_best`."""
         if isinstance(posterior, Beta) and len(posterior.alpha):
             fields = np.array([posterior.alpha.T, posterior.beta.T], float)
             mask = np.ones(fields.shape[1:], bool)
             if eligible is not None:
                 mask.T[...] = eligible
-            if recurrence := self._follow(fields, len(mask) <= MAX_MASKED_ARMS and not mask.all()):
+            if recurrence := self._catch_up(
+                fields, len(mask) <= MAX_MASKED_ARMS and not mask.all()
+            ):
                 return self._read(recurrence, fields, mask)
         return log_best(posterior, eligible, tolerance=self.tolerance)
 
-    def _follow(self, fields: Floats, masked: bool) -> Recurrence | None:
-        """Bring the recurrence up to date, starting it only once it would have paid its way."""
+    def _catch_up(self, fields: Floats, masked: bool) -> Recurrence | None:
+        """Return the recurrence brought up to `fields`, or None where quadrature is quicker."""
         last, self._last = self._last, fields
         follows = last.shape == fields.shape and fields.shape[1] <= MAX_ARMS
         gained, steps = outcomes_between(last, fields) if follows else (fields, np.inf)
         if steps > QUADRATURE_STEPS:
-            self._recurrence, self._forgone = None, 0.0
+            self._recurrence, self._saving = None, 0.0
             return None
-        self._forgone += QUADRATURE_STEPS - steps
+        self._saving += QUADRATURE_STEPS - steps
         if self._recurrence is None or (masked and not self._recurrence.masked):
             self._recurrence, base = None, fields.min(axis=2)
             gained, steps = outcomes_between(base[..., None], fields)
-            if steps > self._forgone:
+            if steps > self._saving:
                 return None
             self._recurrence = Recurrence(base, fields.shape[2], masked=masked)
         self._recurrence.advance(gained, int(steps))
@@ -55,7 +58,7 @@ class RunningBest:
         doubtful = np.zeros_like(mask) if recurrence.masked else ~mask
         if error > self.tolerance:
             doubtful |= mask & (pi < 1e7 * error)
-        level_ties(pi, np.where(mask, fields, np.nan))
+        equalise_ties(pi, np.where(mask, fields, np.nan))
         logs: Floats = np.log(pi / np.maximum((pi * mask).sum(axis=0), error))
         logs = np.where(mask, logs, -np.inf).T
         if len(runs := np.flatnonzero(doubtful.any(axis=0))):
@@ -65,7 +68,7 @@ class RunningBest:
 
 
 def outcomes_between(before: Floats, after: Floats) -> tuple[Floats, float]:
-    """The counts gained, and the most in one run: infinite if they are not all counts."""
+    """Return the counts gained, and the most in one run: infinite unless all are whole and ≥ 0."""
     change = after - before
     counts = np.rint(change)
     if counts.min() < 0 or (np.abs(change - counts) > 1e-14 + 4e-16 * after).any():

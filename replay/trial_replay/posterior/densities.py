@@ -17,8 +17,8 @@ TINY = 1e-300
 FAR = 40  # in asinh of a distance: only Student's t goes further, and as a pure power
 
 
-class Curves(ABC):
-    """Posteriors of one family. The first axis of `fields` runs over its parameters."""
+class Density(ABC):
+    """An array of posteriors of one family. `fields` is shaped (parameters, arms, ...)."""
 
     log_concave = True
 
@@ -30,61 +30,65 @@ class Curves(ABC):
         return type(self)(self.fields[:, *np.index_exp[index]])
 
     def take(self, index: Ints, axis: int = -1) -> Self:
-        """Like indexing one axis, but the copy is contiguous, which matters for speed."""
+        """Return a contiguous copy of the posteriors at `index`: quicker to compute on than a view."""
         return type(self)(self.fields.take(index, axis))
 
     @property
     def mode(self) -> Floats:
+        """Where each density is highest."""
         return self.parameters[-2]
 
-    def shoulder(self) -> tuple[Floats, Floats]:
-        """Where the density bends most, and over what width."""
+    def centre_width(self) -> tuple[Floats, Floats]:
+        """Return where the log density curves most, and over what width: about the mode and SD."""
         return self.mode, self.parameters[-1]
 
     def score(self, offset: Floats) -> Floats:
-        """Roughly the normal deviate with the same CDF."""
-        score: Floats = np.copysign(np.sqrt(2 * np.abs(self.fall(offset))), offset)
+        """Return roughly the normal deviate that has the same CDF."""
+        score: Floats = np.copysign(np.sqrt(2 * np.abs(self.log_kernel(offset))), offset)
         return score
 
     @property
-    def decay(self) -> Floats:
-        """The rate at which the heavier tail falls far out; a normal's has no limit."""
+    def tail_rate(self) -> Floats:
+        """The rate at which the log of the heavier tail falls far out; a normal's has no limit."""
         return np.full(self.fields.shape[1:], 1e30)
 
     @abstractmethod
     def reach(self, spread: Floats, unit: Floats) -> Floats:
-        """asinh(distance / unit), for a distance past `spread` that leaves a negligible tail."""
+        """Return asinh(distance / unit), for a distance past `spread` that leaves a negligible tail."""
 
     @abstractmethod
     def log_peak(self) -> Floats:
-        """The log density at the mode."""
+        """Return the log density at the mode."""
 
     @abstractmethod
-    def fall(self, offset: Floats) -> Floats:
-        """The log density less its peak."""
+    def log_kernel(self, offset: Floats) -> Floats:
+        """Return the log density minus its value at the mode."""
 
     @abstractmethod
-    def log_cdf(self, offset: Floats) -> Floats: ...
+    def log_cdf(self, offset: Floats) -> Floats:
+        """Return the log CDF."""
 
     @abstractmethod
     def hazard(self, offset: Floats, terms: int) -> Floats:
-        """Density over CDF well below the mode, from so many terms of a continued fraction."""
+        """Return density over CDF well below the mode, by `terms` terms of a continued fraction."""
 
     def log_tail(self, offset: Floats, terms: int) -> Floats:
-        """log_cdf well below the mode, where this is quicker and cannot underflow."""
-        return self.fall(offset) - np.log(self.hazard(offset, terms)) + self.log_peak()
+        """Return `log_cdf` well below the mode, where this is quicker and cannot underflow."""
+        return self.log_kernel(offset) - np.log(self.hazard(offset, terms)) + self.log_peak()
 
 
-class BetaCurves(Curves):
+class BetaDensity(Density):
+    """The logit of a Beta variable. Its parameters are alpha and beta."""
+
     @property
     def mode(self) -> Floats:
         return np.log(self.parameters[0] / self.parameters[1])
 
     @property
-    def decay(self) -> Floats:
+    def tail_rate(self) -> Floats:
         return np.minimum(self.parameters[0], self.parameters[1])
 
-    def shoulder(self) -> tuple[Floats, Floats]:
+    def centre_width(self) -> tuple[Floats, Floats]:
         a, b = (parameter + 1 for parameter in self.parameters)
         return np.log(a / b), np.sqrt(1 / a + 1 / b)
 
@@ -99,7 +103,7 @@ class BetaCurves(Curves):
         errors: Floats = whole - first - second
         return 0.5 * np.log(a * b / (a + b)) - LOG_ROOT_TAU + errors
 
-    def fall(self, offset: Floats) -> Floats:
+    def log_kernel(self, offset: Floats) -> Floats:
         # Mirrored so that the smaller parameter leads, the two terms cancel least.
         a, b = self.parameters
         least = np.minimum(a, b)
@@ -122,9 +126,9 @@ class BetaCurves(Curves):
             cdf[high] = betaincc(b[high], a[high], expit(-logit[high]))
         logs: Floats = np.log(np.maximum(cdf, TINY))
         if (low := (cdf < 1e-200) | (logit < -600)).any():
-            logs[low] = BetaCurves(np.array([a[low], b[low]])).log_tail(offset[low], 5)
+            logs[low] = BetaDensity(np.array([a[low], b[low]])).log_tail(offset[low], 5)
         if (top := logit > 600).any():
-            above = BetaCurves(np.array([b[top], a[top]])).log_tail(-offset[top], 1)
+            above = BetaDensity(np.array([b[top], a[top]])).log_tail(-offset[top], 1)
             logs[top] = np.log(-np.expm1(above))
         return logs
 
@@ -145,7 +149,9 @@ class BetaCurves(Curves):
         return hazard
 
 
-class NormalCurves(Curves):
+class NormalDensity(Density):
+    """A normal variable. Its parameters are the mean and SD."""
+
     def reach(self, spread: Floats, unit: Floats) -> Floats:
         return np.arcsinh((spread + 9 * self.parameters[1]) / unit)
 
@@ -155,7 +161,7 @@ class NormalCurves(Curves):
     def score(self, offset: Floats) -> Floats:
         return offset / self.parameters[1]
 
-    def fall(self, offset: Floats) -> Floats:
+    def log_kernel(self, offset: Floats) -> Floats:
         return -0.5 * self.score(offset) ** 2
 
     def log_cdf(self, offset: Floats) -> Floats:
@@ -168,13 +174,13 @@ class NormalCurves(Curves):
         return rest / self.parameters[1]
 
 
-class StudentCurves(Curves):
-    """The tails of Student's t are those of Beta(df/2, 1/2), at the logit log(df/z²)."""
+class StudentDensity(Density):
+    """Student's t, by df, location and scale. Its tails are Beta(df/2, 1/2)'s at logit log(df/z²)."""
 
     log_concave = False
 
     @property
-    def decay(self) -> Floats:
+    def tail_rate(self) -> Floats:
         return self.parameters[0]
 
     def reach(self, spread: Floats, unit: Floats) -> Floats:
@@ -188,33 +194,33 @@ class StudentCurves(Curves):
         return df / 2 * np.log1p(1 / df) - 0.5 - LOG_ROOT_TAU + errors - np.log(scale)
 
     def score(self, offset: Floats) -> Floats:
-        return np.copysign(np.sqrt(self.parameters[0] * np.log1p(self.odds(offset))), offset)
+        return np.copysign(np.sqrt(self.parameters[0] * np.log1p(self._odds(offset))), offset)
 
-    def fall(self, offset: Floats) -> Floats:
-        return -(self.parameters[0] + 1) / 2 * np.log1p(self.odds(offset))
+    def log_kernel(self, offset: Floats) -> Floats:
+        return -(self.parameters[0] + 1) / 2 * np.log1p(self._odds(offset))
 
     def log_cdf(self, offset: Floats, stretch: Floats | float = 0.0) -> Floats:
-        """At offset · exp(stretch), for a far offset: with df near 0, that passes any double."""
-        beta, place = self.as_beta(offset)
+        """Return the log CDF at offset · exp(stretch), which with df near 0 may overflow a double."""
+        beta, place = self._as_beta(offset)
         tail = beta.log_cdf(place) - np.log(2) - self.parameters[0] * stretch
         logs: Floats = np.where(offset < 0, tail, np.log1p(-np.exp(tail)))
         return logs
 
     def hazard(self, offset: Floats, terms: int) -> Floats:
-        beta, place = self.as_beta(offset)
+        beta, place = self._as_beta(offset)
         return -2 * beta.hazard(place, terms) / offset
 
-    def odds(self, offset: Floats) -> Floats:
+    def _odds(self, offset: Floats) -> Floats:
         return (offset / (self.parameters[2] * np.sqrt(self.parameters[0]))) ** 2
 
-    def as_beta(self, offset: Floats) -> tuple[BetaCurves, Floats]:
+    def _as_beta(self, offset: Floats) -> tuple[BetaDensity, Floats]:
         df = self.parameters[0]
-        beta = BetaCurves(np.array([df / 2, np.full_like(df, 0.5)]))
+        beta = BetaDensity(np.array([df / 2, np.full_like(df, 0.5)]))
         return beta, -np.log((offset / self.parameters[2]) ** 2 + 1e-100)
 
 
 def stirling_error(a: Floats) -> Floats:
-    """What Stirling's formula leaves out of log Γ(a)."""
+    """Return log Γ(a) minus Stirling's approximation to it."""
     r = 1 / (a * a)
     error: Floats = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / a
     if (small := a < 20).any():

@@ -1,14 +1,14 @@
-"""A rough look at the integrands, to learn where they lie and how many panels they need.
+"""A pilot pass over a few points, to learn where the integrands lie and how many panels they need.
 
-Arrays are shaped (arms, points, grids). A cost is the number of panels needed between two
-neighbouring points, and is 0 outside the window. `slack` is how many widths the posteriors that
-will use a grid may lie from the surveyed ones.
+Arrays are shaped (arms, points, grids). A window is the range that a grid will span. A cost is the
+number of panels needed between two neighbouring points, and is 0 outside the window. `slack` is how
+many widths the posteriors that will use a grid may lie from the pilot's.
 """
 
 import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.posterior.curves import FAR, Curves
+from trial_replay.posterior.densities import FAR, Density
 
 # Logs of the mass that a window may leave out: as it is, and as a share of the arm's π.
 ABSOLUTE_CUT = -27.0
@@ -25,55 +25,56 @@ STEEP_SCORE = -13.0
 FULL_SCORE = 6.5
 
 # How much change one panel can follow: in an arm's score, in log ΠF, in the score of the
-# integrand's own bump, and in the asinh of the distance from an arm's shoulder.
+# integrand's own peak, and in the asinh of the distance from an arm's centre.
 SCORE_SPAN = 5.0
 CDF_SPAN = 14.0
-BUMP_SPAN = 6.0
+PEAK_SPAN = 6.0
 BEND_SPAN = 1.65
 
 
-class Survey:
+class Pilot:
     """Rough logs of F, 1 − F and ΠF. An arm's integrand rises and falls with (1 − F) · ΠF."""
 
-    def __init__(self, arms: Curves, centre: Floats, unit: Floats, u: Floats, slack: Floats):
+    def __init__(self, arms: Density, centre: Floats, unit: Floats, u: Floats, slack: Floats):
         self.arms, self.slack = arms, slack
         step = unit * np.sinh(np.clip(u, -FAR, FAR))
         self.score = arms.score(centre - arms.mode + step)
-        shoulder, width = arms.shoulder()
+        middle, width = arms.centre_width()
         # Student's t has poles, which come closer to the line as df falls.
-        width = width * (2 if arms.log_concave else np.minimum(2, 0.15 + arms.decay / 5))
-        self.bend = np.arcsinh((centre - shoulder + step) / width)
+        width = width * (2 if arms.log_concave else np.minimum(2, 0.15 + arms.tail_rate / 5))
+        self.bend = np.arcsinh((centre - middle + step) / width)
         if (excess := np.maximum(np.abs(u) - FAR, 0)).any():
-            self.score = np.copysign(np.sqrt(self.score**2 + 2 * arms.decay * excess), self.score)
-            self.bend += np.copysign(2 * np.log1p(excess * arms.decay.min(axis=0)), u)
-        self.cdf, self.above = rough_tails(self.score, arms.decay)
+            squared = self.score**2 + 2 * arms.tail_rate * excess
+            self.score = np.copysign(np.sqrt(squared), self.score)
+            self.bend += np.copysign(2 * np.log1p(excess * arms.tail_rate.min(axis=0)), u)
+        self.cdf, self.above = rough_tails(self.score, arms.tail_rate)
         self.joint = self.cdf.sum(axis=0)
 
-    def shared(self, whole: Bools, tolerance: float) -> tuple[Floats, Bools]:
-        """Costs for one window for all arms, and which of the `whole` arms still fit inside."""
-        needed, bump, peak = self.bumps(None)
+    def all_arms(self, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
+        """Return the costs of one window for all arms, and which arms of `covers` still fit in it."""
+        needed, peak_cost, peak = self.integrands(None)
         floor = np.log(np.clip(tolerance, 1e-300, 1e-10)) - 4 + SLACK_CUT * self.slack
         beyond = self.joint[1:] < np.maximum(floor, SHARED_DEPTH)
-        whole = whole & ~(needed & beyond).any(axis=1) & (peak > SHARED_PEAK)
+        covers = covers & ~(needed & beyond).any(axis=1) & (peak > SHARED_PEAK)
         # Going down until ΠF is under the tolerance settles the other arms too.
-        floored = ~whole.all(axis=0) & (floor > SHARED_DEPTH)
+        floored = ~covers.all(axis=0) & (floor > SHARED_DEPTH)
         unfinished = self.above[:, :-1].max(axis=0) > ABSOLUTE_CUT + SLACK_CUT * self.slack
-        covered = unfinished & ~beyond & (floored | (self.joint[1:] > -1))
-        inside = hull((needed & whole[:, None]).any(axis=0) | covered)
-        bump *= ((whole | floored) & (peak > floor))[:, None]
-        return inside * np.maximum(bump.max(axis=0), self.cdf_cost(inside, True)), whole
+        central = unfinished & ~beyond & (floored | (self.joint[1:] > -1))
+        inside = first_to_last((needed & covers[:, None]).any(axis=0) | central)
+        peak_cost *= ((covers | floored) & (peak > floor))[:, None]
+        return inside * np.maximum(peak_cost.max(axis=0), self.cdf_cost(inside, True)), covers
 
-    def lone(self, target: Ints) -> Floats:
-        """Costs for a window on each grid's target arm."""
-        needed, bump, _ = self.bumps(target)
-        inside = hull(needed[0])
+    def one_arm(self, target: Ints) -> Floats:
+        """Return the costs, shaped (points − 1, grids), of a window on each grid's target arm."""
+        needed, peak_cost, _ = self.integrands(target)
+        inside = first_to_last(needed[0])
         highest = np.where(inside, self.score[:, 1:], -np.inf).max(axis=1, keepdims=True)
         integrated = highest > TAIL_SCORE - 0.2 - self.slack
-        cost: Floats = inside * np.maximum(bump[0], self.cdf_cost(inside, integrated))
+        cost: Floats = inside * np.maximum(peak_cost[0], self.cdf_cost(inside, integrated))
         return cost
 
-    def bumps(self, target: Ints | None) -> tuple[Bools, Floats, Floats]:
-        """Which intervals each integrand needs, its costs, and its peak."""
+    def integrands(self, target: Ints | None) -> tuple[Bools, Floats, Floats]:
+        """Return the intervals that each integrand needs, their costs, and the log of its peak."""
         above = of_target(self.above, target)
         height = above + self.joint
         peak = height.max(axis=1, keepdims=True)
@@ -85,20 +86,20 @@ class Survey:
             possible = above[:, :-1] + self.joint[1:] > cut * (1 + self.slack / 2)
             needed |= possible & self.may_peak(target, height)
         score = np.sqrt(2 * (peak - np.maximum(height, cut - 4)))
-        return needed, np.abs(np.diff(score, axis=1)) / BUMP_SPAN, peak[:, 0]
+        return needed, np.abs(np.diff(score, axis=1)) / PEAK_SPAN, peak[:, 0]
 
     def may_peak(self, target: Ints | None, height: Floats) -> Bools:
-        """Intervals beside a summit of the survey, or where a t has z² > df and turns convex."""
+        """Return which intervals lie beside a local maximum, or where a t turns convex (z² > df)."""
         rising = height[:, 1:] > height[:, :-1]
         summit = np.ones(height.shape, bool)
         summit[:, 1:] = rising
         summit[:, :-1] &= ~rising
-        outward = self.score / np.sqrt(np.log(2) * self.arms.decay)
+        outward = self.score / np.sqrt(np.log(2) * self.arms.tail_rate)
         convex: Bools = (outward[:, :-1] < -1).any(axis=0) | (of_target(outward, target)[:, 1:] > 1)
         return summit[:, 1:] | summit[:, :-1] | convex
 
     def cdf_cost(self, inside: Bools, integrated: Bools | bool) -> Floats:
-        """The cost of following the CDFs, some of which are integrated from their densities."""
+        """Return the cost of following the CDFs, some of which are integrated from their densities."""
         first = self.score[:, inside.argmax(axis=0), np.arange(inside.shape[1])]
         bends = np.diff(self.bend, axis=1) * (first < FULL_SCORE)[:, None]
         lowest = STEEP_SCORE - 3
@@ -109,9 +110,9 @@ class Survey:
         return np.maximum(cost, 1e-3)
 
 
-def rough_tails(score: Floats, decay: Floats) -> tuple[Floats, Floats]:
-    """log F and log(1 − F), by a Mills ratio that levels off for a slowly decaying tail."""
-    limit = 1 + np.sqrt(6 * decay)
+def rough_tails(score: Floats, tail_rate: Floats) -> tuple[Floats, Floats]:
+    """Return rough log F and log(1 − F), by a Mills ratio that levels off for a heavy tail."""
+    limit = 1 + np.sqrt(6 * tail_rate)
     at_mode = np.minimum(limit, 2)
     small = -0.5 * score**2 - np.log(np.minimum(2 + 2 * np.abs(score), limit))
     large = np.exp(np.maximum(small, -40)) * (-at_mode * np.log(at_mode))
@@ -120,12 +121,12 @@ def rough_tails(score: Floats, decay: Floats) -> tuple[Floats, Floats]:
 
 
 def of_target(values: Floats, target: Ints | None) -> Floats:
-    """Each grid's target arm alone, or with no target every arm."""
+    """Return the values of each grid's target arm, or with no target of every arm."""
     return values if target is None else values[target, :, np.arange(len(target))].T[None]
 
 
-def hull(marked: Bools) -> Bools:
-    """Everything from each column's first mark to its last."""
+def first_to_last(marked: Bools) -> Bools:
+    """Return a mask of everything from each column's first True to its last."""
     place = np.arange(len(marked))[:, None]
     inside: Bools = (place >= marked.argmax(axis=0)) & (
         place < len(marked) - marked[::-1].argmax(axis=0)
