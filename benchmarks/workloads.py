@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trial_ledger.design import Design
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.models import SufficientStats
 from trial_replay.replaying.csv_output import write_csv
-from trial_replay.rules import Policy, RuleInputs
 
 NORMAL = {"model": "normal", "prior": {"mean": 0, "n": 1, "shape": 2, "scale": 1}}
 START = np.datetime64("2020-01-01T00:00:00")
@@ -68,7 +68,10 @@ def toml(value):
 
 
 def run_trial(workload, size, delay, random):
-    policy, arms = Policy(Design.model_validate(workload.design(size))), len(workload.means)
+    compiled, arms = (
+        CompiledDesign(Design.model_validate(workload.design(size))),
+        len(workload.means),
+    )
     stratum = random.integers(0, max(workload.strata, 1), size)
     eligible = random.random((size, arms)) >= workload.ineligible_share
     eligible[np.arange(size), random.integers(0, arms, size)] = True
@@ -81,9 +84,9 @@ def run_trial(workload, size, delay, random):
         seen = running[(rows - delay * (1 + stale)).clip(0), :, stratum[rows]]
         n, total, squares = seen.transpose(1, 0, 2)
         evidence = SufficientStats(n, total, squares - total**2 / n.clip(1))
-        log_pi = policy.log_pi(evidence, eligible[rows])
+        log_pi = compiled.log_pi(evidence, eligible[rows])
         situation = RuleInputs(evidence, eligible[rows] | True, eligible[rows], rows, rows >= 0)
-        pi[rows], q[rows] = np.exp(log_pi), policy.q(situation, log_pi)
+        pi[rows], q[rows] = np.exp(log_pi), compiled.target(situation, log_pi)
         arm[rows] = random.multinomial(1, q[rows] / q[rows].sum(1, keepdims=True)).argmax(1)
         means, binary = np.array(workload.means)[arm[rows]], workload.outcome["model"] == "binary"
         value[rows] = random.binomial(1, means) if binary else random.normal(means).round(4)

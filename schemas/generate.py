@@ -13,14 +13,23 @@ from trial_replay.counterfactual.result import WhatIf
 from trial_replay.explaining import Calculation, Explanation
 from trial_replay.inference.result import Estimates
 from trial_replay.live.results import Assigned
+from trial_replay.mechanisms import MECHANISMS
+from trial_replay.models import MODELS
 from trial_replay.replaying.table import DecisionTable
 from trial_replay.rules import RULES
 from trial_replay.simulation.result import Simulation
 from trial_replay.simulation.scenario import Scenario
+from trial_replay.stopping import CRITERIA
 
 FOLDER = Path(__file__).parent
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 INPUTS = {"design": Design, "mapping": Mapping, "scenario": Scenario}
+TABLES = {
+    "OutcomeTable": (MODELS, "model"),
+    "Allocation": (RULES, "rule"),
+    "MechanismTable": (MECHANISMS, "kind"),
+    "StoppingTable": (CRITERIA, None),
+}
 RESULTS = {
     "assign": Assigned,
     "audit": Audit,
@@ -35,18 +44,23 @@ RESULTS = {
 }
 
 
-def with_rules(schema):
-    """The design model leaves the rules open, and the engine closes the list."""
-    if allocation := schema.get("$defs", {}).get("Allocation"):
-        own_keys = {key: value for rule in RULES.values() for key, value in rule.keys.items()}
-        allocation["additionalProperties"] = False
-        allocation["properties"]["rule"]["enum"] = list(RULES)
-        for key, default in own_keys.items():
-            allocation["properties"][key] = {
-                "type": "number",
-                "exclusiveMinimum": 0,
-                "default": default,
-            }
+def with_kinds(schema):
+    """The ledger leaves a design's kinds open. Here each table gets the built-in ones, and their keys."""
+    definitions = schema.get("$defs", {})
+    for name, (kinds, selector) in TABLES.items():
+        if table := definitions.get(name):
+            table["additionalProperties"] = False
+            if selector:
+                table["properties"][selector]["enum"] = kinds.built_in
+            forms = {}
+            for kind in kinds.built_in:
+                own = kinds.get(kind).model_json_schema()
+                definitions |= own.get("$defs", {})
+                for key, form in own["properties"].items():
+                    forms.setdefault(key, {})[json.dumps(form)] = form
+            for key, each in forms.items():
+                first, *others = each.values()
+                table["properties"][key] = {"anyOf": [first, *others]} if others else first
     return schema
 
 
@@ -65,7 +79,7 @@ def schema_files():
         for name, model in RESULTS.items()
     }
     return {
-        f"{name}.json": json.dumps(DIALECT | with_rules(schema), indent=1, ensure_ascii=False)
+        f"{name}.json": json.dumps(DIALECT | with_kinds(schema), indent=1, ensure_ascii=False)
         + "\n"
         for name, schema in schemas.items()
     }

@@ -15,7 +15,10 @@ from conftest import ROOT
 from trial_ledger import design
 from trial_replay.auditing.result import CHECKS
 from trial_replay.cli import app
+from trial_replay.mechanisms import MECHANISMS
+from trial_replay.models import MODELS
 from trial_replay.rules import RULES
+from trial_replay.stopping import CRITERIA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -67,16 +70,17 @@ def test_every_command_and_option_is_documented(name):
 def test_every_design_key_and_rule_is_documented():
     tables = (
         design.Design,
-        design.OutcomeModel,
+        design.OutcomeTable,
         design.Allocation,
-        design.Schedule,
-        design.Stopping,
+        design.MechanismTable,
+        design.UpdatesTable,
         design.Records,
     )
     keys = [key for table in tables for key in table.model_fields]
-    keys += [*RULES, *(key for rule in RULES.values() for key in rule.keys)]
+    for kinds in (MODELS, RULES, MECHANISMS, CRITERIA):
+        keys += [key for name in kinds.built_in for key in (name, *kinds.get(name).model_fields)]
     page = text_of("docs/design.md")
-    assert [key for key in keys if f"`{key}`" not in page and f"`[{key}]`" not in page] == []
+    assert [key for key in keys if not re.search(rf'`[\["]?{key}[]"]?`', page)] == []
 
 
 def test_every_check_and_public_name_is_documented():

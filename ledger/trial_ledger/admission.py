@@ -1,7 +1,8 @@
 """What a ledger lets in: any event that a replay can interpret, however badly the trial went."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from trial_ledger.design import MAX_ARMS, Design
 from trial_ledger.errors import InputError, shown
@@ -34,6 +35,10 @@ MIXED_CLOCKS = (
 )
 
 
+OutcomeCheck = Callable[[Design], Callable[[float], str | None]]
+"""From a design, to a function that says why a value cannot be its outcome, if it cannot."""
+
+
 class AdmissionError(InputError):
     """An event's field makes no sense in this ledger. A caller may add where it came from."""
 
@@ -60,8 +65,11 @@ def _moment(field: str, time: str) -> datetime:
 class Admission:
     """Is shown a ledger's events in order: `note` for the stored ones, `admit` for new ones."""
 
-    def __init__(self, *, only_past: bool = False) -> None:
-        """`only_past` refuses any time that is yet to come."""
+    def __init__(
+        self, outcome_check: OutcomeCheck | None = None, *, only_past: bool = False
+    ) -> None:
+        """With no `outcome_check`, any number is an outcome. `only_past` refuses a time yet to come."""
+        self._outcome_check = outcome_check
         self.designs: list[Design] = []
         self.arms: dict[str, None] = {}
         self.strata: dict[str, None] = {}
@@ -138,8 +146,12 @@ class Admission:
 
     def _check_outcome(self, event: Outcome) -> None:
         self._check_assigned(event.participant)
-        if event.value not in (0, 1, None) and self.designs[0].outcome.model == "binary":
-            raise AdmissionError("outcome", event.value, "a binary outcome is 0 or 1")
+        if event.value is not None and (problem := self._outcome_problem(event.value)):
+            raise AdmissionError("outcome", event.value, problem)
+
+    @cached_property
+    def _outcome_problem(self) -> Callable[[float], str | None]:
+        return self._outcome_check(self.designs[0]) if self._outcome_check else lambda value: None
 
     def _check_update(self, event: Update) -> None:
         if self._always_continuous:

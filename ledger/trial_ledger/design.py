@@ -1,13 +1,14 @@
 """The design of a trial, as its TOML file states it.
 
-A rule is only a name here. `trial_replay.rules` says which names exist and which keys each takes.
+A model, rule, mechanism or stopping criterion is only a name here, with whatever keys stand beside
+it. `trial_replay` says which kinds exist and which keys each takes.
 Defaults are left out of a stored design, so they are part of the permanent format.
 """
 
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from trial_ledger.documents import Strict, expecting
 
@@ -28,58 +29,22 @@ Scale = Annotated[float, Field(gt=0, le=1e50)]
 Places = Annotated[int, Field(ge=1, le=17)]
 
 
-class BetaPrior(Strict):
-    alpha: Strength
-    beta: Strength
-
-
-class NormalPrior(Strict):
-    """The prior of a mean whose outcomes have a known `sd`."""
-
-    mean: Location
-    sd: Scale
-
-
-class NormalInverseGammaPrior(Strict):
-    """σ² ~ InvGamma(shape, scale) and μ | σ² ~ N(mean, σ²/n)."""
-
-    mean: Location
-    n: Scale
-    shape: Strength
-    scale: Scale
-
-
-def _prior_family(prior: Any) -> str:
-    keys = dict(prior).keys() if isinstance(prior, dict | Strict) else set()
-    if keys & {"n", "shape", "scale"}:
-        return "<variance unknown>"
-    return "<variance known>" if keys & {"mean", "sd"} else "<beta>"
-
-
-Prior = Annotated[
-    Annotated[BetaPrior, Tag("<beta>")]
-    | Annotated[NormalPrior, Tag("<variance known>")]
-    | Annotated[NormalInverseGammaPrior, Tag("<variance unknown>")],
-    Discriminator(_prior_family),
-]
-
-
-class OutcomeModel(Strict):
-    model: Literal["binary", "normal", "external"]
-    better: Literal["higher", "lower"]
-    prior: Prior | None = None
-    arm_priors: dict[str, Prior] = {}
-    sd: Scale | None = None
-
-    def prior_of(self, arm: str) -> Prior:
-        return self.arm_priors.get(arm) or self.prior or BetaPrior(alpha=1, beta=1)
-
-
-class Allocation(Strict):
-    """From evidence to q. Any further key is a number that belongs to the rule, like `balls`."""
+class OpenTable(Strict):
+    """A table whose further keys belong to the kind that it names."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Any] = Field(init=False)
+
+
+class OutcomeTable(OpenTable):
+    """The outcome model. Further keys are the model's, like `prior`."""
+
+    model: str
+    better: Literal["higher", "lower"]
+
+
+class Allocation(OpenTable):
+    """From the posterior to the target. Further keys are the rule's, like `balls`."""
 
     rule: str
     gamma: Annotated[
@@ -101,7 +66,15 @@ class Allocation(Strict):
     ineligible: Literal["recompute", "renormalise"] = "recompute"
 
 
-class Schedule(Strict):
+class MechanismTable(OpenTable):
+    """From the target to q. Further keys are the mechanism's."""
+
+    kind: str = "independent"
+
+
+class UpdatesTable(Strict):
+    """When q is updated, and from which outcomes."""
+
     when: Annotated[
         Literal["continuous", "recorded"] | Size | Annotated[list[Count], Field(min_length=1)],
         expecting('"continuous", "recorded", a count or a list of counts'),
@@ -113,12 +86,13 @@ class Schedule(Strict):
     ] = None
 
 
-class Stopping(Strict):
-    superiority: Annotated[float, Field(gt=0, le=1)] | None = None
-    inferiority: Annotated[float, Field(ge=0, lt=1)] | None = None
+class StoppingTable(OpenTable):
+    """Each key is a stopping criterion, like `superiority`."""
 
 
 class Decimals(Strict):
+    """The decimal places of π and of q, where they differ."""
+
     pi: Places | None = None
     q: Places | None = None
 
@@ -134,25 +108,29 @@ class Records(Strict):
 
 
 class Design(Strict):
+    """A whole design file."""
+
     trial: Name
     arms: Annotated[list[Name], Field(min_length=2, max_length=MAX_ARMS)]
     control: str | None = None
     planned_size: Size | None = None
     strata: Annotated[list[Name], Field(max_length=MAX_STRATA)] = []
-    outcome: OutcomeModel
+    outcome: OutcomeTable
     allocation: Allocation
-    updates: Schedule = Schedule()
-    stopping: Stopping | None = None
+    mechanism: MechanismTable = MechanismTable()
+    updates: UpdatesTable = UpdatesTable()
+    stopping: StoppingTable | None = None
     records: Records = Records()
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        for check in (_check_names, _check_priors, _check_shares, _check_timing):
+        for check in (_check_names, _check_shares, _check_timing):
             check(self)
         return self
 
 
-def _require(holds: object, key: str, value: object, problem: str) -> None:
+def require(holds: object, key: str, value: object, problem: str) -> None:
+    """Raise ValueError with the key and its value, unless the condition holds."""
     if not holds:
         value = value.model_dump(exclude_none=True) if isinstance(value, Strict) else value
         raise ValueError(f"{key} = {value!r}: {problem}")
@@ -161,66 +139,47 @@ def _require(holds: object, key: str, value: object, problem: str) -> None:
 def _check_names(design: Design) -> None:
     for key, names in (("arms", design.arms), ("strata", design.strata)):
         distinct = {name.strip().casefold() for name in names}
-        _require(len(distinct) == len(names), key, names, "a name is repeated")
-    _require(all("|" not in arm for arm in design.arms), "arms", design.arms, "'|' joins arms")
+        require(len(distinct) == len(names), key, names, "a name is repeated")
+    require(all("|" not in arm for arm in design.arms), "arms", design.arms, "'|' joins arms")
     mentions = {
         "control": [] if design.control is None else [design.control],
-        "outcome.arm_priors": list(design.outcome.arm_priors),
         "allocation.start": list(design.allocation.start or ()),
     }
     for key, arms in mentions.items():
         for arm in arms:
-            _require(arm in design.arms, key, arm, f"unknown arm; the arms are {design.arms}")
-
-
-def _check_priors(design: Design) -> None:
-    outcome = design.outcome
-    priors = {f"outcome.arm_priors.{arm}": prior for arm, prior in outcome.arm_priors.items()}
-    priors |= {"outcome.prior": outcome.prior} if outcome.prior else {}
-    normal = outcome.model == "normal"
-    _require(normal or outcome.sd is None, "outcome.sd", outcome.sd, "only for a normal model")
-    family: type[Strict] = BetaPrior
-    if normal:
-        family = NormalPrior if outcome.sd else NormalInverseGammaPrior
-        every_arm = outcome.prior or len(outcome.arm_priors) == len(design.arms)
-        _require(every_arm, "outcome.model", "normal", "needs outcome.prior")
-    for key, prior in priors.items():
-        _require(outcome.model != "external", key, prior, "an external model has no prior here")
-        form = f"a {outcome.model} model{normal * (' with sd' if outcome.sd else ' without sd')}"
-        keys = ", ".join(family.model_fields)
-        _require(isinstance(prior, family), key, prior, f"{form} takes {{ {keys} }}")
+            require(arm in design.arms, key, arm, f"unknown arm; the arms are {design.arms}")
 
 
 def _check_shares(design: Design) -> None:
     allocation, free, rest = design.allocation, len(design.arms), 1.0
     if (start := allocation.start) is not None:
-        _require(len(start) == free, "allocation.start", start, "needs a weight for every arm")
-        _require(sum(start.values()) > 0, "allocation.start", start, "all weights are zero")
+        require(len(start) == free, "allocation.start", start, "needs a weight for every arm")
+        require(sum(start.values()) > 0, "allocation.start", start, "all weights are zero")
     if (share := allocation.control_share) is not None:
-        _require(design.control, "allocation.control_share", share, "needs `control`")
+        require(design.control, "allocation.control_share", share, "needs `control`")
         if share != "match":
             free -= 1
             rest -= 1 / (1 + math.sqrt(free)) if share == "sqrt" else share
     sharing = f"{free} free arms must share {rest:.6g}"
     if (floor := allocation.floor) is not None:
-        _require(floor * free <= rest + THRESHOLD_SLACK, "allocation.floor", floor, sharing)
+        require(floor * free <= rest + THRESHOLD_SLACK, "allocation.floor", floor, sharing)
     if (cap := allocation.cap) is not None:
-        _require(cap * free >= rest - THRESHOLD_SLACK, "allocation.cap", cap, sharing)
+        require(cap * free >= rest - THRESHOLD_SLACK, "allocation.cap", cap, sharing)
 
 
 def _check_timing(design: Design) -> None:
     when, lag = design.updates.when, design.updates.lag
     if design.allocation.gamma == "n/2N":
-        _require(design.planned_size, "allocation.gamma", "n/2N", "needs planned_size")
+        require(design.planned_size, "allocation.gamma", "n/2N", "needs planned_size")
     if isinstance(when, list):
-        _require(when == sorted(set(when)), "updates.when", when, "counts must increase")
-    _require(when != "recorded" or not lag, "updates.lag", lag, "a recorded cut-off has no lag")
+        require(when == sorted(set(when)), "updates.when", when, "counts must increase")
+    require(when != "recorded" or not lag, "updates.lag", lag, "a recorded cut-off has no lag")
     within = design.updates.within
     problem = "continuous updates take effect at once"
-    _require(when != "continuous" or within is None, "updates.within", within, problem)
-    if stopping := design.stopping:
-        _require(not design.strata, "strata", design.strata, "cannot be used with [stopping]")
-        equal, low, high = 1 / len(design.arms), stopping.inferiority, stopping.superiority
-        problem = f"arms with no evidence have π = {equal:.4g}"
-        _require(low is None or low <= equal, "stopping.inferiority", low, problem)
-        _require(high is None or high >= equal, "stopping.superiority", high, problem)
+    require(when != "continuous" or within is None, "updates.within", within, problem)
+    require(
+        not (design.stopping and design.strata),
+        "strata",
+        design.strata,
+        "cannot be used with [stopping]",
+    )

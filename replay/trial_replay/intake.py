@@ -11,7 +11,7 @@ from trial_ledger.importing.jsonl import Append
 from trial_ledger.importing.starter import write_starter
 from trial_ledger.importing.summary import ImportResult
 from trial_ledger.times import zone_named
-from trial_replay.designs import check_design
+from trial_replay.designs import compile_design, outcome_check
 
 __all__ = ["ImportResult", "append_events", "import_folder", "write_starter"]
 
@@ -30,9 +30,9 @@ def import_folder(
     Any problem raises InputError and leaves the ledger as it was. A dry run writes nothing, and
     returns the problems of the tables instead. `mapping` replaces the folder's mapping.toml.
     """
-    batch = Batch(Path(ledger), actor, dry_run=dry_run)
+    batch = Batch(Path(ledger), actor, outcome_check, dry_run=dry_run)
     mapping = Path(mapping) if mapping else None
-    with Exports(Path(folder), mapping, check_design, batch.problems) as exports, batch.opened():
+    with Exports(Path(folder), mapping, compile_design, batch.problems) as exports, batch.opened():
         FolderImport(exports, batch).run(_checked(timezone))
     return batch.result()
 
@@ -46,13 +46,13 @@ def append_events(
     dry_run: bool = False,
 ) -> ImportResult:
     """Like `import_folder`, for a file or a binary stream of JSON Lines."""
-    batch = Batch(Path(ledger), actor, dry_run=dry_run, unit="line")
+    batch = Batch(Path(ledger), actor, outcome_check, dry_run=dry_run, unit="line")
     if isinstance(lines, Path | str):
         copy = copied_file(Path(lines), Path(lines).name)
     else:
         copy = copied(lines, "standard input")
     with copy as source, batch.opened():
-        Append(source, batch, check_design).run(_checked(timezone))
+        Append(source, batch, compile_design).run(_checked(timezone))
     return batch.result()
 
 

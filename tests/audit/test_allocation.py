@@ -8,17 +8,13 @@ import sequences as simulated
 from folders import design_of, hour
 from sequences import assignments, blocks, drawn, drifting, equal, evidence, status, within
 from trial_replay import audit
-from trial_replay.auditing.allocation import check_allocation
 from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
 from trial_replay.auditing.allocation.blocks import fitting_blocks
 from trial_replay.auditing.allocation.evenness import EVENING_OUT
 from trial_replay.auditing.allocation.quota import waves_of
 from trial_replay.auditing.allocation.sequences import Grouping, batches
-from trial_replay.auditing.context import AuditContext
-from trial_replay.history.load import load
 from trial_replay.intake import import_folder
 from trial_replay.numerics.monte_carlo import could_give, share_range
-from trial_replay.replaying.engine import Replay
 
 
 @pytest.fixture
@@ -271,9 +267,7 @@ def test_drawing_with_the_rounded_q_does_not_fail(ledger_of, random):
 @pytest.mark.parametrize("columns", [["q"], ["q_A"], ["q_A", "q_B"]])
 def test_an_absurd_q_gives_no_warning(ledger_of, text, columns):
     rows = trial("AB" * 40, **dict.fromkeys(columns, text))
-    scope = AuditContext(Replay(load(ledger_of(design_of(rule="fixed"), assignments=rows))), 0.001)
-    scope.malformed_q[:] = True
-    assert np.isfinite([check_allocation(scope).ran, scope.e_value_log10]).all()
+    assert np.isfinite(audit(ledger_of(design_of(rule="fixed"), assignments=rows)).e_value_log10)
 
 
 @pytest.mark.parametrize("cells", [{}, {"q_A": "0.8", "q_B": "0.2"}])

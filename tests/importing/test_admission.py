@@ -13,6 +13,7 @@ from trial_ledger.events import (
     Update,
     Void,
 )
+from trial_replay.designs import outcome_check
 
 DAY = "2024-01-01"
 
@@ -73,7 +74,7 @@ PARIS = Import(files=[], timezone="Europe/Paris")
     ],
 )
 def test_the_last_event_is_refused(field, events, stored):
-    admission = Admission()
+    admission = Admission(outcome_check)
     for event in events[:-1]:
         (admission.note if stored else admission.admit)(event)
     with pytest.raises(AdmissionError) as caught:
@@ -93,7 +94,7 @@ def test_the_last_event_is_refused(field, events, stored):
     ],
 )
 def test_all_are_admitted(events):
-    admission = Admission()
+    admission = Admission(outcome_check)
     for event in events:
         admission.admit(event)
     assert list(admission.participants) == ["1"]

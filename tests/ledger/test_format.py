@@ -29,6 +29,7 @@ from trial_replay.auditing import audit
 from trial_replay.history.load import load
 from trial_replay.intake import append_events
 from trial_replay.live import LiveTrial
+from trial_replay.models import MODELS
 from trial_replay.rules import RULES
 
 ROOT = Path(__file__).parents[2]
@@ -119,8 +120,8 @@ def test_the_edges_of_a_pick(q, u, arm):
 
 def test_the_page_states_every_default():
     found = DESIGN.model_dump(exclude_none=True)
-    found["outcome"]["prior"] = DESIGN.outcome.prior_of("A").model_dump()
-    found["allocation"] |= RULES["urn"].keys
+    found["outcome"] |= MODELS.get("binary")().model_dump()
+    found["allocation"] |= RULES.get("urn")().model_dump()
     del found["trial"], found["arms"], found["allocation"]["rule"]
     del found["outcome"]["model"], found["outcome"]["better"]
     assert found == DEFAULTS | {"records": {}}

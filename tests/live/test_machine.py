@@ -179,7 +179,9 @@ class Sites(RuleBasedStateMachine):
         faults = [each for each in result.findings if each.check != "allocation"]
         assert not faults
         # No check can vouch for a stop that [stopping] does not cover.
-        assert not [each for each in result.ambiguous if "funding" not in each.summary]
+        doubts = [each for each in result.ambiguous if "funding" not in each.summary]
+        # These sites enrol past the plan and close arms at will, which `completeness` may doubt.
+        assert {each.check for each in doubts} <= {"completeness"}
         assert result.checks["draw"] == result.checks["q"] == "passed"
 
 

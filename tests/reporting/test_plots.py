@@ -49,7 +49,8 @@ def heights(plot, style):
 
 
 def figures_of(ledger):
-    return AuditPlots(AuditContext(replay(ledger), 0.001), [])
+    replayed = replay(ledger)
+    return AuditPlots(AuditContext(replayed, 0.001, replayed.record), [])
 
 
 def test_lines_follow_a_trial_worked_by_hand(made):

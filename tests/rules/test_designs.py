@@ -16,7 +16,7 @@ VAGUE = {"mean": 0, "n": 1, "shape": 1, "scale": 1}
         ({"rule": "thompson"}, "allocation.rule = 'thompson': unknown rule"),
         ({"rule": "urn", "gamma": 1}, "allocation.gamma = 1.0: the urn rule would ignore it"),
         ({"balls": 2}, "allocation.balls = 2: the power rule would ignore it"),
-        ({"rule": "urn", "balls": 0}, "allocation.balls = 0: expected a number above 0"),
+        ({"rule": "urn", "balls": 0}, "allocation.balls = 0: Input should be greater than 0"),
         ({"gamma": -1}, "allocation.gamma = -1"),
         ({"gamma": True}, "allocation.gamma = True"),
         ({"gamma": "n/2N"}, "needs planned_size"),
@@ -34,7 +34,7 @@ VAGUE = {"mean": 0, "n": 1, "shape": 1, "scale": 1}
         ({"outcome": {"model": "binary"}}, "outcome.better is required"),
         ({"outcome": NORMAL}, "needs outcome.prior"),
         (
-            {"outcome": NORMAL | {"prior": {"alpha": 1, "beta": 1}}},
+            {"outcome": NORMAL | {"prior": {"mean": 1, "sd": 1}}},
             "takes { mean, n, shape, scale }",
         ),
         ({"outcome": NORMAL | {"prior": VAGUE}, "rule": "urn"}, "not for outcome.model = 'normal'"),

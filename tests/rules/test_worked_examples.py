@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from folders import parsed
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.explaining import calculate
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.logspace import log
-from trial_replay.rules import Policy, RuleInputs
 
 CONTROL = {"control": "A"}
 
 
-def q_of(pi, eligible=None, active=None, adaptive=True, assigned=0, log_pi=None, **settings):
+def target_of(pi, eligible=None, active=None, adaptive=True, assigned=0, log_pi=None, **settings):
     arms = "ABCDEF"[: len(pi or log_pi)]
     eligible, active = (
         np.array([[arm in (names or arms) for arm in arms]])
@@ -24,7 +24,7 @@ def q_of(pi, eligible=None, active=None, adaptive=True, assigned=0, log_pi=None,
     situation = RuleInputs(
         SufficientStats(none, none), active, eligible, np.array([assigned]), np.array([adaptive])
     )
-    return Policy(parsed(arms, **settings)).q(
+    return CompiledDesign(parsed(arms, **settings)).target(
         situation, np.array([log_pi]) if log_pi else log(np.array([pi]))
     )[0]
 
@@ -69,7 +69,7 @@ def q_of(pi, eligible=None, active=None, adaptive=True, assigned=0, log_pi=None,
     ],
 )  # fmt: skip
 def test_q_from_pi(pi, settings, q, places):
-    assert q_of(pi, **settings) == pytest.approx(q, abs=0.51 * 10**-places)
+    assert target_of(pi, **settings) == pytest.approx(q, abs=0.51 * 10**-places)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_q_from_pi(pi, settings, q, places):
 )
 def test_a_pi_that_underflows_keeps_its_weight(settings, q):
     log_pi = [0.0, -2000 + np.log(3), -2000.0]
-    assert q_of(None, log_pi=log_pi, **settings) == pytest.approx(q, abs=1e-9)
+    assert target_of(None, log_pi=log_pi, **settings) == pytest.approx(q, abs=1e-9)
 
 
 def test_esett():

@@ -263,7 +263,7 @@ def test_sweeps_and_further_scenarios_fit_the_terminal(command, tmp_path):
         ("", [], {}, "either `means` or [[latent]]"),
         (MEANS + "drfit = 1", [], {}, "drfit = 1: unknown key"),
         (MEANS + "drift = 0.5", [], {}, "means.B = 0.6: drift = 0.5"),
-        (MEANS + "sds = { A = 1, B = 1 }", [], {}, "only for normal"),
+        (MEANS + "sds = { A = 1, B = 1 }", [], {}, "not for binary outcomes"),
         (MEANS, [], {"outcome": KNOWN_SD}, "sds = {}: arm 'A' has none"),
         ("means = { A = 0.5 }", [], {}, "arm 'B' has none"),
         ("means = { A = 0.5, B = 0.5, Z = 0.5 }", [], {}, "means.Z = 0.5: unknown arm"),

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError
+from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError, OutcomeCheck
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Event, Import, Opening
@@ -30,15 +30,23 @@ from trial_ledger.times import zone_named
 EVENTS_PER_WRITE = 1024
 _VALUE, _REMARKS = Cell("value"), ("reason", "observed_at")
 
-DesignCheck = Callable[[Design, object], None]
+DesignCheck = Callable[[Design, object], object]
 """Raises InputError for a design that cannot be replayed. Its second argument names the source."""
 
 
 class Batch:
     """Takes events in order. After the first problem it goes on checking, but stores no more."""
 
-    def __init__(self, path: Path, actor: str | None, *, dry_run: bool, unit: str = "row") -> None:
-        self.admission, self.problems = Admission(only_past=True), Problems(unit)
+    def __init__(
+        self,
+        path: Path,
+        actor: str | None,
+        outcome_check: OutcomeCheck,
+        *,
+        dry_run: bool,
+        unit: str = "row",
+    ) -> None:
+        self.admission, self.problems = Admission(outcome_check, only_past=True), Problems(unit)
         self.files: list[FileSummary] = []
         self.ignored_files: list[str] = []
         self._path, self._actor, self._dry_run = path, actor, dry_run

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,11 +12,8 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
     HISTORY,
     PI,
-    PI_ACCURACY,
-    Q_ACCURACY,
     Link,
     Q,
-    is_malformed,
     pi_as_recorded,
 )
 from trial_replay.numerics.arrays import Bools, Ints, any_arm
@@ -60,6 +58,13 @@ class Compared:
     context: AuditContext
     links: dict[Link, Agreement]
 
+    @cached_property
+    def q_passed(self) -> Bools:
+        """The rows whose q agrees with the design."""
+        passed = np.zeros_like(self.context.has_q)
+        passed[self.links[Q].passed] = True
+        return passed
+
     @property
     def failed(self) -> Ints:
         """The rows that are malformed or that differ, once for each check that they fail."""
@@ -75,21 +80,14 @@ class Compared:
 
 def compare(context: AuditContext) -> Compared:
     """Compare counts, then π, then q. Rows that are malformed are compared no further."""
-    for written, has, span, accuracy, malformed in (
-        (context.record.pi, context.has_pi, context.replay.span, PI_ACCURACY, context.malformed_pi),
-        (context.record.q, context.has_q, context.cuts.eligible, Q_ACCURACY, context.malformed_q),
-    ):
-        for rows in context.batches(np.flatnonzero(has)):
-            malformed[rows] = is_malformed(written[rows], span[rows], accuracy)
     updates = context.trial.updates
     with_counts = any_arm(~np.isnan(updates.n) | ~np.isnan(updates.total))
     rows = np.flatnonzero(np.append(np.full(context.size, context.trial.live), with_counts))
-    history = _agreement(context, HISTORY, rows, context.rests_on_undated(rows))
-    context.wrong_counts[np.setdiff1d(rows, history.passed)] = True
+    history = _agreement(context, HISTORY, rows, context.rests_on_undated(rows), rows[:0])
+    wrong_counts = np.setdiff1d(rows, history.passed)
     rows = np.flatnonzero(context.has_pi & ~context.malformed_pi & (not context.is_external))
-    pi = _agreement(context, PI, rows, context.rests_on_undated(rows))
-    q = _agreement(context, Q, *_comparable_q(context))
-    context.q_compared[q.compared], context.q_passed[q.passed] = True, True
+    pi = _agreement(context, PI, rows, context.rests_on_undated(rows), wrong_counts)
+    q = _agreement(context, Q, *_comparable_q(context), wrong_counts)
     return Compared(context, {HISTORY: history, PI: pi, Q: q})
 
 
@@ -107,13 +105,15 @@ def _comparable_q(context: AuditContext) -> tuple[Ints, Bools]:
     return rows[comparable], (undated & rests)[comparable]
 
 
-def _agreement(context: AuditContext, link: Link, rows: Ints, undated: Bools) -> Agreement:
+def _agreement(
+    context: AuditContext, link: Link, rows: Ints, undated: Bools, wrong_counts: Ints
+) -> Agreement:
     passed, failed = np.zeros(len(context.cuts.version), dtype=bool), [rows[:0]]
     in_doubt = {UNDATED: [rows[undated]]} | {why: [rows[:0]] for why in DOUBTS}
     for batch in context.batches(rows[~undated]):
         passed[batch] = link.fits(context.comparison(batch))
         if len(left := batch[~passed[batch]]) and link is not HISTORY:
-            passed[left] = ambiguity.fits_a_fair_reading(context, link, left)
+            passed[left] = ambiguity.fits_a_fair_reading(context, link, left, wrong_counts)
             left = left[~passed[left]]
         for why, explains in DOUBTS.items():
             if len(left):

@@ -33,7 +33,7 @@ def fits_as(
     cases: Recomputed | None = None,
 ) -> Bools:
     return link.fits(
-        Comparison(account.policies, cases or account.recomputed(), claim, context.tail)
+        Comparison(account.designs, cases or account.recomputed(), claim, context.tail)
     )
 
 
@@ -53,11 +53,11 @@ def fits_with_ties(
         return fits
     part = account[rows]
     fits[rows] = link.fits(
-        Comparison(part.policies, part.recomputed(), claim[rows], context.tail, bounds_of(part))
+        Comparison(part.designs, part.recomputed(), claim[rows], context.tail, bounds_of(part))
     )
     # Bounds that are only estimates may not fail a row whose orders can all be tried.
-    reads_data = link is Q and any(each.rule.data_term for each in account.policies)
-    outside = rows[~fits[rows] & (reads_data or not account.history.binary)]
+    reads_data = link is Q and any(each.rule.uses_data for each in account.designs)
+    outside = rows[~fits[rows] & (reads_data or not account.history.model.zero_or_one)]
     rows, tries = np.append(outside, rows[fits[rows]]), []
     for row in rows[fewest_orders(account[rows]) <= MAX_ORDERS] if budget else ():
         if budget <= 0:
@@ -81,14 +81,14 @@ def fits_in_some_order(
     return fits_as(context, link, account, claim) | fits_with_ties(context, link, account, claim)
 
 
-def fits_a_fair_reading(context: AuditContext, link: Link, rows: Ints) -> Bools:
+def fits_a_fair_reading(context: AuditContext, link: Link, rows: Ints, wrong_counts: Ints) -> Bools:
     """Rows that follow from the step before them, or from the design read another sound way."""
     fits, cuts = np.zeros(len(rows), dtype=bool), context.cuts[rows]
     at_update = cuts.update != NONE
     other_readings = [
         # Wrong counts are the `history` check's finding. π and q need only follow from them.
         (
-            at_update & np.append(context.wrong_counts[context.size :], False)[cuts.update],
+            at_update & np.isin(context.size + cuts.update, wrong_counts),
             cuts,
             _recorded_counts(context),
         ),
@@ -108,9 +108,7 @@ def _recorded_counts(context: AuditContext) -> Distortion:
         n, total = context.trial.updates.n[cuts.update], context.trial.updates.total[cuts.update]
         n = np.where(np.isnan(n), stats.n, n).clip(0, 1e9)
         total = np.where(np.isnan(total), stats.total, total)
-        return SufficientStats(
-            n, total.clip(0, n) if context.replay.history.binary else total, stats.spread
-        )
+        return SufficientStats(n, total.clip(*context.trial.model.total_range(n)), stats.spread)
 
     return distort
 
@@ -174,7 +172,7 @@ def fits_until_next_update(context: AuditContext, link: Link, rows: Ints) -> Boo
 def _fits_a_smaller_n(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """Under γ = n/2N, those assigned on the day that an update took effect may not have counted."""
     cuts, fits = context.cuts[rows], np.zeros(len(rows), dtype=bool)
-    grows = np.array([policy.allocation.gamma == "n/2N" for policy in context.replay.policies])
+    grows = np.array([compiled.allocation.gamma == "n/2N" for compiled in context.replay.designs])
     began = np.append(context.trial.updates.effective.start, LATEST)[cuts.update]
     doubt = (cuts.counted - context.replay.timeline.assigned_before(began)) * grows[cuts.version]
     for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1) if link is Q else ():
@@ -192,7 +190,7 @@ def too_branched(context: AuditContext, link: Link, rows: Ints) -> Bools:
     found = np.zeros(len(rows), dtype=bool)
     adaptive = np.flatnonzero(context.cuts.adaptive[rows] & (link is Q))
     for version, part in groups(context.cuts.version[rows[adaptive]]):
-        allocation = context.replay.policies[version].allocation
+        allocation = context.replay.designs[version].allocation
         if allocation.suspend_below or allocation.limits == "pin":
             found[adaptive[part]] = band_of(context.comparison(rows[adaptive[part]])).unbounded
     return found

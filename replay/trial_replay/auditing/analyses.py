@@ -42,9 +42,9 @@ def analyses_of(context: AuditContext) -> Analyses:
     """Those under a design with [stopping]."""
     replay, cuts = context.replay, context.cuts
     at_update, entering = np.arange(len(cuts.version)) >= context.size, arms_entering(context)
-    has_rules = np.array([policy.design.stopping is not None for policy in replay.policies])
+    has_rules = np.array([compiled.stopping is not None for compiled in replay.designs])
     due = at_update & cuts.adaptive
-    due[replay.scheduled_analyses()] = True
+    due[replay.scheduled_looks] = True
     changed = any_arm(entering != cuts.active) & (at_update | (cuts.update == NONE))
     reason = np.append(
         np.full(context.size, None),
@@ -94,7 +94,7 @@ def _lone_stop(context: AuditContext, index: int) -> Analyses:
     trial, timeline, stop = context.trial, context.replay.timeline, context.trial.stops[index]
     at = trial.stop_at[index : index + 1]
     assigned, version = timeline.assigned_before(at.end), timeline.version_at(at)
-    row = np.maximum(assigned - 1, 0)
+    row, compiled = np.maximum(assigned - 1, 0), trial.designs[version[0]]
     earlier = _in_ledger_order(context, stop.seq) if trial.live else row
     last = context.cuts[np.append(row, earlier)[-1:]]
     active = timeline.listed[version] & timeline.not_dropped(last)
@@ -102,7 +102,7 @@ def _lone_stop(context: AuditContext, index: int) -> Analyses:
         last,
         version=version,
         stratum=np.array([NONE]),
-        participants=(assigned - timeline.lag[version]).clip(0),
+        participants=(assigned - compiled.schedule.lag).clip(0),
         cutoff=at.start,
         most_participants=assigned,
         latest_cutoff=at.end,
@@ -114,7 +114,7 @@ def _lone_stop(context: AuditContext, index: int) -> Analyses:
         row=row,
         cuts=cuts,
         entering=active,
-        due=assigned >= timeline.burn_in[version],
+        due=compiled.is_look(assigned),
         reason=np.array([stop_reason(stop.reason) or stop.reason], dtype=object),
         recorded=replace(record.pi, value=np.full(pi.shape, np.nan)),
         draws=record.draws,

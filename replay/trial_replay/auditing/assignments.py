@@ -27,7 +27,7 @@ def check_assignment(context: AuditContext) -> CheckResult:
             surely_closed &= ~(other & context.read_otherwise(place, reading))
     after_stop, surely_after_stop = _after_a_stop(context)
     zero, surely_zero = _had_no_chance(context, ~closed)
-    context.impossible = closed | zero
+
     twice = np.bincount(decisions.person)[decisions.person] > 1
     for maybe, surely, what in (
         (twice, twice, "belonged to a participant who was randomised more than once"),
@@ -45,6 +45,12 @@ def check_assignment(context: AuditContext) -> CheckResult:
                 summary = f"{plural(len(rows), 'assignment')} {what}{hedge}. The first is {first}."
                 found.append(finding(context, "assignment", summary, rows))
     return checked
+
+
+def impossible_arms(context: AuditContext) -> Bools:
+    """The decisions whose arm was closed, or had a q of 0. This check reports them, and no other."""
+    closed = ~context.cuts.eligible[np.arange(context.size), context.trial.decisions.arm]
+    return np.asarray(closed | _had_no_chance(context, ~closed)[0])
 
 
 def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:
@@ -65,7 +71,7 @@ def _had_no_chance(context: AuditContext, among: Bools) -> tuple[Bools, Bools]:
     place, arm = np.arange(context.size), context.trial.decisions.arm
     recorded, cuts = context.record.q.value[place, arm], context.cuts[: context.size]
     # Under suspension an arm's q is 0 or else near the threshold, which no rounding would hide.
-    suspension = np.array([each.allocation.suspend_below or 0 for each in context.replay.policies])
+    suspension = np.array([each.allocation.suspend_below or 0 for each in context.replay.designs])
     least = np.maximum(cuts.adaptive * suspension[cuts.version] / 4, PI_ACCURACY)
     unrounded = among & (recorded == 0)
     zeros = np.flatnonzero(unrounded)

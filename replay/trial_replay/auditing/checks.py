@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.allocation import check_allocation
-from trial_replay.auditing.assignments import check_assignment
+from trial_replay.auditing.assignments import check_assignment, impossible_arms
 from trial_replay.auditing.backdating import backdated
 from trial_replay.auditing.completeness import check_completeness
 from trial_replay.auditing.context import AuditContext, CheckResult
+from trial_replay.auditing.diagnosis import diagnose
 from trial_replay.auditing.draws import check_draw
 from trial_replay.auditing.limits import check_limits
 from trial_replay.auditing.links import check_history, check_pi, check_q
@@ -21,10 +25,17 @@ from trial_replay.history.trial import Trial
 
 @dataclass(frozen=True)
 class CheckedTrial:
-    context: AuditContext
+    """Every check's result, and the comparison of the record that they rest on."""
+
+    compared: Compared
     checks: dict[Check, CheckResult]
     reading: list[str]
     """How the record was read, where there was a choice."""
+
+    @property
+    def context(self) -> AuditContext:
+        """What the checks read."""
+        return self.compared.context
 
     @property
     def failures(self) -> list[Finding]:
@@ -41,19 +52,22 @@ def run_checks(trial: Trial, alpha: float, *, with_causes: bool = True) -> Check
     """Each check's result, under the reading that fits the record best."""
     compared, reading = best_reading(trial, alpha)
     context = compared.context
+    groups, assignment = diagnose(compared, with_causes=with_causes), check_assignment(context)
+    clean = assignment.status == "passed"
+    impossible = np.zeros(trial.size, dtype=bool) if clean else impossible_arms(context)
     checks: dict[Check, CheckResult] = {
         "simplex": check_simplex(context),
-        "history": check_history(compared, with_causes=with_causes),
-        "pi": check_pi(compared, with_causes=with_causes),
-        "q": check_q(compared, with_causes=with_causes),
-        "limits": check_limits(context),
+        "history": check_history(compared, groups),
+        "pi": check_pi(compared, groups),
+        "q": check_q(compared, groups),
+        "limits": check_limits(compared),
         "update": check_update(context),
         "timeliness": check_timeliness(context),
         "completeness": check_completeness(context),
         "stopping": check_stopping(context),
-        "assignment": check_assignment(context),
+        "assignment": assignment,
         "draw": check_draw(context),
-        "allocation": check_allocation(context),
+        "allocation": check_allocation(compared, impossible),
     }
-    checks["q"].doubts += backdated(context)
-    return CheckedTrial(context, checks, reading)
+    checks["q"].doubts.extend(backdated(context))
+    return CheckedTrial(compared, checks, reading)

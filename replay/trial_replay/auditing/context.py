@@ -3,35 +3,40 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
 from trial_replay.auditing.result import Finding, Status
-from trial_replay.auditing.tolerance import Comparison, RecordedValues
+from trial_replay.auditing.tolerance import (
+    PI_ACCURACY,
+    Q_ACCURACY,
+    Comparison,
+    RecordedValues,
+    is_malformed,
+)
 from trial_replay.history.clock import LATEST
 from trial_replay.history.data_cuts import DataCuts, Reading
 from trial_replay.history.record import EXACT, Record
-from trial_replay.history.trial import NONE
+from trial_replay.history.rounding import Written
+from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
 from trial_replay.replaying.engine import Replay
 from trial_replay.replaying.ties import Account
 
-if TYPE_CHECKING:
-    from trial_replay.auditing.diagnosis.hypothesis import Hypothesis
-
 FEWEST_DRAWS = 100
 
 
-@dataclass
+@dataclass(frozen=True)
 class CheckResult:
     """What one check made of the trial."""
 
     ran: bool
     coverage: str
+    """What it covered or, if it did not run, why."""
     failures: list[Finding] = field(default_factory=list)
     doubts: list[Finding] = field(default_factory=list)
+    e_value_log10: float | None = None
 
     @property
     def status(self) -> Status:
@@ -40,31 +45,65 @@ class CheckResult:
         return "passed" if self.ran else "unchecked"
 
 
+@dataclass(frozen=True, eq=False)
 class AuditContext:
-    """A row is a decision or, from `size` on, a recorded update."""
+    """What every check reads, and none changes. A row is a decision or, from `size` on, an update."""
 
-    def __init__(self, replay: Replay, alpha: float, record: Record | None = None) -> None:
-        self.replay, self.alpha = replay, alpha
-        self.trial, self.cuts, self.record = replay.trial, replay.cuts, record or replay.record
-        self.size = replay.trial.size
-        self.is_external = replay.trial.design.outcome.model == "external"
-        self.stands_for = self._stand_ins()
-        """For each decision, the row that speaks for it: its update's if it only repeats that."""
-        speaking = np.ones(len(self.cuts.version), dtype=bool)
-        speaking[: self.size] = self.stands_for == np.arange(self.size)
-        self.has_pi: Bools = speaking & self.record.pi.present
-        self.has_q: Bools = speaking & self.record.q.present
-        self.has_q[self.size :] &= ~self.stops
-        self.malformed_pi: Bools = np.zeros_like(speaking)
-        self.malformed_q: Bools = np.zeros_like(speaking)
-        self.wrong_counts: Bools = np.zeros_like(speaking)
-        self.q_passed: Bools = np.zeros_like(speaking)
-        self.q_compared: Bools = np.zeros_like(speaking)
-        self.impossible: Bools = np.zeros(self.size, dtype=bool)
-        """These masks are filled in by the checks, so that later ones do not repeat a finding."""
-        self.suspected: list[Hypothesis] = []
-        """What explained an earlier link's failures, and so may explain a later one's."""
-        self.e_value_log10: float | None = None
+    replay: Replay
+    alpha: float
+    record: Record
+    """The replay's record, perhaps read in another notation."""
+
+    @property
+    def trial(self) -> Trial:
+        """The trial as recorded."""
+        return self.replay.trial
+
+    @property
+    def cuts(self) -> DataCuts:
+        """Each row's data cut."""
+        return self.replay.cuts
+
+    @property
+    def size(self) -> int:
+        """The number of decisions."""
+        return self.trial.size
+
+    @property
+    def is_external(self) -> bool:
+        """Whether π can only be read from the record."""
+        return not self.trial.model.has_posterior
+
+    @cached_property
+    def has_pi(self) -> Bools:
+        """The rows with a π to compare. A decision that only repeats its update has none."""
+        return np.asarray(self._speaks_for_itself & self.record.pi.present)
+
+    @cached_property
+    def has_q(self) -> Bools:
+        """The same for q. An update that stopped the trial has none."""
+        stopped = np.append(np.zeros(self.size, dtype=bool), self.stops)
+        return np.asarray(self._speaks_for_itself & self.record.q.present & ~stopped)
+
+    @property
+    def _speaks_for_itself(self) -> Bools:
+        return np.append(self.stands_for == np.arange(self.size), np.ones_like(self.stops))
+
+    @cached_property
+    def malformed_pi(self) -> Bools:
+        """The rows whose π is not a set of probabilities that sum to one."""
+        return self._malformed(self.record.pi, self.has_pi, self.replay.span, PI_ACCURACY)
+
+    @cached_property
+    def malformed_q(self) -> Bools:
+        """The same for q."""
+        return self._malformed(self.record.q, self.has_q, self.cuts.eligible, Q_ACCURACY)
+
+    def _malformed(self, written: Written, has: Bools, span: Bools, accuracy: float) -> Bools:
+        malformed = np.zeros_like(has)
+        for rows in self.batches(np.flatnonzero(has)):
+            malformed[rows] = is_malformed(written[rows], span[rows], accuracy)
+        return malformed
 
     @cached_property
     def stops(self) -> Bools:
@@ -86,7 +125,9 @@ class AuditContext:
         row = np.where(cuts.update == NONE, cuts.assigned, self.size + cuts.update)
         return np.where(cuts.adaptive & (not self.trial.live), cuts.version[row], cuts.version)
 
-    def _stand_ins(self) -> Ints:
+    @cached_property
+    def stands_for(self) -> Ints:
+        """For each decision, the row that speaks for it: its update's if it only repeats that."""
         place, cuts = np.arange(self.size), self.cuts[: self.size]
         if not (under := cuts.update != NONE).any():
             return place
@@ -109,7 +150,7 @@ class AuditContext:
                 | (written.value[rows[again]] < written.value[rows[again - 1]])
             )
         fresh |= np.diff(self.cuts.stratum[rows], prepend=NONE) != 0
-        analyses = len(self.replay.scheduled_analyses())
+        analyses = len(self.replay.scheduled_looks)
         analyses += len(self.trial.updates.name) * (self.trial.design.stopping is not None)
         return max(int(fresh.sum()) + analyses, 1) * len(self.trial.arms)
 
@@ -122,7 +163,7 @@ class AuditContext:
     def total_rounding(self) -> float:
         """Sums of measured outcomes are taken as rounded to the most places that any of them has."""
         totals = self.trial.updates.total[np.isfinite(self.trial.updates.total)]
-        if self.replay.history.binary or self.trial.live:
+        if self.trial.model.zero_or_one or self.trial.live:
             return 0.0
         return next(
             (0.5 / 10**places for places in range(12) if (totals.round(places) == totals).all()),
@@ -142,16 +183,23 @@ class AuditContext:
             )
         rounding = np.full(len(rows), self.total_rounding)
         return RecordedValues(
-            record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding
+            record.pi,
+            record.q,
+            record.draws,
+            record.doubtful_draws,
+            n,
+            total,
+            rounding,
+            self.replay.state[rows],
         )
 
     def comparison(self, rows: Ints) -> Comparison:
         return Comparison(
-            self.replay.policies, self.replay.recomputed(rows), self.recorded(rows), self.tail
+            self.replay.designs, self.replay.recomputed(rows), self.recorded(rows), self.tail
         )
 
     def account(self, rows: Ints) -> Account:
-        return Account(self.replay.policies, self.replay.history, self.cuts[rows])
+        return Account(self.replay.designs, self.replay.history, self.cuts[rows])
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         return (rows[part] for part in chunks(len(rows), len(self.trial.arms)))
@@ -188,7 +236,7 @@ class AuditContext:
         source = self.trial.outcomes.origin.source[history.changes.row]
         among_dated = history.undated & np.isin(source, source[~history.undated])
         declared = np.array(
-            [each.design.records.outcomes is not None for each in self.replay.policies]
+            [each.stated.records.outcomes is not None for each in self.replay.designs]
         )
         assumed = history.count(cuts, among_dated) > 0
         if not declared.all():
@@ -206,9 +254,9 @@ class AuditContext:
         return assumed
 
     def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
-        policies, version = self.replay.policies, self.cuts.version[rows]
-        adapts = np.array([each.adapts for each in policies])
-        reads_data = np.array([each.rule.data_term is not None for each in policies])
+        designs, version = self.replay.designs, self.cuts.version[rows]
+        adapts = np.array([each.adapts for each in designs])
+        reads_data = np.array([each.rule.uses_data for each in designs])
         return np.asarray(
             self.cuts.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
         )

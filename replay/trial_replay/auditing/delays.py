@@ -99,7 +99,7 @@ def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
                 own = arm == each.arm
                 rare = each.p < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
                 if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
-                    binary = context.replay.history.binary
+                    binary = context.trial.model.zero_or_one
                     which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
                     slow, usual = apart(days[own].mean(), days[~own].mean(), digits=3)
                     summary = (

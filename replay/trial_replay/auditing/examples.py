@@ -17,9 +17,10 @@ from trial_replay.auditing.tolerance import (
     q_limits,
 )
 from trial_replay.numerics.arrays import Ints
+from trial_replay.numerics.intervals import Interval
 from trial_replay.numerics.monte_carlo import share_range
-from trial_replay.replaying.ties import bounds_of, q_range
-from trial_replay.rules.band import Interval
+from trial_replay.replaying.sequences import q_range_from
+from trial_replay.replaying.ties import bounds_of, target_range
 
 
 def example_of(context: AuditContext, link: Link, rows: Ints) -> Example:
@@ -64,7 +65,9 @@ def _accepted(link: Link, comparison: Comparison) -> Interval:
 
 
 def tie_range(context: AuditContext, row: int) -> str:
-    q = q_range(context.account(np.array([row])))
+    rows, replay = np.array([row]), context.replay
+    target = target_range(context.account(rows))[None]
+    q = q_range_from(replay.designs, context.cuts.version[rows], replay.state[rows], target)[0]
     ranges = zip(context.trial.arms, q.low, q.high, strict=True)
     listed = ", ".join(f"{arm} {low:.4f} to {high:.4f}" for arm, low, high in ranges)
     return (

@@ -25,8 +25,7 @@ def screen_external_pi(context: AuditContext) -> list[Finding]:
     if not len(rows):
         return []
     span, recorded = context.replay.span[rows], context.record.pi.value[rows]
-    designs = context.replay.timeline.designs
-    higher = np.array([each.outcome.better == "higher" for each in designs])
+    higher = context.trial.by_version(lambda each: each.higher_is_better)
     posterior = _simple_posterior(context, stats)
     simple = np.where(
         higher[context.cuts.version[rows], None],

@@ -82,7 +82,7 @@ def follow_up(context: AuditContext) -> FollowUp:
 
 def uses_outcomes(context: AuditContext) -> bool:
     """Whether any version of the design adapts or stops on outcomes."""
-    return any(each.adapts or each.design.stopping for each in context.replay.policies)
+    return any(each.adapts or each.stopping for each in context.replay.designs)
 
 
 def missing_or_changed(context: AuditContext, people: FollowUp) -> list[Finding]:

@@ -2,30 +2,34 @@
 
 import numpy as np
 
+from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, covered, finding, subject
 from trial_replay.auditing.result import Example
 from trial_replay.auditing.tolerance import Q_ACCURACY
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.numerics.arrays import Floats, Ints, any_arm, groups
-from trial_replay.rules import Policy
-from trial_replay.rules.band import Interval
+from trial_replay.numerics.intervals import Interval
 
 
-def check_limits(context: AuditContext) -> CheckResult:
-    policies, cuts = context.replay.policies, context.cuts
-    binds = np.array([_bounds_q(each) or _pins_control(each) for each in policies])
+def check_limits(compared: Compared) -> CheckResult:
+    """Whether each recorded target keeps to the limits. A mechanism's q need not."""
+    context = compared.context
+    designs, cuts = context.replay.designs, context.cuts
+    binds = np.array([_bounds_q(each) or _pins_control(each) for each in designs])
     if not binds.any():
         return CheckResult(False, "the design sets no binding floor, cap or control share")
     renormalised = any_arm(context.replay.span & ~cuts.eligible)
     bound = (
         context.has_q & ~context.malformed_q & cuts.adaptive & binds[cuts.version] & ~renormalised
     )
+    bound &= np.isnan(context.replay.state[:, :1]).all(-1)
     if not bound.any():
         return CheckResult(False, "no q was recorded where the limits apply")
     checked = CheckResult(True, covered(context, np.flatnonzero(bound)))
     # A q that follows the rule keeps to its limits, except under "pin".
-    pins = np.array([each.allocation.limits == "pin" for each in policies])
-    rows = np.flatnonzero(bound & (pins[cuts.version] | ~context.q_passed))
+    pins = np.array([each.allocation.limits == "pin" for each in designs])
+    rows = np.flatnonzero(bound & (pins[cuts.version] | ~compared.q_passed))
     excess = np.concatenate(
         [_excess(context, part).max(-1) for part in context.batches(rows)] or [rows]
     )
@@ -58,12 +62,12 @@ def check_limits(context: AuditContext) -> CheckResult:
     return checked
 
 
-def _bounds_q(policy: Policy) -> bool:
-    return policy.has_limits and policy.allocation.limits != "clip"
+def _bounds_q(compiled: CompiledDesign) -> bool:
+    return compiled.has_limits and compiled.allocation.limits != "clip"
 
 
-def _pins_control(policy: Policy) -> bool:
-    return policy.allocation.control_share not in (None, "match")
+def _pins_control(compiled: CompiledDesign) -> bool:
+    return compiled.allocation.control_share not in (None, "match")
 
 
 def _excess(context: AuditContext, rows: Ints) -> Floats:
@@ -76,20 +80,20 @@ def _allowed(context: AuditContext, rows: Ints) -> Interval:
     cases, recorded = context.replay.recomputed(rows), context.record.q.value[rows]
     low, high = np.zeros(recorded.shape), np.ones(recorded.shape)
     for version, part in groups(cases.version):
-        policy = context.replay.policies[version]
-        pool = policy.pool(cases.inputs[part])
-        if policy.allocation.suspend_below:
+        compiled = context.replay.designs[version]
+        pool = compiled.pool(cases.inputs[part])
+        if compiled.allocation.suspend_below:
             pool = pool.among(pool.free & (recorded[part] != 0))
-        if _bounds_q(policy):
+        if _bounds_q(compiled):
             bound = pool.free & ~pool.impossible
             # Where other arms' q is not shown, suspension may have put the cap out of reach.
             unseen = any_arm(pool.free & np.isnan(recorded[part])) & bool(
-                policy.allocation.suspend_below
+                compiled.allocation.suspend_below
             )
             low[part], high[part] = (
                 bound * pool.floor,
                 np.where(bound & ~unseen[:, None], pool.cap, 1.0),
             )
-        pinned = policy.is_control & (pool.rest < 1)
+        pinned = compiled.is_control & (pool.rest < 1)
         low[part], high[part] = (np.where(pinned, 1 - pool.rest, end[part]) for end in (low, high))
     return Interval(low, high)

@@ -1,10 +1,12 @@
 """The `history`, `pi` and `q` checks: the rows that differ or are in doubt, as findings."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from trial_replay.auditing.agreement import TIES, UNDATED, Compared
 from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext, CheckResult
-from trial_replay.auditing.diagnosis import Group, diagnose
+from trial_replay.auditing.diagnosis import Diagnoses, Group
 from trial_replay.auditing.examples import example_of, tie_range
 from trial_replay.auditing.external import screen_external_pi
 from trial_replay.auditing.findings import counted, covered, decisions_of, effect_of, finding
@@ -17,14 +19,14 @@ from trial_replay.numerics.arrays import Ints
 _SHOULD = {"history": "the rebuilt history", "pi": "exact π", "q": "the design's rule"}
 
 
-def check_history(compared: Compared, *, with_causes: bool) -> CheckResult:
+def check_history(compared: Compared, groups: Diagnoses) -> CheckResult:
     """Whether each update's recorded counts are those of the outcomes known at its cut-off."""
     if not len(compared.links[HISTORY].compared):
         return CheckResult(False, "no update recorded its counts")
-    return _checked(compared, HISTORY, with_causes)
+    return _checked(compared, HISTORY, groups)
 
 
-def check_pi(compared: Compared, *, with_causes: bool) -> CheckResult:
+def check_pi(compared: Compared, groups: Diagnoses) -> CheckResult:
     """Whether recorded π is exact π, within rounding and Monte Carlo error."""
     context, rows = compared.context, compared.links[PI].compared
     if context.is_external:
@@ -34,21 +36,23 @@ def check_pi(compared: Compared, *, with_causes: bool) -> CheckResult:
         return CheckResult(
             False, "no π was well formed" if context.has_pi.any() else "no π was recorded"
         )
-    checked = _checked(compared, PI, with_causes)
+    checked = _checked(compared, PI, groups)
     if context.too_few_draws[rows].any():
-        checked.ran, checked.coverage = False, f"π from under {FEWEST_DRAWS} draws is too rough"
+        return replace(
+            checked, ran=False, coverage=f"π from under {FEWEST_DRAWS} draws is too rough"
+        )
     return checked
 
 
-def check_q(compared: Compared, *, with_causes: bool) -> CheckResult:
+def check_q(compared: Compared, groups: Diagnoses) -> CheckResult:
     """Whether recorded q is what the design's rule gives."""
     context = compared.context
     if not len(compared.links[Q].compared):
         return CheckResult(
             False, "no q could be compared" if context.has_q.any() else "no q was recorded"
         )
-    checked = _checked(compared, Q, with_causes)
-    checked.failures += _contradictions(context)
+    checked = _checked(compared, Q, groups)
+    checked.failures.extend(_contradictions(context))
     return checked
 
 
@@ -66,16 +70,12 @@ def _contradictions(context: AuditContext) -> list[Finding]:
     return [finding(context, "q", summary, rows[differs], size=gap[differs].max())]
 
 
-def _checked(compared: Compared, link: Link, with_causes: bool) -> CheckResult:
+def _checked(compared: Compared, link: Link, groups: Diagnoses) -> CheckResult:
     context, agreement = compared.context, compared.links[link]
-    groups = [Group(agreement.failed, [])] * bool(len(agreement.failed))
-    if groups and with_causes:
-        dated = np.setdiff1d(agreement.compared, agreement.in_doubt.get(UNDATED, []))
-        groups = diagnose(context, link, agreement.failed, dated)
     return CheckResult(
         True,
         covered(context, agreement.compared),
-        [_failure(context, link, group) for group in groups],
+        [_failure(context, link, group) for group in groups[link]],
         [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
         + _one_place(context, link, agreement.compared),
     )

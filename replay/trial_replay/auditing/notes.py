@@ -62,8 +62,7 @@ def assumptions(context: AuditContext) -> list[str]:
         notes.append(
             f"Of two values with one known_at, the later row stands ({plural(int(together.sum()), 'time')})."
         )
-    designs = context.replay.timeline.designs
-    if not len(trial.updates.name) and any(each.updates.when == "recorded" for each in designs):
+    if not len(trial.updates.name) and any(each.schedule.is_by_hand for each in trial.designs):
         notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
     planned, stopped = trial.design.planned_size or 0, trial.stops or context.stops.any()
     if 0 < trial.size < planned and not stopped:
@@ -112,7 +111,7 @@ def tolerances(context: AuditContext) -> list[str]:
             f"π from {draws[draws > 0].min():,} draws: binomial tails of {context.tail:.2g} for each of "
             f"{plural(context.comparisons, 'comparison')}"
         )
-    uses_pi = context.has_pi.any() or any(each.rule.pi_term for each in context.replay.policies)
+    uses_pi = context.has_pi.any() or any(each.rule.uses_pi for each in context.replay.designs)
     if (draws == UNDECLARED).any() and uses_pi and not context.is_external:
         allowance = f"or within {ASSUMED_DRAWS:,} draws' error to be ambiguous"
         if (record.doubtful_draws == UNDECLARED).any():

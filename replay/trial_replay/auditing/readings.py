@@ -45,7 +45,7 @@ def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
 
 def _counts_participants(trial: Trial) -> bool:
     """Whether γ = n/2N meets recorded updates, whose n may be counted at either of two times."""
-    grows = any(policy.allocation.gamma == "n/2N" for policy in trial.policies)
+    grows = any(compiled.allocation.gamma == "n/2N" for compiled in trial.designs)
     return grows and len(trial.updates.name) > 0 and not trial.live
 
 
@@ -59,7 +59,9 @@ def _compared(trial: Trial, alpha: float, reading: Reading) -> Compared:
     replay = Replay(
         with_dates(trial, reading.dates), as_named=True, n_at_cutoff=reading.n_at_cutoff
     )
-    return without_disproved_draws(with_best_notation(compare(AuditContext(replay, alpha))))
+    return without_disproved_draws(
+        with_best_notation(compare(AuditContext(replay, alpha, replay.record)))
+    )
 
 
 def _faults(compared: Compared) -> tuple[int, int]:

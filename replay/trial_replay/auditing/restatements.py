@@ -37,7 +37,7 @@ def across_versions(latest: CheckedTrial) -> CheckedTrial:
             gone += [one for each in then for one in each.doubts]
         doubts += [_hedged(each, "before a later import restated it", events) for each in gone[:1]]
         checks[name] = replace(checked, failures=failures, doubts=doubts)
-    checks["assignment"].failures += _changed_arms(latest.context)
+    checks["assignment"].failures.extend(_changed_arms(latest.context))
     return replace(latest, checks=checks)
 
 

@@ -1,6 +1,7 @@
 """The audit: run every check in turn, and reach a verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -99,18 +100,16 @@ def replay_and_audit(
 def _anchored_through(
     ledger: Path | str, trial: Trial, checkpoints: Sequence[Path], public_key: Path | None
 ) -> int | None:
-    """Checkpoints may be later than `as_of`, so the whole ledger is held against them."""
+    """How many of the trial's events the checkpoints confirm. Those just read are not read again."""
     if not checkpoints and public_key is None:
         return None
-    from trial_ledger.verification import verify
+    from trial_ledger.verification import anchor
 
-    verified = verify(ledger, checkpoints, public_key)
-    if not verified.ok:
-        raise IntegrityError(verified.first_bad_event or 1, verified.problem or "")
     with Ledger(ledger) as store:
+        anchored = anchor(store, trial.events, checkpoints, public_key)
         if store.stored_tree(trial.events).root().hex() != trial.root:
             raise IntegrityError(1, "the file was replaced while it was being read")
-    return verified.anchored_through and min(verified.anchored_through, trial.events)
+    return anchored
 
 
 def _broken(error: IntegrityError, provenance: Provenance) -> Audit:
@@ -135,10 +134,14 @@ def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
         "integrity": CheckResult(True, f"{plural(trial.events, 'event')}, {standing}")
     }
     results |= checked.checks
-    failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(context)
-    compared, assumed = int(compared_decisions(context).sum()), provenance.options.get("assume")
+    failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(checked.compared)
+    compared, assumed = (
+        int(compared_decisions(checked.compared).sum()),
+        provenance.options.get("assume"),
+    )
     if 0 < compared < context.size:
-        results["q"].coverage += f"; not {plural(context.size - compared, 'other decision')}"
+        others = f"; not {plural(context.size - compared, 'other decision')}"
+        results["q"] = replace(results["q"], coverage=results["q"].coverage + others)
     assumptions = [f"The design does not declare {assumed}: it was assumed."] if assumed else []
     arms, pi_by_stratum = _arms(context)
     return Audit(
@@ -154,10 +157,10 @@ def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
         departures=departures(context),
         assumptions=assumptions + checked.reading + notes.assumptions(context),
         tolerances=notes.tolerances(context),
-        resolution=resolution(context),
+        resolution=resolution(checked.compared),
         arms=arms,
         pi_by_stratum=pi_by_stratum,
-        e_value_log10=context.e_value_log10,
+        e_value_log10=results["allocation"].e_value_log10,
         provenance=provenance,
     )
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_replay.auditing.context import AuditContext
-from trial_replay.history.data_cuts import is_scheduled_update
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 
@@ -28,8 +27,7 @@ class Served:
 
 def by_count(context: AuditContext) -> Bools:
     """For each version of the design, whether it updates after counts of participants."""
-    designs = context.replay.timeline.designs
-    return np.array([not isinstance(each.updates.when, str) for each in designs])
+    return context.trial.by_version(lambda each: each.schedule.is_by_count)
 
 
 def served_counts(context: AuditContext) -> Served:
@@ -73,8 +71,7 @@ def _scheduled_counts(context: AuditContext) -> Ints:
     counts, counting = np.arange(context.size), by_count(context)
     due = np.zeros(context.size, dtype=bool)
     for version, rows in groups(context.cuts.version[: context.size]):
-        design = context.replay.timeline.designs[version]
-        due[rows] = counting[version] & is_scheduled_update(design, counts[rows])
+        due[rows] = counting[version] & context.trial.designs[version].schedule.is_due(counts[rows])
     return counts[due]
 
 

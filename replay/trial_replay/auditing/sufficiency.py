@@ -6,21 +6,23 @@ import numpy as np
 
 from trial_ledger.stop_reasons import OTHER_REASONS
 from trial_ledger.text import plural
+from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.analyses import analyses_of
 from trial_replay.auditing.completeness import forced_by_eligibility
 from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext
-from trial_replay.auditing.tolerance import Q_ACCURACY, ROUNDED_PI_ERROR, q_limits
+from trial_replay.auditing.tolerance import Q_ACCURACY, ROUNDED_PI_ERROR, Q, q_limits
 from trial_replay.history.rounding import Notation
 from trial_replay.numerics.arrays import Bools, spread
-from trial_replay.replaying.engine import q_of
-from trial_replay.rules.band import Interval
+from trial_replay.numerics.intervals import Interval
 
 RESOLUTION_ROWS = 128
 
 
-def compared_decisions(context: AuditContext) -> Bools:
+def compared_decisions(compared: Compared) -> Bools:
     """The decisions whose assigned arm has a recorded q that was held against the rule."""
-    return np.asarray(context.q_compared[context.stands_for] & _has_q(context))
+    context, rows = compared.context, np.zeros_like(compared.q_passed)
+    rows[compared.links[Q].compared] = True
+    return np.asarray(rows[context.stands_for] & _has_q(context))
 
 
 def _has_q(context: AuditContext) -> Bools:
@@ -28,13 +30,14 @@ def _has_q(context: AuditContext) -> Bools:
     return np.asarray(~np.isnan(own) | context.whole_q)
 
 
-def shortcomings(context: AuditContext) -> list[str]:
+def shortcomings(record: Compared) -> list[str]:
     """What keeps the record from a pass even if no check fails or is in doubt, in words."""
+    context = record.context
     if not context.size:
         return ["there are no decisions yet"]
-    policies, cuts = context.replay.policies, context.cuts[: context.size]
-    has_q, compared, found = _has_q(context), compared_decisions(context), []
-    adapts = np.array([each.adapts for each in policies])
+    designs, cuts = context.replay.designs, context.cuts[: context.size]
+    has_q, compared, found = _has_q(context), compared_decisions(record), []
+    adapts = np.array([each.adapts for each in designs])
     rested = cuts.adaptive & adapts[cuts.version] & ~forced_by_eligibility(context)
     if not context.is_external:  # An outside model may have outcomes that the ledger lacks.
         rested[rested] = _saw_an_outcome(context, rested, needed=~compared)
@@ -47,7 +50,7 @@ def shortcomings(context: AuditContext) -> list[str]:
         found.append(
             f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
         )
-    uses_pi = np.array([(p.adapts and p.rule.pi_term) or p.design.stopping for p in policies], bool)
+    uses_pi = np.array([(p.adapts and p.rule.uses_pi) or p.stopping for p in designs], bool)
     on_pi = context.cuts.adaptive & uses_pi[context.cuts.version]
     if on_pi.any() and context.is_external:
         found.append("π comes from an external model, and could not be checked")
@@ -83,12 +86,13 @@ def _saw_an_outcome(context: AuditContext, among: Bools, needed: Bools) -> Bools
     return history.count(context.cuts[rows], every) > 0
 
 
-def resolution(context: AuditContext) -> float | None:
+def resolution(compared: Compared) -> float | None:
     """The largest error in q that would have passed after burn-in, or None if no q was compared.
 
     It is taken over evenly spaced comparisons, and those at each arm's least and greatest π.
     """
-    if not len(rows := np.flatnonzero(context.q_compared)):
+    context = compared.context
+    if not len(rows := compared.links[Q].compared):
         return None
     if (adapted := context.cuts.adaptive[rows] & (context.cuts.assigned[rows] > 0)).any():
         rows = rows[adapted]
@@ -99,7 +103,7 @@ def resolution(context: AuditContext) -> float | None:
         extremes = rows[np.append(log_pi.argmin(0), log_pi.argmax(0))]
         rows = np.union1d(spread(rows, RESOLUTION_ROWS), extremes)
     comparison = context.comparison(rows)
-    claim, right = comparison.recorded, q_of(comparison.policies, comparison.recomputed)
+    claim, right = comparison.recorded, comparison.q_at(comparison.recomputed.log_pi)
     if not context.is_external:  # Any π within Monte Carlo error would have passed, and its q too.
         pi = replace(claim.pi, value=np.where((claim.draws > 0)[:, None], np.nan, claim.pi.value))
         comparison = replace(comparison, recorded=replace(claim, pi=pi))

@@ -14,7 +14,7 @@ from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import Served, by_count, overdue, served_counts
-from trial_replay.history.clock import DAY, LATEST, Spans, duration_of, spans_of
+from trial_replay.history.clock import DAY, HOUR, LATEST, Spans, spans_of
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, groups
 
@@ -37,18 +37,22 @@ class Delays:
 
 def check_timeliness(context: AuditContext) -> CheckResult:
     """Failures past `within`, and doubts about slow updates, stale cut-offs and long pauses."""
-    designs, updates = context.replay.timeline.designs, context.trial.updates
-    by_hand = np.array([each.updates.when == "recorded" for each in designs])
+    updates, by_hand = (
+        context.trial.updates,
+        context.trial.by_version(lambda each: each.schedule.is_by_hand),
+    )
     if not context.size or not (len(updates.name) or by_hand.any()):
         return CheckResult(False, "no updates were recorded, so each is replayed as it fell due")
     checked = CheckResult(True, plural(len(set(updates.name)), "update"))
     if len(updates.name) and not context.trial.live:
         served = served_counts(context)
-        checked.failures += _past_within(context, served)
+        checked.failures.extend(_past_within(context, served))
         frozen = _frozen_cutoffs(context)
-        checked.doubts += _standing_still(context, frozen) + _long_delays(context, served, ~frozen)
-        checked.doubts += [] if checked.failures else _not_yet_come(context, served)
-    checked.doubts += _pauses(context, by_hand[context.cuts.version[: context.size]])
+        checked.doubts.extend(
+            _standing_still(context, frozen) + _long_delays(context, served, ~frozen)
+        )
+        checked.doubts.extend([] if checked.failures else _not_yet_come(context, served))
+    checked.doubts.extend(_pauses(context, by_hand[context.cuts.version[: context.size]]))
     return checked
 
 
@@ -74,10 +78,9 @@ def _when_due(context: AuditContext, served: Served) -> tuple[Ints, Spans]:
 
 def _allowances(context: AuditContext, version: Ints) -> tuple[Floats, Floats]:
     """What `within` allows, in participants and in microseconds. Infinite where it does not say."""
-    within = [each.updates.within for each in context.replay.timeline.designs]
-    participants = [each if isinstance(each, int) else np.inf for each in within]
-    time = [duration_of(each) if isinstance(each, str) else np.inf for each in within]
-    return np.array(participants)[version], np.array(time, dtype=float)[version]
+    participants = context.trial.by_version(lambda each: each.schedule.allowed_participants)
+    hours = context.trial.by_version(lambda each: each.schedule.allowed_hours)
+    return participants[version], hours[version] * HOUR
 
 
 def _past_within(context: AuditContext, served: Served) -> list[Finding]:
@@ -97,7 +100,7 @@ def _past_within(context: AuditContext, served: Served) -> list[Finding]:
     slow = exceeds(since) & ((delays.participants > 0) | exceeds(updates.cutoff))
     late = (slow & cuts.adaptive & (due < context.size) & (due > 0)) | (delays.participants > most)
     if late.any():
-        within = context.replay.timeline.designs[version[late][0]].updates.within
+        within = context.trial.designs[version[late][0]].schedule.within
         allowed = within if isinstance(within, str) else plural(within or 0, "participant")
         words = f"later than [updates] within allows ({allowed})"
         found.append(_late(context, delays, late, words, longest / DAY))

@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trial_replay.auditing.result import Check
+from trial_replay.designs.band import Band, q_band
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.record import EXACT
 from trial_replay.history.rounding import SUMS_TO_ONE, Notation, Written
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, groups
+from trial_replay.numerics.intervals import Interval, either
 from trial_replay.numerics.logspace import log
 from trial_replay.numerics.monte_carlo import could_give, share_range
-from trial_replay.replaying.engine import Recomputed, q_of, span_of
+from trial_replay.replaying.engine import Recomputed, span_of, target_of
+from trial_replay.replaying.sequences import q_from, q_range_from
 from trial_replay.replaying.ties import Bounds
-from trial_replay.rules import Policy
-from trial_replay.rules.band import Band, Interval, either, q_band
 
 PI_ACCURACY, Q_ACCURACY = 1e-9, 1e-6
 ROUNDED_PI_ERROR = 0.025
@@ -34,6 +36,8 @@ class RecordedValues(Columns):
     n: Floats
     total: Floats
     total_rounding: Floats
+    state: Floats
+    """That of the mechanism, after the arms that were recorded before."""
 
     def assuming_draws(self) -> "RecordedValues":
         """The benefit of the doubt, for a design that does not say how its π was computed."""
@@ -42,7 +46,7 @@ class RecordedValues(Columns):
 
 @dataclass(frozen=True)
 class Comparison:
-    policies: Sequence[Policy]
+    designs: Sequence[CompiledDesign]
     recomputed: Recomputed
     recorded: RecordedValues
     tail: float
@@ -53,12 +57,17 @@ class Comparison:
     def __getitem__(self, rows: Ints | Bools | slice) -> "Comparison":
         bounds = self.bounds and self.bounds[rows]
         return Comparison(
-            self.policies, self.recomputed[rows], self.recorded[rows], self.tail, bounds
+            self.designs, self.recomputed[rows], self.recorded[rows], self.tail, bounds
         )
+
+    def q_at(self, log_pi: Floats) -> Floats:
+        """The q that the rule and the mechanism give each row for this log π."""
+        target = target_of(self.designs, replace(self.recomputed, log_pi=log_pi))
+        return q_from(self.designs, self.recomputed.version, self.recorded.state, target)
 
     @property
     def span(self) -> Bools:
-        return span_of(self.policies, self.recomputed.version, self.recomputed.inputs)
+        return span_of(self.designs, self.recomputed.version, self.recomputed.inputs)
 
 
 def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
@@ -156,9 +165,7 @@ def expected_q(comparison: Comparison) -> Floats:
         recorded, reach = _pi_range(comparison, ordinary=True)
         written = log(_pi_as_written(comparison)).clip(reach.low, reach.high)
         log_pi = np.where(recorded[:, None], written, log_pi)
-    return q_of(
-        comparison.policies, replace(comparison.recomputed, log_pi=np.asfortranarray(log_pi))
-    )
+    return comparison.q_at(np.asfortranarray(log_pi))
 
 
 def _estimates(comparison: Comparison, *, ordinary: bool) -> Interval:
@@ -190,7 +197,7 @@ def _pi_range(comparison: Comparison, *, ordinary: bool) -> tuple[Bools, Interva
     """
     recorded, written = pi_as_recorded(comparison)
     reach = _estimates(comparison, ordinary=ordinary)
-    if comparison.policies[0].design.outcome.model == "external":
+    if not comparison.designs[0].model.has_posterior:
         reach = either(recorded[:, None], written.map(log), reach)
     elif recorded.any():
         sound, cells = reach.map(np.exp), written.map(log)
@@ -226,10 +233,12 @@ def _given_as_written(comparison: Comparison) -> tuple[Ints, Comparison]:
 
 def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     """The band of adaptive q, for rows that are all under one design."""
-    policy, bounds = comparison.policies[comparison.recomputed.version[0]], comparison.bounds
+    compiled, bounds = comparison.designs[comparison.recomputed.version[0]], comparison.bounds
     log_pi = _pi_range(comparison, ordinary=ordinary)[1]
     inputs, recorded = comparison.recomputed.inputs, comparison.recorded.q.value
-    return q_band(policy, inputs, log_pi, bounds.log_data if bounds else None, recorded)
+    band = q_band(compiled, inputs, log_pi, bounds.log_data if bounds else None, recorded)
+    placed = comparison.recomputed.version[band.case], comparison.recorded.state[band.case]
+    return replace(band, q=q_range_from(comparison.designs, *placed, band.q))
 
 
 def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:

@@ -18,7 +18,7 @@ def unruled_doubts(context: AuditContext) -> list[Finding]:
     """Doubts about text that may not mean a stop, and about what was done with no [stopping]."""
     trial, size, found = context.trial, context.size, []
     updates, cuts = trial.updates, context.cuts[size:]
-    no_rules = np.array([each.stopping is None for each in context.replay.timeline.designs])
+    no_rules = trial.by_version(lambda each: each.stopping is None)
     if len(rows := np.flatnonzero(updates.stops & ~context.stops)):
         summary = (
             f"The stopped cell of {subject(trial, size + rows[0])} says "

@@ -30,9 +30,9 @@ def check_update(context: AuditContext) -> CheckResult:
         rows = context.size + early
         checked.failures.append(finding(context, "update", summary, rows, causes=["look-ahead"]))
     if context.is_external:
-        checked.failures += _other_pi(context)
+        checked.failures.extend(_other_pi(context))
     if scheduled:
-        checked.failures += _off_schedule(context)
+        checked.failures.extend(_off_schedule(context))
     return checked
 
 

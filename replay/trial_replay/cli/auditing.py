@@ -117,6 +117,7 @@ def calc(
 ) -> None:
     """Work out π and q without a ledger, or the fixed-count benchmark."""
     from trial_replay.cli.text.decision import calculation_lines
+    from trial_replay.designs import compile_design
     from trial_replay.explaining import Calculation, calculate
 
     result, chosen = Calculation(), design and trial_replay.read_design(design)
@@ -133,10 +134,13 @@ def calc(
         from trial_replay.inference.benchmark import fixed_count_benchmark
 
         centres, spreads = _numbers("--means", means), _numbers("--sds", sds)
-        if chosen and chosen.outcome.model == "normal" and not spreads:
-            if not chosen.outcome.sd:
-                raise InputError("the design's outcomes are normal, with no known sd: give --sds")
-            spreads = [chosen.outcome.sd] * len(centres)
+        model = chosen and compile_design(chosen, design).model
+        if model and not model.zero_or_one and model.has_posterior and not spreads:
+            if not model.known_sd:
+                raise InputError(
+                    "the design's outcomes are not binary, and have no known sd: give --sds"
+                )
+            spreads = [model.known_sd] * len(centres)
         benchmark = fixed_count_benchmark(centres, _numbers("--sizes", sizes), spreads or None)
         result = result.model_copy(update={"benchmark": benchmark})
     emit(result, as_json, calculation_lines(result))

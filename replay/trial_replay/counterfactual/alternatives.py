@@ -87,9 +87,9 @@ def course_under(facts: Facts, designs: list[Design], first: int) -> Course:
     cuts = Timeline(other).of_decisions()
     cuts = replace(cuts, version=cuts.version + len(facts.trial.versions))
     cuts = DataCuts.joined([facts.cuts[:first], cuts[first:]])
-    course = facts.course([*facts.trial.policies, *other.policies], cuts)
-    planned = course.last.design.planned_size
-    if planned is None or planned == facts.own_course.last.design.planned_size:
+    course = facts.course([*facts.trial.designs, *other.designs], cuts)
+    planned = course.last.stated.planned_size
+    if planned is None or planned == facts.own_course.last.stated.planned_size:
         return course
     return replace(course, enrolment=int(np.clip(planned, first, course.size)))
 

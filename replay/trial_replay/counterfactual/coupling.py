@@ -7,9 +7,9 @@ import numpy as np
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
 from trial_replay.simulation.cohort import FreshCohort, pick_arms
 from trial_replay.simulation.course import Course
-from trial_replay.simulation.factual import Model
+from trial_replay.simulation.factual import FittedModel
+from trial_replay.simulation.running_sums import Codes
 from trial_replay.simulation.runs import Runner, Runs
-from trial_replay.simulation.tally import Codes
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Changes(Columns):
 class CoupledCohort(FreshCohort):
     """Keeps the factual arm a with probability min(1, q′_a/q_a), and with it the outcome."""
 
-    def __init__(self, fork: Fork, model: Model, rng: np.random.Generator, runs: int) -> None:
+    def __init__(self, fork: Fork, model: FittedModel, rng: np.random.Generator, runs: int) -> None:
         course, anchor = fork.course, fork.anchor
         unobserved = np.broadcast_to(anchor.unobserved[:, None], (course.size, runs))
         super().__init__(course, rng, unobserved, model.truth(rng, runs, len(course.arms)))
@@ -77,11 +77,11 @@ class CoupledCohort(FreshCohort):
         return arm, np.where(kept, value[:, None], self.outcome[owner])
 
 
-def rerun(fork: Fork, model: Model, rng: np.random.Generator, runs: int) -> Changes:
+def rerun(fork: Fork, model: FittedModel, rng: np.random.Generator, runs: int) -> Changes:
     cohort = CoupledCohort(fork, model, rng, runs)
     done = Runner(cohort, fork.dropped).run()
     undecided = ~done.met_rule & (done.size == fork.course.size)
-    if fork.course.last.design.stopping:
+    if fork.course.last.stopping:
         undecided &= ~done.final[0].stopped
     arm, outcome = _over_horizon(cohort, done)
     change = outcome - cohort.factual_outcome

@@ -53,6 +53,10 @@ class Reruns:
         facts, shadow, course = self._facts, other.shadow, other.course
         start = course.size if shadow.first_difference is None else shadow.first_difference
         anchor = coupling.Anchor(facts.arm, facts.replay.q, facts.outcome, facts.unobserved)
+        if (
+            course.restricts and start < course.size
+        ):  # The mechanism needs every arm from the first.
+            start = 0
         dropped = shadow.dropped[min(start, course.size - 1)]
         fork = coupling.Fork(replace(course, start=start), dropped, anchor)
         side = side_reps(self._reps)
@@ -82,7 +86,7 @@ class Reruns:
 
 def _wants_more(facts: Facts, other: Other) -> bool:
     """Whether the other design would enrol beyond the data, unless its rule stopped it."""
-    trial, own, design = facts.trial, facts.own_course.last.design, other.course.last.design
+    trial, own, design = facts.trial, facts.own_course.last.stated, other.course.last.stated
     same_ending = (design.planned_size, design.stopping) == (own.planned_size, own.stopping)
     if (
         facts.stopped

@@ -9,7 +9,8 @@ from trial_ledger.progress import report_progress
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
 from trial_replay.numerics.logspace import log, log_shares
-from trial_replay.replaying.engine import distinct_cuts, q_of, recompute
+from trial_replay.replaying.engine import distinct_cuts, recompute, span_of, target_of
+from trial_replay.replaying.sequences import mechanism_states, q_from
 from trial_replay.simulation.course import Course
 from trial_replay.simulation.factual import Facts
 
@@ -33,10 +34,12 @@ def cast(facts: Facts, course: Course) -> Cast:
     dropped, stop = _stopping(facts, course, judged)
     active = course.cuts.active & ~dropped
     cuts = replace(course.cuts, active=active, eligible=active & facts.trial.decisions.open)
-    q = np.empty(active.shape)
+    q: Floats = np.empty(active.shape)
     for rows in chunks(course.size, len(course.arms)):
-        q[rows] = _q(facts, course, cuts[rows], rows)
+        q[rows] = _target(facts, course, cuts[rows], rows)
         report_progress("Computing the shadow", rows.stop, course.size)
+    states = mechanism_states(course.designs, cuts.version, cuts.stratum, facts.arm)
+    q = q_from(course.designs, cuts.version, states, q)
     if course.enrolment < course.size:
         stop = course.enrolment if stop is None else min(stop, course.enrolment)
     differs = (np.abs(q - facts.replay.q) > Q_TOLERANCE).any(-1)
@@ -45,18 +48,17 @@ def cast(facts: Facts, course: Course) -> Cast:
     return Cast(q, dropped, stop, int(differs.argmax()) if differs.any() else None)
 
 
-def _q(facts: Facts, course: Course, cuts: DataCuts, rows: slice) -> Floats:
+def _target(facts: Facts, course: Course, cuts: DataCuts, rows: slice) -> Floats:
     history = facts.replay.history
     if not facts.external:
         first, place = distinct_cuts(cuts)
-        cases = recompute(course.policies, cuts[first], history.stats(cuts[first]))
-        return q_of(course.policies, cases)[place]
-    renormalises = np.array([policy.renormalises for policy in course.policies])[cuts.version]
-    span = np.where(renormalises[:, None], cuts.active, cuts.eligible)
+        cases = recompute(course.designs, cuts[first], history.stats(cuts[first]))
+        return target_of(course.designs, cases)[place]
+    span = span_of(course.designs, cuts.version, cuts)
     with np.errstate(invalid="ignore"):
         log_pi = log_shares(log(facts.replay.record.pi.value[rows].clip(0, 1)), span)
-    cases = recompute(course.policies, cuts, history.stats(cuts))
-    return q_of(course.policies, replace(cases, log_pi=log_pi))
+    cases = recompute(course.designs, cuts, history.stats(cuts))
+    return target_of(course.designs, replace(cases, log_pi=log_pi))
 
 
 def _stopping_terms(design: Design) -> object:
@@ -65,8 +67,8 @@ def _stopping_terms(design: Design) -> object:
 
 
 def _differs_in_stopping(facts: Facts, course: Course) -> Bools:
-    terms = [_stopping_terms(policy.design) for policy in course.policies]
-    # A course's policies begin with the trial's own.
+    terms = [_stopping_terms(compiled.stated) for compiled in course.designs]
+    # A course's designs begin with the trial's own.
     kind = np.array([terms.index(each) for each in terms])
     return np.asarray(kind[course.cuts.version] != kind[facts.cuts.version])
 
@@ -77,7 +79,7 @@ def _stopping(facts: Facts, course: Course, judged: Bools) -> tuple[Bools, int |
     first_judged = int(judged.argmax()) if judged.any() else course.size
     dropped = recorded.copy()
     dropped[first_judged:] |= recorded[:first_judged].any(0)
-    rows = np.flatnonzero(course.analysis & judged & (not facts.external))
+    rows = np.flatnonzero(course.looks & judged & (not facts.external))
     while len(rows):
         active = course.cuts.active[rows] & ~dropped[rows]
         left, stopped = _standings(facts, course, rows, active)
@@ -96,8 +98,8 @@ def _standings(facts: Facts, course: Course, rows: Ints, active: Bools) -> tuple
     stats = facts.replay.history.stats(cuts)
     left, stopped = active.copy(), np.zeros(len(rows), dtype=bool)
     for version, own in groups(cuts.version):
-        policy = course.policies[version]
-        log_pi = policy.log_pi(stats[own], active[own])
-        standing = policy.stopping(stats[own], active[own], log_pi)
+        compiled = course.designs[version]
+        log_pi = compiled.log_pi(stats[own], active[own])
+        standing = compiled.interim_decision(stats[own], active[own], log_pi)
         left[own], stopped[own] = standing.active, standing.stopped
     return left, stopped

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from trial_ledger.design import MAX_COUNT, Design
+from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Result
-from trial_replay.designs import check_design, read_design
+from trial_replay.designs import compile_design, read_design
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
 from trial_replay.inference.result import Benchmark
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Floats, by_name
 from trial_replay.numerics.logspace import log
-from trial_replay.posterior import log_best
-from trial_replay.rules import Policy, RuleInputs
 
 SUM_ROOM = 0.005
 """For each arm: a π typed to two places need not sum to one."""
@@ -47,15 +46,14 @@ def calculate(
     (mean, n). With `pi` or `draws`, counts serve only a rule that also reads the data.
     """
     design = design if isinstance(design, Design) else read_design(design)
-    check_design(design, "the design")
-    policy, arms = Policy(design), design.arms
+    compiled, arms = compile_design(design, "the design"), design.arms
     if (pi is None) == (draws is None) and (pi is not None or counts is None):
         raise InputError("give one of --pi, --counts and --draws")
-    if counts is None and policy.rule.data_term and policy.rule.uses_outcomes:
+    if counts is None and compiled.rule.uses_data and compiled.rule.uses_outcomes:
         raise InputError(f"the {design.allocation.rule} rule reads the outcomes: give --counts")
     if assigned is None and counts is None and design.allocation.gamma == "n/2N":
         raise InputError('gamma = "n/2N" needs the number assigned so far: give --assigned')
-    stats, everyone = _stats(design, counts), np.ones((1, len(arms)), dtype=bool)
+    stats, everyone = _stats(compiled, counts), np.ones((1, len(arms)), dtype=bool)
     so_far = int(stats.n.sum()) if assigned is None else assigned
     inputs = RuleInputs(stats, everyone, everyone, np.array([so_far]), np.array([True]))
     extras: dict[str, Any] = {}
@@ -68,9 +66,9 @@ def calculate(
         shares = _checked_pi(arms, pi)
         log_pi = log(shares[None])
     else:
-        log_pi = log_best(policy.posterior(stats))
-        shares, extras = np.exp(log_pi[0]), {"posterior": posterior_parameters(policy, inputs)}
-    steps = steps_to_q(policy, inputs, log_pi)
+        log_pi = compiled.log_pi(stats, everyone, tolerance=0)
+        shares, extras = np.exp(log_pi[0]), {"posterior": posterior_parameters(compiled, inputs)}
+    steps = steps_to_q(compiled, inputs, log_pi)
     return Calculation(pi=by_name(arms, shares), q=steps[-1].values, steps=steps, **extras)
 
 
@@ -82,23 +80,19 @@ def _checked_pi(arms: list[str], pi: Sequence[float]) -> Floats:
     return np.array(pi, dtype=float)
 
 
-def _stats(design: Design, counts: Sequence[Sequence[float]] | None) -> SufficientStats:
-    outcome, arms = design.outcome, design.arms
+def _stats(compiled: CompiledDesign, counts: Sequence[Sequence[float]] | None) -> SufficientStats:
+    model, arms, form = compiled.model, compiled.arms, compiled.model.summary_form
     if counts is None:
         return SufficientStats(*np.zeros((3, 1, len(arms))))
-    if outcome.model == "external":
+    if not model.has_posterior:
         raise InputError("an external model has no posterior here: give --pi or --draws")
-    form = "ones/n" if outcome.model == "binary" else "mean/n" if outcome.sd else "mean/sd/n"
     if len(counts) != len(arms) or any(len(each) != form.count("/") + 1 for each in counts):
         raise InputError(f"counts = {shown(counts)}: give {form} for each of {arms}")
-    for arm, (first, *middle, n) in zip(arms, counts, strict=True):
-        sound = (
-            0 <= n <= MAX_COUNT and n == int(n) and abs(first) < 1e50 and 0 <= sum(middle) < 1e50
-        )
-        if not sound or (form == "ones/n" and not (0 <= first <= n and first == int(first))):
-            given = "/".join(f"{each:g}" for each in (first, *middle, n))
-            raise InputError(f"counts of arm {arm} = {given}: impossible as {form}")
-    first, *sd, n = np.array(counts, dtype=float).T[:, None]
-    if form == "ones/n":
-        return SufficientStats(n, first)
-    return SufficientStats(n, first * n, sum(sd, 0 * n) ** 2 * np.maximum(n - 1, 0))
+    figures = np.array(counts, dtype=float).T[:, None]
+    tame = (np.abs(figures) < 1e50).all(0) & (figures[1:] >= 0).all(0)
+    stats = model.stats_of_summary(*np.where(tame, figures, np.nan))
+    if not (sound := model.is_possible(stats) & (stats.n == stats.n.round())).all():
+        arm = int(sound.argmin())
+        given = "/".join(f"{each:g}" for each in counts[arm])
+        raise InputError(f"counts of arm {arms[arm]} = {given}: impossible as {form}")
+    return stats

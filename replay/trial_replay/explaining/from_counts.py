@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trial_ledger.design import MAX_COUNT, Design
+from trial_ledger.design import Design
 from trial_ledger.errors import InputError
-from trial_replay.designs import check_design
+from trial_replay.designs import compile_design
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, chunks
-from trial_replay.rules import Policy, RuleInputs
 
 
 def decide(
@@ -24,11 +24,11 @@ def decide(
 
     `spread` is the sum of squared deviations from each arm's mean, for an unknown sd.
     """
-    check_design(design, "the design")
-    if design.outcome.model == "external":
+    compiled = compile_design(design, "the design")
+    if not compiled.model.has_posterior:
         raise InputError("an external model has no posterior here")
-    if spread is None and design.outcome.model == "normal" and not design.outcome.sd:
-        raise InputError("normal outcomes with no known sd need `spread`")
+    if spread is None and "sd" in compiled.model.summary_form.split("/"):
+        raise InputError(f"{design.outcome.model} outcomes with no known sd need `spread`")
     try:
         counts = np.array(n, dtype=float, ndmin=2, order="F")
         shape = (len(counts), len(design.arms))
@@ -43,26 +43,24 @@ def decide(
             f"expected numbers shaped (rows, {len(design.arms)} arms): {error}"
         ) from error
     stats, everyone = SufficientStats(*map(np.asfortranarray, cells)), np.ones(shape, dtype=bool)
-    _check(design, stats, open_arms)
+    _check(compiled, stats, open_arms)
     inputs = RuleInputs(stats, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
-    policy, (pi, q) = Policy(design), (np.empty(shape, order="F") for _ in range(2))
+    pi, q = (np.empty(shape, order="F") for _ in range(2))
     for rows in chunks(*shape):
         part = inputs[rows]
-        log_pi = policy.log_pi(part.stats, policy.span(part))
-        pi[rows], q[rows] = np.exp(log_pi), policy.q(part, log_pi)
+        log_pi = compiled.log_pi(part.stats, compiled.span(part))
+        pi[rows], q[rows] = np.exp(log_pi), compiled.target(part, log_pi)
     return pi, q
 
 
-def _check(design: Design, stats: SufficientStats, eligible: Bools) -> None:
+def _check(compiled: CompiledDesign, stats: SufficientStats, eligible: Bools) -> None:
     n, total = stats.n, stats.total
-    most = n if design.outcome.model == "binary" else 1e50 * n
-    least = 0 if design.outcome.model == "binary" else -most
-    sound = (n >= 0) & (n <= MAX_COUNT) & (total >= least) & (total <= most)
-    if stats.spread is not None:
-        sound &= (stats.spread >= 0) & (stats.spread < 1e110)
+    sound = compiled.model.is_possible(stats)
     if not sound.all():
         row, arm = np.argwhere(~sound)[0]
         found = f"n = {n[row, arm]:g}, total = {total[row, arm]:g}"
-        raise InputError(f"row {row}, arm {design.arms[arm]}: {found} or the spread is impossible")
+        raise InputError(
+            f"row {row}, arm {compiled.arms[arm]}: {found} or the spread is impossible"
+        )
     if not eligible.all() and not eligible.any(-1).all():
         raise InputError(f"row {eligible.any(-1).argmin()}: no arm is eligible")

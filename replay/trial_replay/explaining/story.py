@@ -16,10 +16,10 @@ from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.load import load
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
-from trial_replay.numerics.arrays import Bools, by_name
-from trial_replay.posterior import log_best
-from trial_replay.replaying.engine import Recomputed, Replay, q_of
-from trial_replay.replaying.ties import Account, q_range
+from trial_replay.numerics.arrays import Bools, Floats, by_name
+from trial_replay.replaying.engine import Recomputed, Replay, target_of
+from trial_replay.replaying.sequences import q_from, q_range_from
+from trial_replay.replaying.ties import Account, target_range
 
 PerArm = dict[str, float | None]
 
@@ -77,20 +77,29 @@ def explain(
         raise InputError(f"participant {shown(participant)} has no assignment in this ledger")
     replay, row, arms = Replay(trial), int(places[0]), trial.arms
     view, decision, record = replay.cuts[[row]], trial.decisions[row], replay.record[[row]]
-    account, policy = (
-        Account(replay.policies, replay.history, view),
-        replay.policies[view.version[0]],
+    account, compiled = (
+        Account(replay.designs, replay.history, view),
+        replay.designs[view.version[0]],
     )
     then = _exactly(replay, row, view)
     now = _exactly(replay, row, replay.timeline.as_known_now(view))
-    q = q_of(replay.policies, then)[0]
-    steps = [] if np.isnan(q).any() else steps_to_q(policy, then.inputs, then.log_pi)
+    placed = replay.designs, view.version, replay.state[[row]]
+
+    def q_of(cases: Recomputed) -> Floats:
+        return np.asarray(q_from(*placed, target_of(replay.designs, cases))[0])
+
+    q = q_of(then)
+    steps = [] if np.isnan(q).any() else steps_to_q(compiled, then.inputs, then.log_pi)
+    if steps and compiled.mechanism.restricts:
+        steps.append(
+            Step(name="mechanism", how=compiled.mechanism.description, values=by_name(arms, q))
+        )
     seen = replay.history.seen_by(view)
     tied = replay.history.seen_by(view, "maybe") & ~seen
-    reach = q_range(account) if tied.any() else None
+    reach = q_range_from(*placed, target_range(account)[None])[0] if tied.any() else None
     as_recorded = replace(then, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
-    usable = policy.rule.pi_term and not np.isnan(as_recorded.log_pi).any()
-    unseen = np.nan if trial.design.outcome.model == "external" else 1.0
+    usable = compiled.rule.uses_pi and not np.isnan(as_recorded.log_pi).any()
+    unseen = 1.0 if trial.model.has_posterior else np.nan
     return Explanation(
         participant=participant,
         number=row + 1,
@@ -101,7 +110,7 @@ def explain(
         event=decision.origin.seq,
         source=source_rows(trial, trial.decisions.origin[[row]]),
         design_event=trial.versions[view.version[0]].seq,
-        better=policy.design.outcome.better,
+        better=compiled.stated.outcome.better,
         basis=_basis(replay, view),
         history=_counts(arms, then.inputs.stats),
         pending=_pending(replay, row, seen),
@@ -110,7 +119,7 @@ def explain(
             replay,
             ~seen & np.isin(replay.history.changes.owner, replay.history.changes.owner[seen]),
         ),
-        posterior=posterior_parameters(policy, then.inputs),
+        posterior=posterior_parameters(compiled, then.inputs),
         pi=by_name(arms, np.exp(then.log_pi[0]) * unseen),
         steps=steps,
         q=by_name(arms, q),
@@ -118,11 +127,11 @@ def explain(
         as_known_now=Hindsight(
             history=_counts(arms, now.inputs.stats),
             pi=by_name(arms, np.exp(now.log_pi[0]) * unseen),
-            q=by_name(arms, q_of(replay.policies, now)[0] * unseen),
+            q=by_name(arms, q_of(now) * unseen),
         ),
         recorded_pi=by_name(arms, record.pi.value[0]),
         recorded_q=by_name(arms, record.q.value[0]),
-        q_from_recorded_pi=by_name(arms, q_of(replay.policies, as_recorded)[0]) if usable else None,
+        q_from_recorded_pi=by_name(arms, q_of(as_recorded)) if usable else None,
         draw=decision.draws.u if decision.draws and decision.draws.number else None,
         other_numbers=(places[1:] + 1).tolist(),
     )
@@ -130,11 +139,12 @@ def explain(
 
 def _exactly(replay: Replay, row: int, view: DataCuts) -> Recomputed:
     """With relative accuracy in every π, however little q needs it, since a reader will see it."""
-    cases, policy = replay.recompute_from(view), replay.policies[view.version[0]]
-    if policy.design.outcome.model == "external":
+    cases, compiled = replay.recompute_from(view), replay.designs[view.version[0]]
+    if not compiled.model.has_posterior:
         return replace(cases, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
-    posterior = policy.posterior(cases.inputs.stats)
-    return replace(cases, log_pi=log_best(posterior, policy.span(cases.inputs)))
+    return replace(
+        cases, log_pi=compiled.log_pi(cases.inputs.stats, compiled.span(cases.inputs), 0)
+    )
 
 
 def _counts(arms: list[str], stats: SufficientStats) -> Counts:

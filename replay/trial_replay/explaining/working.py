@@ -3,9 +3,8 @@
 import numpy as np
 
 from trial_ledger.results import Part
-from trial_replay.models import posterior_of
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.numerics.arrays import Floats, by_name
-from trial_replay.rules import Policy, RuleInputs
 
 
 class Step(Part):
@@ -14,39 +13,41 @@ class Step(Part):
     values: dict[str, float | None]
 
 
-def posterior_parameters(policy: Policy, inputs: RuleInputs) -> dict[str, dict[str, float]]:
+def posterior_parameters(
+    compiled: CompiledDesign, inputs: RuleInputs
+) -> dict[str, dict[str, float]]:
     """Each arm's posterior: alpha and beta, or loc and scale (with df for a Student t)."""
-    if policy.design.outcome.model == "external":
+    if not compiled.model.has_posterior:
         return {}
-    posterior = posterior_of(policy.design, policy.arms, inputs.stats)
+    posterior = compiled.model.posterior(compiled.arms, inputs.stats)
     return {
         name: {key: float(values[0, arm]) for key, values in vars(posterior).items()}
-        for arm, name in enumerate(policy.arms)
-        if policy.listed[arm]
+        for arm, name in enumerate(compiled.arms)
+        if compiled.listed[arm]
     }
 
 
-def steps_to_q(policy: Policy, inputs: RuleInputs, log_pi: Floats) -> list[Step]:
+def steps_to_q(compiled: CompiledDesign, inputs: RuleInputs, log_pi: Floats) -> list[Step]:
     """Each step of the rule for a single situation. The last one's values are q."""
     steps: list[Step] = []
 
     def note(name: str, log_values: Floats) -> None:
-        values = np.exp(log_values[0]) * policy.span(inputs)[0]
+        values = np.exp(log_values[0]) * compiled.span(inputs)[0]
         steps.append(
-            Step(name=name, how=_how(name, policy, inputs), values=by_name(policy.arms, values))
+            Step(name=name, how=_how(name, compiled, inputs), values=by_name(compiled.arms, values))
         )
 
-    q = policy.q(inputs, log_pi, note)[0]
+    q = compiled.target(inputs, log_pi, note)[0]
     if not steps:
         how = "in burn-in or before the first update: the start weights, over the eligible arms"
-        steps.append(Step(name="start", how=how, values=by_name(policy.arms, q)))
+        steps.append(Step(name="start", how=how, values=by_name(compiled.arms, q)))
     return steps
 
 
-def _how(step: str, policy: Policy, inputs: RuleInputs) -> str:
-    allocation, pool = policy.allocation, policy.pool(inputs)
+def _how(step: str, compiled: CompiledDesign, inputs: RuleInputs) -> str:
+    allocation, pool = compiled.allocation, compiled.pool(inputs)
     rest, free = pool.rest.item(), int(pool.free.sum())
-    gamma = f", with γ = {policy.gamma(inputs).item():.6g}" if policy.rule.takes_gamma else ""
+    gamma = f", with γ = {compiled.gamma(inputs).item():.6g}" if compiled.rule.takes_gamma else ""
     matched = "; the control takes the largest other weight" * (allocation.control_share == "match")
     share = (
         f"{allocation.epsilon:g}/{free} + {1 - allocation.epsilon:g} × w/Σw"
@@ -60,7 +61,7 @@ def _how(step: str, policy: Policy, inputs: RuleInputs) -> str:
         "pin": "pinning arms that break them, and sharing the rest in proportion",
     }
     return {
-        "weights": f"w = {policy.rule.formula}{gamma}{matched}",
+        "weights": f"w = {compiled.rule.description}{gamma}{matched}",
         "shares": share
         if rest == 1
         else f"the control gets {1 - rest:.6g}, the others {rest:.6g} × ({share})",

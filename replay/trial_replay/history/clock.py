@@ -70,12 +70,6 @@ def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
     return Spans(np.where(length > 0, start, EARLIEST), np.where(length > 0, end, LATEST))
 
 
-def duration_of(text: str) -> int:
-    """The microseconds in a design's "14 days", "36 hours" or "2 weeks"."""
-    amount, unit = text.removesuffix("s").split()
-    return round(float(amount) * {"hour": HOUR, "day": DAY, "week": 7 * DAY}[unit])
-
-
 def _offsets(local: Ints, zone: tzinfo, fold: int) -> Ints:
     """The zone's offset at each local time, looked up once a day except when the clocks change."""
 

@@ -1,11 +1,12 @@
 """The point of view of each decision and update: its design, its arms, and how far it could see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from trial_ledger.design import Design
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.clock import EARLIEST, LATEST, Spans
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Columns, Ints, groups
@@ -39,14 +40,41 @@ class DataCuts(Columns):
     adaptive: Bools
 
 
-def is_scheduled_update(design: Design, assigned: Ints) -> Bools:
-    """Whether the design's schedule updates once this many participants have been assigned."""
-    when = design.updates.when
-    if isinstance(when, str):
-        return np.full(len(assigned), when == "continuous")
-    if isinstance(when, int):
-        return np.asarray((assigned > 0) & (assigned % when == 0))
-    return np.isin(assigned, when)
+def scheduled_cuts(designs: Sequence[CompiledDesign], version: Ints, scheduled: Bools) -> DataCuts:
+    """Each decision's data cut under the designs' schedules, with no regard to strata or the clock.
+
+    `scheduled` says which versions of the design update by themselves.
+    """
+    place = np.arange(len(version))
+    due = np.zeros(len(place), dtype=bool)
+    for index, rows in groups(version):
+        due[rows] = scheduled[index] & designs[index].schedule.is_due(place[rows])
+    frozen = np.maximum.accumulate(np.where(due, place, NONE))
+    lag, burn_in = np.array([(each.schedule.lag, each.schedule.burn_in) for each in designs]).T
+    participants = (frozen - lag[version[frozen]]).clip(0)
+    active, none = np.array([each.listed for each in designs])[version], np.full(len(place), NONE)
+    return DataCuts(
+        version=version,
+        update=none,
+        stratum=none,
+        participants=participants,
+        cutoff=none,
+        most_participants=participants,
+        latest_cutoff=none,
+        active=active,
+        eligible=active,
+        assigned=frozen.clip(0),
+        counted=frozen.clip(0),
+        adaptive=(frozen != NONE) & (place >= burn_in[version]),
+    )
+
+
+def looks(designs: Sequence[CompiledDesign], cuts: DataCuts) -> Bools:
+    """The rows at which stopping is judged: the first under each update that comes after burn-in."""
+    found = (np.diff(cuts.assigned, prepend=NONE) != 0) | (np.diff(cuts.update, prepend=NONE) != 0)
+    for version, rows in groups(cuts.version):
+        found[rows] &= designs[version].is_look(cuts.assigned[rows])
+    return np.asarray(found & cuts.adaptive)
 
 
 class Timeline:
@@ -54,7 +82,6 @@ class Timeline:
 
     def __init__(self, trial: Trial, *, n_at_cutoff: bool = False) -> None:
         self.trial, self.n_at_cutoff = trial, n_at_cutoff
-        self.designs = [version.design for version in trial.versions]
         at = trial.decisions.at
         # A decision with no time falls between its neighbours.
         self.latest_start: Ints = np.maximum.accumulate(at.start)
@@ -76,16 +103,14 @@ class Timeline:
             self.placed = Spans(
                 start, np.where(at.stated | (~named & at.stated.any()), self.at.end, start + 1)
             )
-        self.listed: Bools = np.array([policy.listed for policy in trial.policies])
-        self.stratified: Bools = np.array([bool(design.strata) for design in self.designs])
-        self.burn_in: Ints = np.array([design.allocation.burn_in for design in self.designs])
-        self.lag: Ints = np.array([design.updates.lag for design in self.designs])
-        self.follows_record: Bools = np.array([self._follows_record(each) for each in self.designs])
-
-    def _follows_record(self, design: Design) -> bool:
-        when, trial = design.updates.when, self.trial
+        self.listed: Bools = trial.by_version(lambda each: each.listed)
+        self.stratified: Bools = trial.by_version(lambda each: bool(each.stated.strata))
+        self.burn_in: Ints = trial.by_version(lambda each: each.schedule.burn_in)
         recorded = len(trial.updates.name) > 0 and not trial.live
-        return when == "recorded" or (when != "continuous" and recorded)
+        self.follows_record: Bools = trial.by_version(
+            lambda each: each.schedule.is_by_hand or (each.schedule.is_by_count and recorded)
+        )
+        """The versions of the design under which recorded updates govern, and no schedule."""
 
     def assigned_before(self, times: Ints) -> Ints:
         """How many decisions had begun before each time."""
@@ -151,50 +176,38 @@ class Timeline:
         return active
 
     def of_decisions(self, reading: Reading = "stated", *, as_named: bool = False) -> DataCuts:
+        """Each decision's data cut: its recorded update's, or else that of the schedule."""
         decisions, place = self.trial.decisions, np.arange(self.trial.size)
         version = self.version_at(self.at, reading)
-        updating = np.zeros(len(place), dtype=bool)
-        for index, rows in groups(version):
-            if not self.follows_record[index]:
-                updating[rows] = is_scheduled_update(self.designs[index], place[rows])
-        frozen = np.maximum.accumulate(np.where(updating, place, NONE))
-        updated = frozen != NONE
-        update = self._update_used(reading, as_named=as_named)
-        governs = self.follows_record[version]
+        cuts = scheduled_cuts(self.trial.designs, version, ~self.follows_record)
+        cutoff, latest_cutoff = self.at.start[cuts.assigned], self.at.end[cuts.assigned]
+        update, governs = (
+            self._update_used(reading, as_named=as_named),
+            self.follows_record[version],
+        )
         if self.trial.live:
             # After an amendment changes the schedule, the later update of either kind holds.
             recorded_at = np.append(self.trial.updates.effective.start, EARLIEST)[update]
-            governs = ~updated | (recorded_at > self.at.start[frozen])
+            from_the_start = self.trial.designs[version[0]].schedule.is_due(place[:1])
+            governs = ((cuts.assigned == 0) & ~from_the_start) | (recorded_at > cutoff)
         update = np.where(governs, update, NONE)
-        before = np.where(updated, frozen - self.lag[version[frozen]], 0).clip(0)
-        cutoff, latest_cutoff = self.at.start[frozen], self.at.end[frozen]
-        assigned, active, most_participants = frozen.clip(0), self.listed[version], before.copy()
-        counted = assigned.copy() if self.n_at_cutoff else assigned
-        if (rows := update != NONE).any():
-            source = self.of_updates()[update[rows]]
-            before[rows] = np.minimum(source.participants, place[rows])
-            most_participants[rows] = np.minimum(source.most_participants, place[rows])
-            assigned[rows], counted[rows] = source.assigned, source.counted
-            cutoff[rows], latest_cutoff[rows] = source.cutoff, source.latest_cutoff
-            active[rows] &= self.not_dropped(source)
-        if decisions.draws is not None:
-            active[~rows] &= decisions.draws.active[~rows] | (
-                decisions.draws.number[~rows, None] == 0
+        cuts = replace(cuts, update=update, cutoff=cutoff, latest_cutoff=latest_cutoff)
+        if (recorded := update != NONE).any():
+            source = self.of_updates()[update]
+            source = replace(
+                source,
+                version=version,
+                participants=np.minimum(source.participants, place),
+                most_participants=np.minimum(source.most_participants, place),
+                active=cuts.active & self.not_dropped(source),
+                adaptive=place >= self.burn_in[version],
             )
-        return DataCuts(
-            version=version,
-            update=update,
-            stratum=np.where(self.stratified[version], decisions.stratum, NONE),
-            participants=before,
-            cutoff=cutoff,
-            most_participants=most_participants,
-            latest_cutoff=latest_cutoff,
-            active=active,
-            eligible=active & decisions.open,
-            assigned=assigned,
-            counted=counted,
-            adaptive=(updated | rows) & (place >= self.burn_in[version]),
-        )
+            cuts = source.where(recorded, cuts)
+        active = cuts.active
+        if (draws := decisions.draws) is not None:
+            active = active & (draws.active | (recorded | (draws.number == 0))[:, None])
+        stratum = np.where(self.stratified[version], decisions.stratum, NONE)
+        return replace(cuts, stratum=stratum, active=active, eligible=active & decisions.open)
 
     def not_dropped(self, cuts: DataCuts) -> Bools:
         """The active arms, and those that only another design lists and so may yet come in."""
@@ -216,7 +229,7 @@ class Timeline:
         strata = np.arange(len(self.trial.strata)) if self.stratified[-1] else np.array([NONE])
         size, ever = np.full(len(strata), self.trial.size), np.full(len(strata), LATEST)
         arms = np.tile(active, (len(strata), 1))
-        version, none = np.full(len(strata), len(self.designs) - 1), np.full(len(strata), NONE)
+        version, none = np.full(len(strata), len(self.listed) - 1), np.full(len(strata), NONE)
         return DataCuts(
             version, none, strata, size, ever, size, ever, arms, arms, size, size, size >= 0
         )

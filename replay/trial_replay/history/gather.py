@@ -23,7 +23,6 @@ from trial_ledger.events import (
     Update,
 )
 from trial_ledger.stop_reasons import stop_reason
-from trial_replay.designs import check_design
 from trial_replay.history.trial import NONE, Source
 from trial_replay.history.versions import Revised, Revision
 
@@ -229,7 +228,6 @@ class Gatherer:
                 self._source_named[file.name] = len(self.sources)
                 self.sources.append(Source(file, event))
         elif isinstance(event, Opening | Amendment):
-            check_design(event.design, f"event {event.seq}")
             for arm in event.design.arms:
                 self.arms.setdefault(arm, len(self.arms))
             for stratum in event.design.strata:

@@ -33,37 +33,31 @@ class History:
         self.arms = len(trial.arms)
         self.changes = changes = _changes(trial)
         self.undated: Bools = changes.known.start == EARLIEST
-        self.binary = trial.design.outcome.model == "binary"
+        self.model = trial.model
         self._rows_of = dict(groups(changes.stratum)) | {NONE: slice(None)}
         self.centre: Floats = np.zeros(self.arms)
-        if not self.binary:
-            for arm, rows in groups(changes.arm):
-                self.centre[arm] = np.nanmedian(changes.new[rows])
+        for arm, rows in groups(changes.arm):
+            self.centre[arm] = self.model.centre(changes.new[rows])
         self.amounts = self._amounts()
         """What each change adds to the running sums: (kinds, changes)."""
 
     def _amounts(self) -> Floats:
-        old, new = (
-            values - self.centre[self.changes.arm]
-            for values in (self.changes.old, self.changes.new)
-        )
-        gain = np.isnan(old) - 1.0 * np.isnan(new)
-        both = np.nan_to_num([new, old])
-        if self.binary:
-            return np.array([gain, both[0] - both[1]])
-        return np.array([gain, *_exactly_summable(both), *_exactly_summable(both**2)])
+        values = np.array([self.changes.new, self.changes.old])
+        gain = np.isnan(values[1]) - 1.0 * np.isnan(values[0])
+        terms = np.nan_to_num(self.model.terms(values, self.centre[self.changes.arm]))
+        if self.model.zero_or_one:  # Whole numbers add up exactly as they are.
+            return np.array([gain, *(new - old for new, old in terms)])
+        return np.array([gain, *(part for each in terms for part in _exactly_summable(each))])
 
     def stats_from(self, sums: Floats) -> SufficientStats:
-        if self.binary:
-            return SufficientStats(sums[0], sums[1])
-        n, offset, squares = sums[0], sums[1] + sums[2], sums[3] + sums[4]
-        spread = np.maximum(squares - offset**2 / np.maximum(n, 1), 0)
-        return SufficientStats(n, (n > 0) * offset + n * self.centre, (n > 1) * spread)
+        """The sufficient statistics, from sums of `amounts`."""
+        terms = sums[1:] if self.model.zero_or_one else sums[1::2] + sums[2::2]
+        return self.model.stats(sums[0], terms, self.centre)
 
     def possible(self, sums: Floats) -> Floats:
         """The nearest sums that some outcomes could have, for a correction taken out of turn."""
         n = np.maximum(sums[0], 0)
-        return np.array([n, *(sums[1:].clip(0, n) if self.binary else sums[1:])])
+        return np.array([n, *(sums[1:].clip(0, n) if self.model.zero_or_one else sums[1:])])
 
     def stats(self, cuts: DataCuts) -> SufficientStats:
         return self.stats_from(self.sums(cuts, self.amounts))

@@ -57,13 +57,17 @@ class RecordReader:
         their_q = self._written("q", updates.q, updates.origin, update_cuts, section=2)
         under, source = cuts.update != NONE, cuts.update
         open_to_all = ~any_arm(update_cuts.active[source] & cuts.active & ~cuts.eligible)
-        renormalised = np.array([each.renormalises for each in self.trial.policies])[cuts.version]
+        renormalised = self.trial.by_version(lambda each: each.renormalises)[cuts.version]
         inherits = under & (open_to_all | renormalised)
         # An amendment since the update may have given a decision its own q, from another π.
         amended = q.present & (update_cuts.version[source] != cuts.version)
         pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
+        # An update's q is the target, which is the participant's q only under independent draws.
+        draws_from_target = ~self.trial.by_version(lambda each: each.mechanism.restricts)[
+            cuts.version
+        ]
         inherited = _restricted(their_q[source], cuts.eligible, ~open_to_all)
-        q = _joined(_either(inherits & ~q.present, inherited, q), their_q)
+        q = _joined(_either(inherits & ~q.present & draws_from_target, inherited, q), their_q)
         draws = np.append(draws, self._design_draws(updates.origin, update_cuts))
         own_draws = np.append(under * updates.draws[source], updates.draws)
         own = np.append(own, their_pi.present | their_q.present)

@@ -4,11 +4,13 @@ In a ledger that made its own assignments, every `Spans` counts events and not m
 there the order of events alone decides what was known. The `time` columns keep the written times.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trial_ledger.design import Design
 from trial_ledger.events import (
@@ -21,9 +23,11 @@ from trial_ledger.events import (
     Stop,
     Void,
 )
+from trial_replay.designs import compile_design
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.clock import Spans
+from trial_replay.models import Model
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, Texts
-from trial_replay.rules import Policy
 
 NONE = -1
 """In a column of positions: no stratum, update, source or row."""
@@ -174,8 +178,20 @@ class Trial:
         return self.versions[-1].design
 
     @cached_property
-    def policies(self) -> list[Policy]:
-        return [Policy(version.design, self.arms) for version in self.versions]
+    def designs(self) -> list[CompiledDesign]:
+        """Each version of the design, compiled over all of the trial's arms."""
+        return [
+            compile_design(each.design, f"event {each.seq}", self.arms) for each in self.versions
+        ]
+
+    @property
+    def model(self) -> Model:
+        """The latest design's outcome model. An amendment may change only its priors."""
+        return self.designs[-1].model
+
+    def by_version(self, setting: Callable[[CompiledDesign], object]) -> NDArray[Any]:
+        """A setting of each version of the design, as an array to index by version."""
+        return np.array([setting(each) for each in self.designs])
 
     def batch_of(self, origins: Origins) -> Ints:
         """The seq of the import that each event came in with, or else its own."""

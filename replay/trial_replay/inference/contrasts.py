@@ -86,7 +86,7 @@ def recorded_sample(facts: Facts) -> Sample:
         stratum=course.stratum,
         eligible=course.cuts.eligible,
         reference=course.reference,
-        binary=course.binary,
+        model=course.last.model,
     )
 
 

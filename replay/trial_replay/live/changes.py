@@ -95,7 +95,7 @@ def _same_report(
 
 
 def update(state: State, stop: str | None, effective_at: str | None) -> Change | Recorded:
-    analyses = state.commitment and state.design.updates.when == "recorded"
+    analyses = state.commitment and state.in_force.compiled.schedule.is_by_hand
     if stop is not None:
         if stop_reason(_stated(stop)) is None:
             raise AdmissionError("stop", stop, "that means no stop; give the reason for stopping")
@@ -128,7 +128,7 @@ def update(state: State, stop: str | None, effective_at: str | None) -> Change |
 
 
 def amend(state: State, design: Design, reason: str, effective_at: str | None) -> Change | Recorded:
-    time, latest = _effective(state, effective_at), state.regime.event
+    time, latest = _effective(state, effective_at), state.in_force.event
     event = Amendment(effective_at=time, design=design, reason=_stated(reason))
     if (
         isinstance(latest, Amendment)

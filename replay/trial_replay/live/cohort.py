@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trial_replay.models import SufficientStats
+from trial_replay.models import Model, SufficientStats
 
 
 class Report(NamedTuple):
@@ -36,41 +36,33 @@ class Participant:
         return self.in_force.value if self.in_force and not self.voided_by else None
 
 
-class Tally(NamedTuple):
-    """Exact, so that a wild value that is later corrected leaves no trace."""
-
-    n: int = 0
-    total: Fraction | int = 0
-    squares: Fraction | int = 0
-
-    def changed(self, value: float, sign: int) -> "Tally":
-        exact = int(value) if value.is_integer() else Fraction(value)
-        return Tally(self.n + sign, self.total + sign * exact, self.squares + sign * exact**2)
-
-    @property
-    def spread(self) -> float:
-        return float((self.n * self.squares - self.total**2) / self.n) if self.n else 0.0
-
-
-Tallies = dict[str | None, dict[str, Tally]]
+Sums = tuple[Fraction | int, ...]
+"""An arm's number of outcomes, and the sum of each of the model's terms. They are exact, so that a
+wild value that is later corrected leaves no trace."""
+ArmSums = dict[str | None, dict[str, Sums]]
 """By stratum and then arm, with everyone together under None."""
 
 
-def stats_of(tallies: dict[str, Tally], arms: list[str]) -> SufficientStats:
-    found = [tallies.get(arm, Tally()) for arm in arms]
-    return SufficientStats(
-        np.array([[float(each.n) for each in found]]),
-        np.array([[float(each.total) for each in found]]),
-        np.array([[each.spread for each in found]]),
+def stats_of(model: Model, sums: dict[str, Sums], arms: list[str]) -> SufficientStats:
+    """The sufficient statistics of some arms, as one row."""
+    nothing = (0, *model.terms(0, 0))
+    n, *terms = np.array([[sums.get(arm, nothing) for arm in arms]], dtype=object).transpose(
+        2, 0, 1
     )
+    exact = model.stats(n, terms, 0)
+    spread = None if exact.spread is None else exact.spread.astype(float)
+    return SufficientStats(exact.n.astype(float), exact.total.astype(float), spread)
 
 
 class Cohort:
-    def __init__(self) -> None:
+    """The participants in order, and the sums of the first so many's outcomes."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self.in_order: list[Participant] = []
         self.named: dict[str, Participant] = {}
         self._counted = 0
-        self._tallies: Tallies = {}
+        self._sums: ArmSums = {}
 
     def enrol(self, name: str, seq: int, arm: str, stratum: str | None) -> None:
         participant = Participant(len(self.in_order), seq, arm, stratum)
@@ -88,18 +80,23 @@ class Cohort:
         self._count(participant, -1)
         participant.voided_by = participant.voided_by or seq
 
-    def tallies(self, first: int) -> Tallies:
+    def sums_of(self, first: int) -> ArmSums:
         """The present outcomes of the first participants. Later changes do not reach the result."""
         for participant in self.in_order[first : self._counted]:
             self._count(participant, -1)
         entering, self._counted = self.in_order[self._counted : first], first
         for participant in entering:
             self._count(participant, +1)
-        return dict(self._tallies)
+        return dict(self._sums)
 
     def _count(self, participant: Participant, sign: int) -> None:
         if participant.index < self._counted and (value := participant.value) is not None:
+            terms = (
+                1,
+                *self._model.terms(int(value) if value.is_integer() else Fraction(value), 0),
+            )
             for stratum in {participant.stratum, None}:
-                arms = self._tallies.get(stratum, {})
-                tally = arms.get(participant.arm, Tally()).changed(value, sign)
-                self._tallies[stratum] = arms | {participant.arm: tally}
+                arms = self._sums.get(stratum, {})
+                earlier = arms.get(participant.arm, (0,) * len(terms))
+                sums = tuple(each + sign * term for each, term in zip(earlier, terms, strict=True))
+                self._sums[stratum] = arms | {participant.arm: sums}

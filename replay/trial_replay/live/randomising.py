@@ -9,10 +9,11 @@ from trial_ledger import draws
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Assignment, Decision, Stop, Update
 from trial_ledger.times import now
+from trial_replay.designs.compiled import RuleInputs
 from trial_replay.live.cohort import stats_of
-from trial_replay.live.state import Frozen, State
+from trial_replay.live.state import FrozenHistory, State
 from trial_replay.numerics.arrays import Bools, Floats
-from trial_replay.rules import RuleInputs
+from trial_replay.stopping import Look
 
 
 @dataclass(frozen=True)
@@ -25,21 +26,21 @@ class Applicant:
 class Analysis:
     """One stratum's H under the design in force."""
 
-    def __init__(self, state: State, frozen: Frozen | None, stratum: str | None) -> None:
-        self.design, self.policy = state.design, state.regime.policy
-        tallies = frozen.tallies.get(stratum, {}) if frozen else {}
-        self.stats = stats_of(tallies, self.policy.arms)
+    def __init__(self, state: State, frozen: FrozenHistory | None, stratum: str | None) -> None:
+        self.design, self.compiled = state.design, state.in_force.compiled
+        sums = frozen.sums.get(stratum, {}) if frozen else {}
+        self.stats = stats_of(self.compiled.model, sums, self.compiled.arms)
         self.assigned = frozen.assigned if frozen else 0
-        self.adaptive = frozen is not None and state.assigned >= self.design.allocation.burn_in
+        self.adaptive = frozen is not None and state.assigned >= self.compiled.schedule.burn_in
         self.active = state.active
         self._log_pi: dict[bytes, Floats] = {}
 
     def apply_stopping(self) -> str | None:
         """Drop the inferior arms, and give the reason to stop if there is one."""
-        if not (self.design.stopping and self.adaptive):
+        if not (self.compiled.stopping and self.compiled.is_look(np.array(self.assigned))):
             return None
         active = self._mask(self.active)
-        standing = self.policy.stopping(self.stats, active, self._log_pi_among(active))
+        standing = self.compiled.interim_decision(self.stats, active, self._log_pi_among(active))
         self.active = self._arms_in(standing.active)
         if not standing.stopped[0]:
             return None
@@ -47,34 +48,38 @@ class Analysis:
         best = max(pi, key=pi.__getitem__)
         if len(pi) == 1:
             return f"inferiority: every arm but {best} has been dropped"
-        return f"superiority: {best} has π = {pi[best]:.6f}"
+        look = Look(self.compiled.data(self.stats), standing.active, standing.log_pi)
+        return f"{self.compiled.stopping.reason(look)}: {best} has π = {pi[best]:.6f}"
 
-    def pi_and_q(self, eligible: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:
+    def pi_and_q(
+        self, eligible: Sequence[str], state: Floats | None = None
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """π, and q for a mechanism in this state. With no state, q is the target."""
         masks = self._mask(self.active), self._mask(eligible)
         inputs = RuleInputs(
             self.stats, *masks, np.array([self.assigned]), np.array([self.adaptive])
         )
-        span = self.policy.span(inputs)
+        span = self.compiled.span(inputs)
         log_pi = self._log_pi_among(span)
-        return (
-            self.by_arm(np.exp(log_pi), self._arms_in(span)),
-            self.by_arm(self.policy.q(inputs, log_pi), self.design.arms),
-        )
+        q = self.compiled.target(inputs, log_pi)
+        if state is not None:
+            q = self.compiled.mechanism.shares(q, state)
+        return (self.by_arm(np.exp(log_pi), self._arms_in(span)), self.by_arm(q, self.design.arms))
 
     def by_arm(self, row: Floats, arms: Iterable[str]) -> dict[str, float]:
-        cells = dict(zip(self.policy.arms, row[0].tolist(), strict=True))
+        cells = dict(zip(self.compiled.arms, row[0].tolist(), strict=True))
         return {arm: cells[arm] for arm in arms}
 
     def _log_pi_among(self, arms: Bools) -> Floats:
         if (key := arms.tobytes()) not in self._log_pi:
-            self._log_pi[key] = self.policy.log_pi(self.stats, arms)
+            self._log_pi[key] = self.compiled.log_pi(self.stats, arms)
         return self._log_pi[key]
 
     def _mask(self, arms: Sequence[str]) -> Bools:
-        return np.array([[arm in arms for arm in self.policy.arms]])
+        return np.array([[arm in arms for arm in self.compiled.arms]])
 
     def _arms_in(self, mask: Bools) -> list[str]:
-        return [arm for arm in self.design.arms if mask[0, self.policy.arms.index(arm)]]
+        return [arm for arm in self.design.arms if mask[0, self.compiled.arms.index(arm)]]
 
 
 def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignment | Stop:
@@ -82,12 +87,15 @@ def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignme
     _check_applicant(state, applicant)
     frozen, arms = state.frozen_for(applicant.stratum), state.design.arms
     analysis = Analysis(state, frozen, applicant.stratum)
-    if state.regime.updates_at(state.assigned) and (reason := analysis.apply_stopping()):
+    if state.in_force.updates_at(state.assigned) and (reason := analysis.apply_stopping()):
         return Stop(effective_at=now(), reason=reason)
     eligible = [arm for arm in analysis.active if arm in (applicant.eligible or arms)]
     if not eligible:
         raise InputError(f"eligible = {shown(applicant.eligible)}: no such arm is still open")
-    pi, q = analysis.pi_and_q(eligible)
+    restricts = analysis.compiled.mechanism.restricts
+    pi, q = analysis.pi_and_q(
+        eligible, state.mechanism_state(applicant.stratum) if restricts else None
+    )
     number = state.assigned + 1
     u = draws.uniform(seed, state.design.trial, number)
     return Assignment(
@@ -102,7 +110,7 @@ def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignme
         decision=Decision(
             number=number,
             u=u,
-            design=state.regime.event.seq,
+            design=state.in_force.event.seq,
             active=analysis.active,
             n={arm: int(n) for arm, n in analysis.by_arm(analysis.stats.n, arms).items()},
             sum=analysis.by_arm(analysis.stats.total, arms),

@@ -1,7 +1,6 @@
 """Where a trial stands after the events so far. Only stored events ever change it."""
 
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,52 +23,49 @@ from trial_ledger.events import (
 )
 from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
-from trial_replay.designs import check_design
+from trial_replay.designs import compile_design, outcome_check
 from trial_replay.history.corrections import takes_effect
-from trial_replay.history.data_cuts import is_scheduled_update
-from trial_replay.live.cohort import Cohort, Participant, Report, Tallies
+from trial_replay.live.cohort import ArmSums, Cohort, Participant, Report
 from trial_replay.live.stamping import Clock
-from trial_replay.rules import Policy
+from trial_replay.numerics.arrays import Floats
 
 _SCHEDULE_BLOCK = 1024
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
-class Frozen(NamedTuple):
+class FrozenHistory(NamedTuple):
     """H as it stood at an update."""
 
-    tallies: Tallies
+    sums: ArmSums
     assigned: int
     update: str | None = None
     """The name of the update, if it is a recorded one."""
 
 
-class Regime:
-    """The design in force."""
+class DesignInForce:
+    """A compiled design, with the event that brought it in."""
 
     def __init__(self, event: Opening | Amendment, arms: list[str]) -> None:
-        check_design(event.design, f"event {event.seq}")
-        self.event, self._arms = event, arms
-        self._block, self._updating = -1, list[bool]()
-
-    @cached_property
-    def policy(self) -> Policy:
-        return Policy(self.event.design, self._arms)
+        self.event, self.compiled = event, compile_design(event.design, f"event {event.seq}", arms)
+        self._block, self._due = -1, list[bool]()
 
     def updates_at(self, assigned: int) -> bool:
+        """Whether an update falls due once so many have been assigned."""
         block, place = divmod(assigned, _SCHEDULE_BLOCK)
         if block != self._block:
             counts = block * _SCHEDULE_BLOCK + np.arange(_SCHEDULE_BLOCK)
-            self._block = block
-            self._updating = is_scheduled_update(self.event.design, counts).tolist()
-        return self._updating[place]
+            self._block, self._due = block, self.compiled.schedule.is_due(counts).tolist()
+        return self._due[place]
 
 
 class State:
-    regime: Regime
+    in_force: DesignInForce
+    cohort: Cohort
 
     def __init__(self) -> None:
-        self.tree, self.admission, self.cohort = Tree(), Admission(), Cohort()
+        self.tree, self.admission = Tree(), Admission(outcome_check)
+        self._sequences: dict[str | None, tuple[int, Floats]] = {}
+        """For each stratum, how many participants its mechanism has passed, and its state."""
         self.clock = Clock()
         self.commitment: str | None = None
         self.reveal: Reveal | None = None
@@ -78,13 +74,13 @@ class State:
         self.last_update: Update | None = None
         self.update_names: set[str] = set()
         self.dropped: set[str] = set()
-        self._latest: Frozen | None = None
-        self._frozen: dict[str | None, Frozen] = {}
+        self._latest: FrozenHistory | None = None
+        self._frozen: dict[str | None, FrozenHistory] = {}
         """The last update of everyone, under None, and any of single strata since."""
 
     @property
     def design(self) -> Design:
-        return self.regime.event.design
+        return self.in_force.event.design
 
     @property
     def stop(self) -> Stop | Update | None:
@@ -104,16 +100,31 @@ class State:
             raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
         return self.cohort.named[name]
 
-    def freeze(self, update: str | None = None) -> Frozen:
+    def freeze(self, update: str | None = None) -> FrozenHistory:
         """H, were there an update now."""
-        first = max(self.assigned - self.design.updates.lag, 0)
-        return Frozen(self.cohort.tallies(first), self.assigned, update)
+        first = max(self.assigned - self.in_force.compiled.schedule.lag, 0)
+        return FrozenHistory(self.cohort.sums_of(first), self.assigned, update)
 
-    def frozen_for(self, stratum: str | None) -> Frozen | None:
+    def frozen_for(self, stratum: str | None) -> FrozenHistory | None:
         """The H of the next decision, or None before the first update."""
-        if self.regime.updates_at(self.assigned):
+        if self.in_force.updates_at(self.assigned):
             return self.freeze()
         return self._frozen.get(stratum, self._frozen.get(None)) if stratum else self._latest
+
+    def mechanism_state(self, stratum: str | None) -> Floats:
+        """The state of a stratum's mechanism after every arm given so far, as one row."""
+        compiled = self.in_force.compiled
+        done, state = self._sequences.get(stratum) or (
+            0,
+            compiled.mechanism.start(len(compiled.arms))[None],
+        )
+        for participant in self.cohort.in_order[done:]:
+            if stratum in (None, participant.stratum):
+                state = compiled.mechanism.after(
+                    state, np.array([compiled.arms.index(participant.arm)])
+                )
+        self._sequences[stratum] = self.assigned, state
+        return state
 
     def note(self, event: Event) -> None:
         if (type(event) is Opening) != (event.seq == 1):
@@ -131,7 +142,9 @@ class State:
         elif type(event) is Void:
             self.cohort.void(self.participant(event.participant), event.seq)
         elif type(event) is Opening or type(event) is Amendment:
-            self.regime = Regime(event, list(self.admission.arms))
+            self.in_force = DesignInForce(event, list(self.admission.arms))
+            self.cohort = Cohort(self.in_force.compiled.model) if event.seq == 1 else self.cohort
+            self._sequences.clear()
         elif type(event) is Stop:
             self._stops[event.seq] = event
         elif type(event) is Import:
@@ -152,12 +165,14 @@ class State:
             self._stops[first] = event
         elif type(event) is Update:
             self._stops.pop(first, None)
-        elif type(event) is Amendment and first == self.regime.event.seq:
-            self.regime = Regime(event, list(self.admission.arms))
+        elif type(event) is Amendment and first == self.in_force.event.seq:
+            self.in_force = DesignInForce(event, list(self.admission.arms))
+            self.cohort = Cohort(self.in_force.compiled.model) if event.seq == 1 else self.cohort
+            self._sequences.clear()
 
     def _note_assignment(self, event: Assignment) -> None:
         if event.decision:
-            if self.regime.updates_at(self.assigned):
+            if self.in_force.updates_at(self.assigned):
                 self._hold(self.freeze(), None)
             self._keep_only(event.decision.active)
         self.cohort.enrol(event.participant, event.seq, event.arm, event.stratum)
@@ -189,7 +204,7 @@ class State:
             self._hold(self.freeze(event.update), event.stratum)
             self._keep_only(event.active or self.active)
 
-    def _hold(self, frozen: Frozen, stratum: str | None) -> None:
+    def _hold(self, frozen: FrozenHistory, stratum: str | None) -> None:
         if stratum is None:
             self._frozen.clear()
         self._frozen[stratum] = self._latest = frozen

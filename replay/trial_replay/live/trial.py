@@ -11,7 +11,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Assignment, Commitment, Event, Opening, Reveal, Stop
 from trial_ledger.seeds import read_seed, seed_for_new_trial
 from trial_ledger.store import Ledger
-from trial_replay.designs import check_design, read_design
+from trial_replay.designs import compile_design, read_design
 from trial_replay.live import changes
 from trial_replay.live.randomising import Applicant, next_assignment
 from trial_replay.live.results import Assigned, Recorded
@@ -28,10 +28,10 @@ def init(
 ) -> Recorded:
     """Start a ledger. With a seed file, made if missing, it draws its own assignments."""
     design = _checked(design)
-    if seed_file and design.outcome.model == "external":
+    if seed_file and not compile_design(design, "design").model.has_posterior:
         raise InputError(
-            "outcome.model = 'external': the ledger cannot compute this model's π, so it cannot "
-            "draw. Leave out the seed file, and `append` the other system's assignments"
+            f"outcome.model = {design.outcome.model!r}: the ledger cannot compute its π, so it "
+            "cannot draw. Leave out the seed file, and `append` the other system's assignments"
         )
     reused = seed_file and Path(seed_file).exists()
     with Ledger(ledger, create=True) as store, store.transaction():
@@ -177,7 +177,7 @@ def _checked(design: Design | Path | str) -> Design:
         return read_design(design)
     # `model_copy` skips validation, and an invalid event could never be taken back.
     design = validated(Design, design.model_dump(exclude_unset=True), "design")
-    check_design(design, "design")
+    compile_design(design, "design")
     return design
 
 

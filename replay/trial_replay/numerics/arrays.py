@@ -23,6 +23,13 @@ class Columns:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(**{k: v if v is None else v[rows] for k, v in vars(self).items()})
 
+    def where(self, chosen: Bools, other: Self) -> Self:
+        """These rows where `chosen` holds, and the other's elsewhere."""
+        columns = {
+            key: np.where(chosen, v.T, getattr(other, key).T).T for key, v in vars(self).items()
+        }
+        return type(self)(**columns)
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         def join(columns: list[Any]) -> Any:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trial_ledger.design import THRESHOLD_SLACK
 from trial_ledger.progress import report_progress
-from trial_replay.history.data_cuts import DataCuts, Timeline
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.history.data_cuts import DataCuts, Timeline, looks
 from trial_replay.history.knowledge import History
 from trial_replay.history.load import load
 from trial_replay.history.record import RecordReader
@@ -27,7 +27,8 @@ from trial_replay.numerics.arrays import (
 )
 from trial_replay.numerics.logspace import log
 from trial_replay.numerics.monte_carlo import could_give
-from trial_replay.rules import Policy, RuleInputs
+from trial_replay.replaying.sequences import mechanism_states, q_from
+from trial_replay.stopping import Look
 
 DROP_TAIL = 1e-5
 """How unlucky the draws behind an unrecorded drop may have been, for replay to follow it."""
@@ -46,30 +47,32 @@ def _situation(cuts: DataCuts, stats: SufficientStats) -> RuleInputs:
     return RuleInputs(stats, cuts.active, cuts.eligible, cuts.counted, cuts.adaptive)
 
 
-def span_of(policies: Sequence[Policy], version: Ints, arms: DataCuts | RuleInputs) -> Bools:
-    """`Policy.span`, for rows under several designs."""
-    renormalises = np.array([policy.renormalises for policy in policies])
+def span_of(designs: Sequence[CompiledDesign], version: Ints, arms: DataCuts | RuleInputs) -> Bools:
+    """`CompiledDesign.span`, for rows under several designs."""
+    renormalises = np.array([compiled.renormalises for compiled in designs])
     return np.where(renormalises[version, None], arms.active, arms.eligible)
 
 
-def recompute(policies: Sequence[Policy], cuts: DataCuts, stats: SufficientStats) -> Recomputed:
+def recompute(
+    designs: Sequence[CompiledDesign], cuts: DataCuts, stats: SufficientStats
+) -> Recomputed:
     inputs = _situation(cuts, stats)
     log_pi = np.full(cuts.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
-    for key, rows in groups(cuts.stratum * len(policies) + cuts.version):
-        policy, part = policies[key % len(policies)], inputs[rows]
-        if policy.design.outcome.model != "external":
-            log_pi[rows] = policy.log_pi(part.stats, policy.span(part))
+    for key, rows in groups(cuts.stratum * len(designs) + cuts.version):
+        compiled, part = designs[key % len(designs)], inputs[rows]
+        if compiled.model.has_posterior:
+            log_pi[rows] = compiled.log_pi(part.stats, compiled.span(part))
     return Recomputed(cuts.version, inputs, log_pi)
 
 
-def q_of(policies: Sequence[Policy], cases: Recomputed) -> Floats:
-    """NaN where the rule needs a π that is not to be had."""
+def target_of(designs: Sequence[CompiledDesign], cases: Recomputed) -> Floats:
+    """Each row's target: NaN where the rule needs a π that is not to be had."""
     q = np.empty(cases.log_pi.shape, order="F")
     for version, rows in groups(cases.version):
         with np.errstate(invalid="ignore"):
-            q[rows] = policies[version].q(cases.inputs[rows], cases.log_pi[rows])
-        if policies[version].rule.pi_term:
+            q[rows] = designs[version].target(cases.inputs[rows], cases.log_pi[rows])
+        if designs[version].rule.uses_pi:
             unknown = np.isnan(cases.log_pi[rows]).any(-1) & cases.inputs.adaptive[rows]
             q[rows] = np.where(unknown[:, None], np.nan, q[rows])
     return q
@@ -92,7 +95,7 @@ class Replay:
     """
 
     def __init__(self, trial: Trial, *, as_named: bool = False, n_at_cutoff: bool = False) -> None:
-        self.policies, self.history = trial.policies, History(trial)
+        self.designs, self.history = trial.designs, History(trial)
         self._as_named, self._n_at_cutoff = as_named, n_at_cutoff
         self._place(trial)
         while (active := self._after_next_drop_to_zero()) is not None:
@@ -112,7 +115,7 @@ class Replay:
 
     @cached_property
     def _exact(self) -> tuple[Floats, Floats]:
-        """log π and q of every row, computed when first wanted."""
+        """log π and the target of every row, computed when first wanted."""
         shape = self.cuts.active.shape
         return self._compute(0, np.empty(shape, order="F"), np.empty(shape, order="F"))
 
@@ -123,13 +126,25 @@ class Replay:
     @property
     def pi(self) -> Floats:
         """Each decision's exact probability that an arm is best: (decisions, arms)."""
-        external = self.trial.design.outcome.model == "external"
+        external = not self.trial.model.has_posterior
         return np.exp(self.log_pi[: self.trial.size]) * (np.nan if external else 1.0)
 
     @property
+    def target(self) -> Floats:
+        """The share that the rule aimed each arm at, at each decision: (decisions, arms)."""
+        return self._exact[1][: self.trial.size]
+
+    @cached_property
+    def state(self) -> Floats:
+        """The mechanism's state at each row."""
+        cuts, arm = self.cuts, self.trial.decisions.arm
+        return mechanism_states(self.designs, cuts.version, cuts.stratum, arm)
+
+    @cached_property
     def q(self) -> Floats:
         """Each decision's probability of assigning an arm, under the design: (decisions, arms)."""
-        return self._exact[1][: self.trial.size]
+        size = self.trial.size
+        return q_from(self.designs, self.cuts.version[:size], self.state[:size], self.target)
 
     def recomputed(self, rows: Ints | slice) -> Recomputed:
         """The rows' cases, with the π that is already known."""
@@ -139,7 +154,7 @@ class Replay:
 
     def recompute_from(self, cuts: DataCuts) -> Recomputed:
         first, place = distinct_cuts(cuts)
-        return recompute(self.policies, cuts[first], self.history.stats(cuts[first]))[place]
+        return recompute(self.designs, cuts[first], self.history.stats(cuts[first]))[place]
 
     def at_the_end(self) -> Recomputed:
         """π from every outcome, over the arms still active: a row, or one for each stratum."""
@@ -152,12 +167,12 @@ class Replay:
         for part in chunks(len(q) - start, len(self.trial.arms)):
             rows = slice(start + part.start, start + part.stop)
             cuts = self.cuts[rows]
-            external = self.trial.design.outcome.model == "external"
+            external = not self.trial.model.has_posterior
             first, place = (slice(None), slice(None)) if external else distinct_cuts(cuts)
-            cases = recompute(self.policies, cuts[first], self.history.stats(cuts[first]))
+            cases = recompute(self.designs, cuts[first], self.history.stats(cuts[first]))
             if external:
                 cases = replace(cases, log_pi=self.log_pi_as_recorded(rows))
-            log_pi[rows], q[rows] = cases.log_pi[place], q_of(self.policies, cases)[place]
+            log_pi[rows], q[rows] = cases.log_pi[place], target_of(self.designs, cases)[place]
             report_progress("Replaying decisions", rows.stop, len(q))
         return log_pi, q
 
@@ -167,14 +182,13 @@ class Replay:
     @cached_property
     def span(self) -> Bools:
         """The arms that each row's π is over."""
-        return span_of(self.policies, self.cuts.version, self.cuts)
+        return span_of(self.designs, self.cuts.version, self.cuts)
 
-    def scheduled_analyses(self) -> Ints:
+    @cached_property
+    def scheduled_looks(self) -> Ints:
         """The decisions at which [stopping] is judged, other than at recorded updates."""
         cuts = self.cuts[: self.trial.size]
-        stops = np.array([policy.design.stopping is not None for policy in self.policies])
-        updating = (cuts.assigned == np.arange(self.trial.size)) & (cuts.update == NONE)
-        return np.flatnonzero(updating & cuts.adaptive & stops[cuts.version])
+        return np.flatnonzero(looks(self.designs, cuts) & (cuts.update == NONE))
 
     def log_pi_among(self, rows: Ints, active: Bools) -> Floats:
         """Exact π at some rows over other arms than their own, where those differ."""
@@ -206,7 +220,7 @@ class Replay:
         return active
 
     def _next_unlisted_drop(self) -> tuple[int, Bools] | None:
-        rows = self.scheduled_analyses()
+        rows = self.scheduled_looks
         return self._first_drop(
             rows, rows, lambda rows: self.log_pi_among(rows, self.cuts.active[rows])
         )
@@ -220,19 +234,20 @@ class Replay:
         first analysis after the arm's last showing at which the rule drops it, or at which the
         record (of the row in `shown_by`) leaves it out. The audit then judges it.
         """
-        rules = [policy.design.stopping for policy in self.policies]
-        limits = np.array([(each and each.inferiority) or 0 for each in rules]) - THRESHOLD_SLACK
-        if self.trial.live or not len(rows) or limits.max() <= 0:
+        limits = self.trial.by_version(lambda each: each.stopping.least_pi if each.stopping else -1)
+        drops = any(each.stopping and each.stopping.that("drop") for each in self.designs)
+        if self.trial.live or not len(rows) or not drops:
             return None
         decisions, size, record = self.trial.decisions, self.trial.size, self.record
         limit = limits[self.cuts.version, None]
-        shown = (record.q.value > 0) | (record.pi.value >= limit)
+        shown = (record.q.value > 0) | ((record.pi.value >= limit) & (limit > 0))
         shown[np.arange(size), decisions.arm] = True
         when = np.append(np.arange(size), self.cuts.assigned[size:])
         last_shown = np.where(shown, when[:, None], NONE).max(0)
         gone = self.cuts.active[rows] & (when[rows, None] > last_shown)
         rows, shown_by, gone = (each[gone.any(-1)] for each in (rows, shown_by, gone))
-        record, pi = record[shown_by], np.exp(log_pi(rows))
+        record, logs = record[shown_by], log_pi(rows)
+        pi, due = np.exp(logs), self._due_to_drop(self.cuts[rows], logs)
         q, draws, limit = record.q.value.clip(0, 1), record.draws[:, None], limit[rows]
         unlucky = (draws > 0) & could_give(0 * pi, limit, np.maximum(draws, 1.0), pi, DROP_TAIL)
         complete = np.nansum(q, -1, keepdims=True) > 0.9
@@ -242,9 +257,17 @@ class Replay:
         gone &= (rows < size)[:, None] | ~(
             record.pi.value > 0
         )  # An update's π is over its active arms.
-        dropped = gone & (limit > 0) & ((pi < limit) | left_out | (complete & unlucky))
+        dropped = gone & (due | ((limit > 0) & (left_out | (complete & unlucky))))
         first = np.flatnonzero(dropped.any(-1))[:1]
         return (int(rows[first[0]]), dropped[first[0]]) if len(first) else None
+
+    def _due_to_drop(self, cuts: DataCuts, log_pi: Floats) -> Bools:
+        due, stats = np.zeros_like(cuts.active), self.history.stats(cuts)
+        for version, rows in groups(cuts.version):
+            if stopping := (compiled := self.designs[version]).stopping:
+                look = Look(compiled.data(stats[rows]), cuts.active[rows], log_pi[rows])
+                due[rows] = stopping.arms_that("drop", look)
+        return due
 
     def _follow_drop(self, row: int, arms: Bools) -> None:
         for mask in (self.cuts.active, self.cuts.eligible, self.span):

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trial_replay.designs.band import q_band
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.knowledge import History
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Columns, Floats, Ints, groups
+from trial_replay.numerics.intervals import Interval
 from trial_replay.numerics.logspace import log
-from trial_replay.replaying.engine import Recomputed, q_of, recompute
-from trial_replay.rules import Policy
-from trial_replay.rules.band import Interval, q_band
+from trial_replay.replaying.engine import Recomputed, recompute, target_of
 
 MAX_ORDERS = 512
 MARGIN = 0.25
@@ -26,7 +27,7 @@ Distortion = Callable[[SufficientStats, DataCuts], SufficientStats]
 class Account:
     """One way that some rows may have been computed: by which designs, from which outcomes."""
 
-    policies: Sequence[Policy]
+    designs: Sequence[CompiledDesign]
     history: History
     cuts: DataCuts
     distort: Distortion = lambda stats, cuts: stats
@@ -38,7 +39,7 @@ class Account:
         """From what was surely known, or else from these running sums."""
         sums = self.history.sums(self.cuts, self.history.amounts) if sums is None else sums
         stats = self.distort(self.history.stats_from(sums), self.cuts)
-        return recompute(self.policies, self.cuts, stats)
+        return recompute(self.designs, self.cuts, stats)
 
     def with_every_tie(self) -> Recomputed:
         return self.recomputed(self.history.sums(self.cuts, self.history.amounts, "maybe"))
@@ -61,7 +62,7 @@ class Bounds(Columns):
 def fewest_orders(account: Account) -> Floats:
     """A quick lower bound for each row: how many high, and low, first outcomes each arm may add."""
     history, changes = account.history, account.history.changes
-    high = changes.new > (0.5 if history.binary else history.centre[changes.arm])
+    high = changes.new > (0.5 if history.model.zero_or_one else history.centre[changes.arm])
     counts = account.tied_sums(np.isnan(changes.old) * np.array([high, ~high], dtype=float))
     return np.asarray(np.exp(np.log1p(counts).sum((0, 2)).clip(max=100)).round())
 
@@ -88,7 +89,7 @@ def every_order(account: Account) -> Floats | None:
 def bounds_of(account: Account) -> Bounds:
     """π_j is extreme when arm j gets only its best tied outcomes and the others only their worst."""
     history, sure = account.history, account.history.sums(account.cuts, account.history.amounts)
-    exact = history.binary
+    exact = history.model.zero_or_one
     middle = 0.5 if exact else history.centre[history.changes.arm]
     rise = np.nan_to_num(history.changes.new - middle) - np.nan_to_num(history.changes.old - middle)
     up = account.tied_sums(history.amounts * (rise > 0))
@@ -104,7 +105,7 @@ def bounds_of(account: Account) -> Bounds:
     for extra in extras:
         cases = account.recomputed(history.possible(sure + extra))
         log_pi.append(cases.log_pi)
-        log_data.append(_log_data(account.policies, cases))
+        log_data.append(_log_data(account.designs, cases))
     base = account.recomputed(sure).inputs.stats
     gains = (
         history.amounts[0],
@@ -119,10 +120,10 @@ def bounds_of(account: Account) -> Bounds:
     )
 
 
-def _log_data(policies: Sequence[Policy], cases: Recomputed) -> Floats:
+def _log_data(designs: Sequence[CompiledDesign], cases: Recomputed) -> Floats:
     terms = np.empty(cases.log_pi.shape)
     for version, rows in groups(cases.version):
-        terms[rows] = policies[version].log_data_term(cases.inputs.stats[rows])
+        terms[rows] = designs[version].log_data_term(cases.inputs.stats[rows])
     return terms
 
 
@@ -132,13 +133,15 @@ def _hull(logs: list[Floats], margin: float) -> Interval:
     return Interval(low - margin * width, log(np.exp(-width) * -margin + 1 + margin) + high)
 
 
-def q_range(account: Account) -> Interval:
-    """The q that a single row may have had, given its ties: (arms,)."""
+def target_range(account: Account) -> Interval:
+    """The target that a single row may have had, given its ties: (arms,)."""
     if (orders := every_order(account)) is not None:
-        q = q_of(account.policies, account[np.zeros(orders.shape[1], dtype=int)].recomputed(orders))
+        q = target_of(
+            account.designs, account[np.zeros(orders.shape[1], dtype=int)].recomputed(orders)
+        )
         return Interval(q.min(0), q.max(0))
     cases, bounds = account.recomputed(), bounds_of(account)
     if not cases.inputs.adaptive[0]:
-        return Interval(*q_of(account.policies, cases)[[0, 0]])
-    policy = account.policies[cases.version[0]]
-    return q_band(policy, cases.inputs, bounds.log_pi, bounds.log_data).hull()[0]
+        return Interval(*target_of(account.designs, cases)[[0, 0]])
+    compiled = account.designs[cases.version[0]]
+    return q_band(compiled, cases.inputs, bounds.log_pi, bounds.log_data).hull()[0]

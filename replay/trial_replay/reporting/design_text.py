@@ -8,6 +8,7 @@ from typing import Any
 from trial_ledger.design import Design
 from trial_ledger.events import Amendment
 from trial_ledger.times import DATE_LENGTH
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.trial import Trial
 
 MOST_LISTED = 40
@@ -70,11 +71,16 @@ def settings(design: Design) -> list[Setting]:
     """What the design states, and the defaults that a reader could not do without."""
     values = _flat(design.model_dump(exclude_defaults=True))
     values["updates.when"] = _in_words(design.updates.when)
-    if design.outcome.model == "binary":
-        values.setdefault("outcome.prior", _in_words(design.outcome.prior_of("").model_dump()))
-    if design.allocation.rule == "power":
+    compiled = CompiledDesign(design)
+    values |= _flat({"outcome": compiled.model.model_dump(exclude_none=True)})
+    values = {key: value for key, value in values.items() if value != "none"}
+    if compiled.rule.takes_gamma:
         values["allocation.gamma"] = _in_words(design.allocation.gamma)
-    return [_setting(key, values[key]) for key in _flat(design.model_dump()) if key in values]
+    tables = list(Design.model_fields)
+    keys = sorted(
+        _flat(design.model_dump()) | values, key=lambda key: tables.index(key.split(".")[0])
+    )
+    return [_setting(key, values[key]) for key in keys if key in values]
 
 
 def changes(trial: Trial) -> Iterator[Change]:

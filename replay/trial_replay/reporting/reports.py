@@ -75,7 +75,9 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
     inputs, strata = audit.provenance.inputs, audit.pi_by_stratum
     findings = numbered_findings(audit, trial)
     plots = (
-        AuditPlots(AuditContext(replay, alpha), findings) if replay and audit.decisions else None
+        AuditPlots(AuditContext(replay, alpha, replay.record), findings)
+        if replay and audit.decisions
+        else None
     )
     later = list(changes(trial)) if trial else []
     return {

@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trial_replay.models import Model
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.simulation.course import Course
-from trial_replay.simulation.tally import Codes
+from trial_replay.simulation.running_sums import Codes
 
 
 @dataclass(frozen=True)
 class Truth:
     """The arms' real parameters in each run. `means` and `sds` are (strata, arms, runs)."""
 
+    model: Model
     means: Floats
     sds: Floats | None
-    """None for binary outcomes."""
+    """None if the model takes none."""
     drift: Floats
     """By run: how much every mean rises from the first participant to the last."""
     latent: Ints
@@ -33,9 +35,7 @@ class Truth:
         mean = self.means.take(cell)
         if self.drift.any():
             mean += phase[:, None] * self.drift
-        if self.sds is None:
-            return np.less(rng.random(arm.shape), mean, out=mean)
-        return mean + self.sds.take(cell) * rng.standard_normal(arm.shape)
+        return self.model.simulate(rng, mean, None if self.sds is None else self.sds.take(cell))
 
 
 def pick_arms(weights: Floats, u: Floats) -> Codes:

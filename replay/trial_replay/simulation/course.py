@@ -1,15 +1,14 @@
 """The course of a trial: everything about it that is the same in every run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from trial_ledger.design import Allocation, Design, Schedule
-from trial_replay.history.data_cuts import DataCuts, is_scheduled_update
-from trial_replay.history.trial import NONE
+from trial_ledger.design import Allocation, Design, MechanismTable, UpdatesTable
+from trial_replay.designs.compiled import CompiledDesign
+from trial_replay.history.data_cuts import DataCuts, looks, scheduled_cuts
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, distinct_rows, packed
-from trial_replay.rules import RULES, Policy
 
 SMALLEST_BATCH = 5
 """q counts as batched if most participants share theirs with a batch at least this large."""
@@ -29,7 +28,7 @@ class Reports(Columns):
 
 @dataclass(frozen=True)
 class Course:
-    policies: list[Policy]
+    designs: list[CompiledDesign]
     cuts: DataCuts
     """Each decision's, with the arms that are active unless a run's own stopping rule drops one."""
     open: Bools
@@ -47,20 +46,21 @@ class Course:
 
     @property
     def arms(self) -> list[str]:
-        return self.policies[0].arms
+        return self.designs[0].arms
 
     @property
-    def last(self) -> Policy:
-        return self.policies[int(self.cuts.version[-1])]
+    def last(self) -> CompiledDesign:
+        return self.designs[int(self.cuts.version[-1])]
 
     @property
-    def binary(self) -> bool:
-        return self.last.design.outcome.model == "binary"
+    def restricts(self) -> bool:
+        """Whether any q depends on the arms given so far, so that participants must go one at a time."""
+        return any(each.mechanism.restricts for each in self.designs)
 
     @property
     def reference(self) -> int:
         """The arm that contrasts are against: the control, or else the first."""
-        design = self.last.design
+        design = self.last.stated
         return self.arms.index(design.control or design.arms[0])
 
     @cached_property
@@ -68,27 +68,20 @@ class Course:
         """How far through the trial each participant comes, from 0 to 1."""
         return np.linspace(0, 1, self.size)
 
-    def _of_each(self, by_version: list[bool] | list[int]) -> Ints:
-        return np.asarray(np.array(by_version)[self.cuts.version])
-
     @cached_property
-    def analysis(self) -> Bools:
-        """The decisions before which [stopping] is judged: each update's first, after burn-in."""
-        designs, cuts = [policy.design for policy in self.policies], self.cuts
-        fresh = (np.diff(cuts.assigned, prepend=NONE) != 0) | (
-            np.diff(cuts.update, prepend=NONE) != 0
-        )
-        due = cuts.assigned >= self._of_each([each.allocation.burn_in for each in designs])
-        stops = self._of_each([each.stopping is not None for each in designs])
-        return np.asarray(fresh & due & cuts.adaptive & stops)
+    def looks(self) -> Bools:
+        """The decisions before which [stopping] is judged."""
+        return looks(self.designs, self.cuts)
 
     @cached_property
     def batch(self) -> Ints:
         """Participants who share one q get one number, rising with each batch's first member."""
         cuts, place = self.cuts, np.arange(self.size)
-        moving = cuts.adaptive & self._of_each([_follows_updates(p.design) for p in self.policies])
+        # A target that ignores outcomes needs no batch for each decision of a continuous schedule.
+        follows = [p.rule.uses_outcomes or not p.schedule.is_continuous for p in self.designs]
+        moving = cuts.adaptive & np.array(follows)[cuts.version]
         history = [moving * each for each in (cuts.participants, cuts.cutoff, cuts.assigned)]
-        era = np.cumsum(self.analysis | (place == self.start) | (place == self.enrolment))
+        era = np.cumsum(self.looks | (place == self.start) | (place == self.enrolment))
         inputs = (cuts.version, cuts.adaptive, packed(cuts.active), packed(self.open))
         first, kind = distinct_rows(era, self.stratum, *inputs, *history)
         return np.argsort(np.argsort(first))[kind]
@@ -109,38 +102,19 @@ class Course:
         return bool(np.median(np.bincount(self.batch)[self.batch]) >= SMALLEST_BATCH)
 
 
-def _follows_updates(design: Design) -> bool:
-    """A q that ignores outcomes needs no batch for each decision of a continuous schedule."""
-    return RULES[design.allocation.rule].uses_outcomes or design.updates.when != "continuous"
-
-
-def planned_course(design: Design, stratum: Ints) -> Course:
+def planned_course(compiled: CompiledDesign, stratum: Ints) -> Course:
     """A trial yet to be run, in which each outcome is known before the next participant comes."""
-    size, place = len(stratum), np.arange(len(stratum))
-    frozen = np.maximum.accumulate(np.where(is_scheduled_update(design, place), place, NONE))
-    before, zeros = (frozen - design.updates.lag).clip(0), np.zeros(size, dtype=np.int64)
-    every_arm = np.ones((size, len(design.arms)), dtype=bool)
-    cuts = DataCuts(
-        version=zeros,
-        update=zeros + NONE,
-        stratum=stratum if design.strata else zeros + NONE,
-        participants=before,
-        cutoff=zeros,
-        most_participants=before,
-        latest_cutoff=zeros,
-        active=every_arm,
-        eligible=every_arm,
-        assigned=frozen.clip(0),
-        counted=frozen.clip(0),
-        adaptive=(frozen != NONE) & (place >= design.allocation.burn_in),
-    )
-    reports = Reports(place, stratum, zeros, np.zeros(size), np.ones(size))
-    return Course([Policy(design)], cuts, every_arm, stratum, reports, size)
+    size, zeros = len(stratum), np.zeros(len(stratum), dtype=np.int64)
+    cuts = replace(scheduled_cuts([compiled], zeros, np.ones(1, dtype=bool)), cutoff=zeros)
+    cuts = replace(cuts, stratum=stratum) if compiled.stated.strata else cuts
+    reports = Reports(np.arange(size), stratum, zeros, np.zeros(size), np.ones(size))
+    return Course([compiled], cuts, cuts.active, stratum, reports, size)
 
 
 def balanced(design: Design) -> Design:
     """The same design with equal, fixed q. It keeps its analyses only if it can stop at them."""
-    if design.stopping:
-        allocation = Allocation(rule="fixed", burn_in=design.allocation.burn_in)
-        return design.model_copy(update={"allocation": allocation})
-    return design.model_copy(update={"allocation": Allocation(rule="fixed"), "updates": Schedule()})
+    allocation = Allocation(rule="fixed", burn_in=design.allocation.burn_in * bool(design.stopping))
+    updates = design.updates if design.stopping else UpdatesTable()
+    return design.model_copy(
+        update={"allocation": allocation, "mechanism": MechanismTable(), "updates": updates}
+    )

@@ -12,10 +12,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from trial_replay.models import SufficientStats
+from trial_replay.models import Model, SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 from trial_replay.simulation.result import Method
-from trial_replay.simulation.tally import Codes, Tally
+from trial_replay.simulation.running_sums import Codes, RunningSums
 
 TWO_POINT_DECAY = 0.7
 AIPW_CELLS = 2**16
@@ -36,14 +36,14 @@ class Sample:
     eligible: Bools
     """Shaped (participants, arms)."""
     reference: int
-    binary: bool
+    model: Model
 
     def stats_by(self, group: Ints | None) -> SufficientStats:
         """Shaped (groups, runs, arms)."""
         count = 1 if group is None else int(group.max()) + 1
-        tally = Tally(count, self.q.shape[1], self.arm.shape[1], binary=self.binary)
-        tally.add(self.arm, self.outcome, group)
-        return tally.stats()
+        sums = RunningSums(self.model, count, self.q.shape[1], self.arm.shape[1])
+        sums.add(self.arm, self.outcome, group)
+        return sums.stats()
 
     @cached_property
     def stats(self) -> SufficientStats:
@@ -79,7 +79,7 @@ def _naive(sample: Sample) -> Fit:
     """Plain means, with the standard errors that fixed counts would have."""
     n, first = sample.stats.n, [sample.reference]
     mean = sample.stats.total / n
-    variance = squared_deviations(sample.stats) / (n * (n if sample.binary else n - 1))
+    variance = squared_deviations(sample.stats) / (n * (n if sample.model.zero_or_one else n - 1))
     contrasts = Estimate(mean - mean[:, first], np.sqrt(variance + variance[:, first]))
     return Fit(contrasts, Estimate(mean, np.sqrt(variance)))
 
@@ -135,7 +135,11 @@ def _aipw_within(sample: Sample, rows: Ints | slice, runs: slice, weighting: Wei
     eligible, reference = sample.eligible[rows], sample.reference
 
     # For an arm with no outcome yet. A measurement has no natural zero, so the first one stands in.
-    guess = 0.0 if sample.binary else outcome[(arm < arms).argmax(0), np.arange(arm.shape[1])]
+    guess = (
+        0.0
+        if sample.model.zero_or_one
+        else outcome[(arm < arms).argmax(0), np.arange(arm.shape[1])]
+    )
 
     def mean_and_residuals(k: int, among: Bools) -> tuple[Floats, Floats]:
         counted = (arm < arms) & among[:, None]

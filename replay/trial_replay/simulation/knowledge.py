@@ -7,7 +7,7 @@ from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.cohort import Cohort
-from trial_replay.simulation.tally import Tally
+from trial_replay.simulation.running_sums import RunningSums
 
 
 class Knowledge:
@@ -21,7 +21,7 @@ class Knowledge:
         self._times = self._reports.time[self._by_time]
         self._seen = np.zeros(len(self._times))
         self._before, self._by = 0, EARLIEST
-        self._tally = Tally(1, len(course.arms), cohort.runs, binary=course.binary)
+        self._sums = RunningSums(course.last.model, 1, len(course.arms), cohort.runs)
 
     def stats(self, before: int, by: int) -> SufficientStats:
         """The outcomes of the first `before` participants, as known by a time: (runs, arms)."""
@@ -30,8 +30,8 @@ class Knowledge:
             arm, outcome = self._cohort.reported(
                 self._reports.owner[rows], self._reports.value[rows]
             )
-            self._tally.add(arm, outcome, sign=None if (sign == 1).all() else sign)
-        return self._tally.stats()[0]
+            self._sums.add(arm, outcome, sign=None if (sign == 1).all() else sign)
+        return self._sums.stats()[0]
 
     def _news(self, before: int, by: int) -> tuple[Ints, Floats]:
         """The reports between the old limits and the new, which may also have moved back."""

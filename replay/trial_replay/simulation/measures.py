@@ -55,7 +55,7 @@ class Measures(Columns):
 
 
 def early_count(course: Course) -> int:
-    return EARLY_PER_ARM * len(course.last.design.arms)
+    return EARLY_PER_ARM * len(course.last.stated.arms)
 
 
 def infer(
@@ -101,7 +101,7 @@ def _overall_means(cohort: FreshCohort) -> Floats:
 def _inference(cohort: FreshCohort, done: Runs, methods: Sequence[Method]) -> Inference:
     course, means = cohort.course, _overall_means(cohort)
     contrasts = [fit(done.sample, method).contrasts for method in methods]
-    can_stop = course.last.design.stopping is not None
+    can_stop = course.last.stopping is not None
     return Inference(
         truth=(means - means[course.reference]).T,
         estimate=np.stack([each.value for each in contrasts], axis=1),
@@ -112,7 +112,7 @@ def _inference(cohort: FreshCohort, done: Runs, methods: Sequence[Method]) -> In
 
 def _is_best(course: Course, means: Floats) -> Bools:
     """`means` is (..., arms, runs)."""
-    goodness = means if course.last.design.outcome.better == "higher" else -means
+    goodness = means if course.last.higher_is_better else -means
     return np.asarray(goodness == goodness.max(-2, keepdims=True))
 
 
@@ -137,6 +137,6 @@ def _early_luck(cohort: FreshCohort, best: Bools) -> Floats:
     rows = slice(early_count(course))
     cell = (course.stratum[rows, None], cohort.arm[rows], np.arange(cohort.runs))
     surprise = cohort.outcome[rows] - truth.means[cell] - course.phase[rows, None] * truth.drift
-    higher = course.last.design.outcome.better == "higher"
+    higher = course.last.higher_is_better
     luck = np.where(best[cell] == higher, surprise, -surprise).sum(0)
     return np.where(best.all((0, 1)), np.nan, luck)

@@ -146,7 +146,7 @@ class Assessment:
         )
 
     def _stopping(self, runs: Measures, null: Inference) -> StoppingRates | None:
-        if not any(policy.design.stopping for policy in self.course.policies):
+        if not any(compiled.stopping for compiled in self.course.designs):
             return None
         return StoppingRates(
             early=figure(runs.stopped_early),

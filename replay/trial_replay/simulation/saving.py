@@ -28,14 +28,15 @@ def check_unused(path: Path) -> None:
 def save_trial(path: Path, planned: Planned, seed: int) -> None:
     check_unused(path)
     runner = Runner(cohort := planned.cohort(np.random.default_rng(seed), 1))
-    pi = np.full((cohort.course.size, len(planned.design.arms)), np.nan)
-    for rows, log_pi in runner.steps():
+    pi, q = np.full((2, cohort.course.size, len(planned.design.arms)), np.nan)
+    for rows, chances, log_pi in runner.steps():
+        q[rows] = chances[:, 0]
         if log_pi is not None:
             pi[rows] = np.exp(log_pi)
     with Ledger(path, create=True) as ledger, ledger.transaction():
         if ledger.size:
             check_unused(path)
-        ledger.append(_events(runner.runs(), pi), actor="simulation")
+        ledger.append(_events(runner.runs(), pi, q), actor="simulation")
 
 
 def _time(participant: int, minutes: int = 0) -> str:
@@ -43,26 +44,25 @@ def _time(participant: int, minutes: int = 0) -> str:
     return (FIRST_ARRIVAL + timedelta(hours=participant, minutes=minutes)).isoformat()
 
 
-def _events(done: Runs, pi: Floats) -> Iterator[Event]:
+def _events(done: Runs, pi: Floats, q: Floats) -> Iterator[Event]:
     cohort, course, size = done.cohort, done.cohort.course, int(done.size[0])
-    design, arms = course.last.design, course.arms
+    design, arms = course.last.stated, course.arms
     name = design.trial.removesuffix(LABEL)[: 200 - len(LABEL)] + LABEL
     yield Opening(
         design=design.model_copy(update={"trial": name, "records": Records(draws="exact")})
     )
     for row in range(size):
-        participant, q = f"SIM-{row + 1}", done.q[course.batch[row], :, 0]
+        participant = f"SIM-{row + 1}"
         yield Assignment(
             participant=participant,
             arm=arms[cohort.arm[row, 0]],
             assigned_at=_time(row),
             stratum=design.strata[course.stratum[row]] if design.strata else None,
             pi=None if np.isnan(pi[row, 0]) else dict(zip(arms, pi[row].tolist(), strict=True)),
-            q=dict(zip(arms, q.tolist(), strict=True)),
+            q=dict(zip(arms, q[row].tolist(), strict=True)),
         )
         if not cohort.unobserved[row, 0]:
             value = float(cohort.outcome[row, 0])
             yield Outcome(participant=participant, value=value, known_at=_time(row, 30))
     if done.met_rule[0]:
-        reason = "one arm left" if done.active.sum() == 1 else "superiority"
-        yield Stop(effective_at=_time(size), reason=reason)
+        yield Stop(effective_at=_time(size), reason="a stopping rule was met")

@@ -8,13 +8,15 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trial_ledger.design import MAX_STRATA, THRESHOLD_SLACK, Design, Location, Scale, Share
+from trial_ledger.design import MAX_STRATA, Design, Location, Scale, Share
 from trial_ledger.documents import Strict, read_toml, validated
 from trial_ledger.errors import InputError, shown
+from trial_replay.designs import compile_design
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.cohort import FreshCohort, Truth
 from trial_replay.simulation.course import Course, planned_course
-from trial_replay.simulation.tally import Codes
+from trial_replay.simulation.running_sums import Codes
 
 MAX_PLANNED_SIZE = 1_000_000
 MAX_LATENT_STATES = 1000
@@ -68,9 +70,12 @@ def read_scenario(path: Path | str) -> Scenario:
 
 
 def check_simulable(design: Design, name: str) -> None:
-    if design.outcome.model == "external":
-        raise InputError(f"{name}: outcome.model = 'external': its π cannot be simulated")
-    if design.updates.when == "recorded":
+    compiled = compile_design(design, name)
+    if not compiled.model.has_posterior:
+        raise InputError(
+            f"{name}: outcome.model = {design.outcome.model!r}: its π cannot be simulated"
+        )
+    if compiled.schedule.is_by_hand:
         raise InputError(f"{name}: updates.when = 'recorded': a simulation needs a schedule")
     if design.planned_size is None:
         raise InputError(f"{name}: planned_size is required to simulate")
@@ -92,17 +97,14 @@ def scenario_problem(scenario: Scenario, design: Design) -> str | None:
 def _state_problem(state: LatentState, drift: float, design: Design) -> str | None:
     if absent := [arm for arm in design.arms if arm not in state.means]:
         return f"means = {shown(state.means)}: arm {absent[0]!r} has none"
-    if design.outcome.model == "normal":
-        absent = [arm for arm in design.arms if arm not in (state.sds or ())]
-        return f"sds = {shown(state.sds or {})}: arm {absent[0]!r} has none" if absent else None
-    if state.sds:
-        return f"sds = {shown(state.sds)}: only for normal outcomes"
+    model = CompiledDesign(design).model
+    if absent := [arm for arm in design.arms if model.takes_sds and arm not in (state.sds or ())]:
+        return f"sds = {shown(state.sds or {})}: arm {absent[0]!r} has none"
+    if state.sds and not model.takes_sds:
+        return f"sds = {shown(state.sds)}: not for {design.outcome.model} outcomes"
     for arm in design.arms:
-        mean = state.means[arm]
-        if not 0 <= mean <= 1:
-            return f"means.{arm} = {mean}: a binary mean is from 0 to 1"
-        if not -THRESHOLD_SLACK <= mean + drift <= 1 + THRESHOLD_SLACK:
-            return f"means.{arm} = {mean}: drift = {drift} would take it outside 0 to 1"
+        if problem := model.mean_problem(state.means[arm], drift):
+            return f"means.{arm} = {state.means[arm]}: {problem}"
     return None
 
 
@@ -130,7 +132,7 @@ class Planned:
         assert self.design.planned_size
         shares = np.array([self.scenario.strata[name] for name in self.design.strata] or [1.0])
         stratum = rng.choice(len(shares), self.design.planned_size, p=shares / shares.sum())
-        return planned_course(self.design, stratum)
+        return planned_course(CompiledDesign(self.design), stratum)
 
     def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
         """Runs that advance together share one random order of strata."""
@@ -149,7 +151,7 @@ class Planned:
             values = np.array([[table[arm] for table in tables] for arm in arms], dtype=float)
             return np.tile(values[:, latent], (strata, 1, 1))
 
-        normal = self.design.outcome.model == "normal"
-        sds = by_run([state.sds or {} for state in states]) if normal else None
+        model = self.course.last.model
+        sds = by_run([state.sds or {} for state in states]) if model.takes_sds else None
         means = by_run([state.means for state in states])
-        return Truth(means, sds, np.full(runs, float(self.scenario.drift)), latent)
+        return Truth(model, means, sds, np.full(runs, float(self.scenario.drift)), latent)

@@ -10,7 +10,7 @@ from typing import Any
 from trial_ledger.design import Allocation, Design
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
-from trial_replay.designs import check_design, read_design
+from trial_replay.designs import compile_design, read_design
 from trial_replay.rules import RULES
 
 MAX_VARIANTS = 100
@@ -28,7 +28,7 @@ def named_designs(sources: DesignSource | Sequence[DesignSource]) -> list[tuple[
     named = []
     for source in sources:
         if isinstance(source, Design):
-            check_design(source, source.trial)
+            compile_design(source, source.trial)
             named.append((source.trial, source))
         else:
             stem = Path(source).stem
@@ -61,13 +61,13 @@ def changed(design: Design, settings: Changes, name: str) -> Design:
     content = design.model_dump(exclude_unset=True)
     if rule := RULES.get(str(settings.get("allocation.rule"))):
         # A new rule leaves behind the old one's keys.
-        unused = (design.allocation.model_extra or {}).keys() - rule.keys.keys()
+        unused = (design.allocation.model_extra or {}).keys() - rule.model_fields.keys()
         for key in unused | (set() if rule.takes_gamma else {"gamma"}):
             content["allocation"].pop(key, None)
     for key, value in settings.items():
         _put(content, key, value)
     result = validated(Design, content, name)
-    check_design(result, name)
+    compile_design(result, name)
     return result
 
 

@@ -68,9 +68,9 @@ def side_reps(reps: int) -> int:
 
 def seconds_a_run(course: Course, methods: Sequence[str] = ()) -> float:
     """A rough model, so that no result depends on a clock."""
-    arms, policy = len(course.arms), course.last
-    needs_pi = policy.rule.pi_term or policy.design.stopping
-    by_recurrence = course.binary and arms <= RECURRENCE_ARMS and not course.is_batched
+    arms, compiled = len(course.arms), course.last
+    needs_pi = compiled.rule.uses_pi or compiled.stopping
+    by_recurrence = compiled.model.zero_or_one and arms <= RECURRENCE_ARMS and not course.is_batched
     a_batch = 5e-6 if needs_pi and not by_recurrence else 3e-7
     a_participant = 1e-8 + 5e-8 * sum("aipw" in method for method in methods)
     return arms * (len(course.leaders) * a_batch + course.size * a_participant + 5e-6)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
@@ -19,7 +20,6 @@ from trial_replay.auditing.tolerance import (
 from trial_replay.history.record import EXACT
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.logspace import log
-from trial_replay.replaying.engine import q_of
 from trial_replay.replaying.ties import bounds_of
 
 MONTE_CARLO_REPEATS = 32
@@ -27,11 +27,12 @@ MONTE_CARLO_REPEATS = 32
 Reading = Callable[[AuditContext, Ints], Floats]
 
 
-def strictest_reading(context: AuditContext) -> tuple[Assignments, Bools]:
+def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignments, Bools]:
     """The assignments, and where their q is the rule's own and not the recorded one.
 
     That is where none was recorded, or where the record only shows the rule's q less precisely.
     """
+    context = compared.context
     size, arm = context.size, context.trial.decisions.arm
     q, upper, recomputed = np.empty((size, len(context.trial.arms))), np.empty(size), arm < 0
     for rows in context.batches(np.arange(size)):
@@ -41,7 +42,7 @@ def strictest_reading(context: AuditContext) -> tuple[Assignments, Bools]:
         value = np.where(whole, used[cell], written.value[cell].clip(0, 1))
         # A q that another check has faulted must not raise a second alarm by being too small.
         speaker = context.stands_for[part]
-        passed = context.q_passed[speaker]
+        passed = compared.q_passed[speaker]
         faulted = context.malformed_q[speaker] | (~whole & ~passed)
         top = value + rounding[cell] + PI_ACCURACY
         top = np.where(faulted, np.fmax(top, ideal), top)
@@ -57,7 +58,7 @@ def strictest_reading(context: AuditContext) -> tuple[Assignments, Bools]:
         )
         padded = used + np.nan_to_num(rounding) * (used == 0) / 2
         q[part] = np.where((whole & ~follows_rule)[:, None], padded, rule)
-    upper[context.impossible | ~(upper > 0)] = np.nan
+    upper[impossible | ~(upper > 0)] = np.nan
     cuts = context.cuts[:size]
     data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned)
     return data, recomputed & ~np.isnan(upper)
@@ -134,8 +135,6 @@ def _mean_q(comparison: Comparison) -> Floats:
         estimates = (
             random.multinomial(draws, pi) / draws[:, None] for _ in range(MONTE_CARLO_REPEATS)
         )
-        total = sum(
-            q_of(part.policies, replace(part.recomputed, log_pi=log(each))) for each in estimates
-        )
+        total = sum(part.q_at(log(each)) for each in estimates)
         q[noisy] = total / MONTE_CARLO_REPEATS
     return q

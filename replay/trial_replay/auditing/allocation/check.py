@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.auditing.agreement import UNDATED
+from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.allocation import bounds
 from trial_replay.auditing.allocation.blocks import Blocks
 from trial_replay.auditing.allocation.evalue import Term
@@ -17,6 +17,7 @@ from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Finding
 from trial_replay.history.trial import NONE
+from trial_replay.numerics.arrays import Bools
 
 READINGS: tuple[tuple[bounds.Reading, str], ...] = (
     (bounds.as_declared, ""),
@@ -30,9 +31,10 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 TOO_EVEN = "The arms given are more even than independent draws from q would be."
 
 
-def check_allocation(context: AuditContext) -> CheckResult:
+def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
     """Fails if the e-value reaches 2/α on every reading. Too even a sequence is ambiguous."""
-    data, recomputed = bounds.strictest_reading(context)
+    context = compared.context
+    data, recomputed = bounds.strictest_reading(compared, impossible)
     if not (usable := int((~np.isnan(data.upper)).sum())):
         return CheckResult(False, "no assignment has a q to be compared with")
     rows, log_alarm, strata = (
@@ -50,7 +52,7 @@ def check_allocation(context: AuditContext) -> CheckResult:
             evidence = weigh(data, strata, log_alarm)
             if unless and not evidence.fault:
                 doubts.append(_fault(context, data, fault, f", unless {unless}"))
-    context.e_value_log10 = evidence.log_e / np.log(10)
+    e_value_log10 = evidence.log_e / np.log(10)
     strength = f"e-value {figure(evidence.log_e)}"
     coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / context.alpha:,.0f}"
     assumed = rows[
@@ -62,7 +64,7 @@ def check_allocation(context: AuditContext) -> CheckResult:
         doubts = [finding(context, "allocation", summary, assumed)]
         data.upper[assumed] = np.nan
         evidence = weigh(data, strata, log_alarm)
-    checked = CheckResult(True, coverage, doubts=doubts)
+    checked = CheckResult(True, coverage, doubts=doubts, e_value_log10=e_value_log10)
     if evidence.fault:
         strength = f" (e-value {figure(evidence.log_e)})"
         checked.failures.append(_fault(context, data, evidence.fault, strength))

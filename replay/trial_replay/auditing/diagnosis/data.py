@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed, viewed
-from trial_replay.auditing.diagnosis.settings import policy_with_outcome
 from trial_replay.auditing.tolerance import Q, RecordedValues
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.clock import EARLIEST, Spans
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.knowledge import History
@@ -17,7 +17,6 @@ from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.replaying.ties import Account, Distortion
-from trial_replay.rules import Policy
 
 
 def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) -> Hypothesis:
@@ -36,10 +35,12 @@ def flipped_outcome(inquiry: Inquiry) -> Iterator[Hypothesis]:
     trial, replay = inquiry.context.trial, inquiry.context.replay
     said = trial.design.outcome.better
     taken = "lower" if said == "higher" else "higher"
-    policies = [policy_with_outcome(policy, better=taken) for policy in replay.policies]
+    designs = [
+        compiled.replacing(higher_is_better=taken == "higher") for compiled in replay.designs
+    ]
     text = f"{taken} outcomes taken as better, where the design says {said}"
-    yield recomputed("flipped-outcome", text, lambda account: replace(account, policies=policies))
-    if not replay.history.binary:
+    yield recomputed("flipped-outcome", text, lambda account: replace(account, designs=designs))
+    if not trial.model.zero_or_one:
         return
     arms, flipped = np.arange(len(trial.arms)), partial(_distorted, "flipped-outcome")
     yield flipped("0 and 1 exchanged in every outcome", partial(_flip_all, arms >= 0))
@@ -78,7 +79,7 @@ def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
 def _swap_q(order: Ints, account: Account, claim: RecordedValues) -> tuple[Account, RecordedValues]:
     """Under "renormalise", arms are closed to the participant after the labels were crossed."""
     cuts = account.cuts
-    late = np.array([each.renormalises for each in account.policies])[cuts.version, None]
+    late = np.array([each.renormalises for each in account.designs])[cuts.version, None]
     crossed = late & (cuts.active[:, order] == cuts.active).all(-1, keepdims=True)
     cuts = replace(cuts, eligible=np.where(crossed, cuts.eligible[:, order], cuts.eligible))
     q = replace(claim.q, value=claim.q.value[:, order])
@@ -99,14 +100,16 @@ def _swap_stats(order: Ints, stats: SufficientStats, _: DataCuts) -> SufficientS
 def _swap_into_rule(
     order: Ints, account: Account, claim: RecordedValues
 ) -> tuple[Account, RecordedValues]:
-    class Crossed(Policy):
-        def log_pi(self, stats: SufficientStats, among: Bools) -> Floats:
-            return _crossed(super().log_pi(stats, among), among, order)
+    def crossed(compiled: CompiledDesign) -> CompiledDesign:
+        def log_pi(stats: SufficientStats, among: Bools) -> Floats:
+            return _crossed(compiled.log_pi(stats, among), among, order)
 
-    policies = [Crossed(each.design, each.arms) for each in account.policies]
+        return compiled.replacing(log_pi=log_pi)
+
+    designs = list(map(crossed, account.designs))
     written = claim.pi.value
     pi = replace(claim.pi, value=_crossed(written, ~np.isnan(written), order))
-    return replace(account, policies=policies), replace(claim, pi=pi)
+    return replace(account, designs=designs), replace(claim, pi=pi)
 
 
 def _crossed(cells: Floats, present: Bools, order: Ints) -> Floats:
@@ -116,7 +119,7 @@ def _crossed(cells: Floats, present: Bools, order: Ints) -> Floats:
 
 def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
     trial = inquiry.context.trial
-    if not inquiry.context.replay.history.binary:
+    if not trial.model.zero_or_one:
         return
     untimed, decisions = np.full(trial.size, EARLIEST), trial.decisions
     at_once, everyone = Spans(untimed, untimed), np.arange(trial.size)

@@ -39,7 +39,7 @@ class Hypothesis:
 
     def comparison(self, context: AuditContext, rows: Ints) -> Comparison:
         account, claim = self.retell(context.account(rows), context.recorded(rows))
-        return Comparison(account.policies, account.recomputed(), claim, context.tail)
+        return Comparison(account.designs, account.recomputed(), claim, context.tail)
 
 
 AS_DESIGNED = Hypothesis("", "the design", lambda account, claim: (account, claim))
@@ -67,6 +67,8 @@ class Inquiry:
     """The failed rows that hypotheses are fitted to."""
     lenient: bool = False
     """Whether to allow for draws that the design does not declare."""
+    suspected: tuple[Hypothesis, ...] = ()
+    """What explained an earlier link's failures, and so may explain this one's."""
 
     def residuals(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
         """Without a row's tied outcomes or with them all, whichever is nearer to its record."""
@@ -80,7 +82,7 @@ class Inquiry:
 
     def residuals_of(self, account: Account, cases: Recomputed, claim: RecordedValues) -> Floats:
         """Each cell's record less its value in these cases, scaled as by `differences`."""
-        comparison = Comparison(account.policies, cases, claim, self.context.tail)
+        comparison = Comparison(account.designs, cases, claim, self.context.tail)
         return self.differences(claim, *self.link.sides(comparison))
 
     def differences(self, claim: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
@@ -147,9 +149,3 @@ class Inquiry:
 
 
 Family = Callable[[Inquiry], Iterator[Hypothesis]]
-
-
-def spread(rows: Ints, most: int) -> Ints:
-    """Evenly spaced rows, from the first to the last."""
-    places = np.linspace(0, len(rows) - 1, min(most, len(rows))).round()
-    return rows.take(places.astype(np.int64))

@@ -8,7 +8,7 @@ from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry
 from trial_replay.auditing.tolerance import HISTORY, Comparison, Q, pi_as_recorded
 from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.numerics.logspace import log
-from trial_replay.replaying.engine import q_of
+from trial_replay.replaying.engine import target_of
 
 COPIES = 32
 MOST_SDS = 3
@@ -34,7 +34,7 @@ def simulated_residuals(inquiry: Inquiry, hypothesis: Hypothesis, rows: Ints) ->
             (copies.recorded.draws > 0)[:, None], log(values), copies.recomputed.log_pi
         )
         log_pi = np.asfortranarray(np.where(has_pi[:, None], log(unrounded), log_pi))
-        values = q_of(copies.policies, replace(copies.recomputed, log_pi=log_pi))
+        values = target_of(copies.designs, replace(copies.recomputed, log_pi=log_pi))
         written = comparison.recorded.q
     values = values.reshape(COPIES, *recorded.shape)
     values = values + random.uniform(-1, 1, values.shape) * written.rounding

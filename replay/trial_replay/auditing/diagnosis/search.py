@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trial_ledger.progress import report_progress
+from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.diagnosis import data, settings, shifts, timing
 from trial_replay.auditing.diagnosis.hypothesis import (
     Family,
     Hypothesis,
     Inquiry,
-    spread,
 )
 from trial_replay.auditing.diagnosis.support import FEW, Witnesses
 from trial_replay.auditing.tolerance import Link
 from trial_replay.history.record import UNDECLARED
-from trial_replay.numerics.arrays import Bools, Ints, distinct_rows
+from trial_replay.numerics.arrays import Bools, Ints, distinct_rows, spread
 
 FAMILIES: tuple[Family, ...] = (
     timing.superseded,
@@ -52,20 +52,37 @@ class Group:
     """The best for each cause that fits, best first."""
 
 
-def diagnose(context: AuditContext, link: Link, failed: Ints, compared: Ints) -> list[Group]:
-    """The last group holds the rows that nothing explains, if there are any."""
-    if not len(failed):
-        return []
-    found: list[Group] = []
-    left = _in_order(context, failed)
-    passed = _unrepeated(context, _in_order(context, np.setdiff1d(compared, failed)))
+Diagnoses = dict[Link, list[Group]]
+
+
+def diagnose(compared: Compared, *, with_causes: bool) -> Diagnoses:
+    """Each link's failed rows, grouped by cause. A last group holds any that nothing explains."""
+    found: Diagnoses = {}
+    suspected: list[Hypothesis] = []
+    for link, agreement in compared.links.items():
+        found[link], left = [], agreement.failed
+        if len(left) and with_causes:
+            dated = np.setdiff1d(agreement.compared, agreement.in_doubt.get(UNDATED, []))
+            inquiry = Inquiry(compared.context, link, left, suspected=tuple(suspected))
+            found[link], left = _causes(inquiry, np.setdiff1d(dated, left))
+        suspected += [replace(group.hypotheses[0], digits=0) for group in found[link]]
+        found[link] += [Group(np.sort(left), [])] * bool(len(left))
+    return found
+
+
+def _causes(inquiry: Inquiry, passed: Ints) -> tuple[list[Group], Ints]:
+    """The groups that a cause explains among all of an inquiry's rows, and the rows left over."""
+    context, found = inquiry.context, list[Group]()
+    left, passed = (
+        _in_order(context, inquiry.probes),
+        _unrepeated(context, _in_order(context, passed)),
+    )
     for _ in range(MOST_GROUPS):
-        if not len(left) or not (group := _next_group(context, link, left, passed)):
+        if not len(left) or not (group := _next_group(inquiry, left, passed)):
             break
         left = left[~np.isin(left, group.rows)]
-        found = _merged(Inquiry(context, link, group.rows), found, group)
-    context.suspected += [replace(group.hypotheses[0], digits=0) for group in found]
-    return found + [Group(np.sort(left), [])] * bool(len(left))
+        found = _merged(replace(inquiry, probes=group.rows), found, group)
+    return found, left
 
 
 def _in_order(context: AuditContext, rows: Ints) -> Ints:
@@ -99,13 +116,14 @@ def _merged(inquiry: Inquiry, found: list[Group], new: Group) -> list[Group]:
     return [*found, new]
 
 
-def _next_group(context: AuditContext, link: Link, left: Ints, passed: Ints) -> Group | None:
+def _next_group(whole: Inquiry, left: Ints, passed: Ints) -> Group | None:
     """Fit to all that is left; failing that, to its start or its end, where one fault may be alone."""
+    context = whole.context
     distinct = _unrepeated(context, left)
     quarter, sample = len(distinct) // 4, spread(distinct, SAMPLE)
     undeclared = bool((context.record.draws[left] == UNDECLARED).any())
     for part in (distinct, distinct[:quarter], distinct[-quarter:])[: 3 if quarter else 1]:
-        inquiry = Inquiry(context, link, _probes(context, part))
+        inquiry = replace(whole, probes=_probes(context, part))
         hypotheses = _hypotheses(inquiry)
         for lenient in (False, True)[: 1 + undeclared]:
             inquiry = replace(inquiry, lenient=lenient)
@@ -124,7 +142,7 @@ def _probes(context: AuditContext, rows: Ints) -> Ints:
 
 def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
     families = FAMILIES + OUTCOME_FAMILIES * inquiry.rests_on_outcomes
-    hypotheses = list(inquiry.context.suspected)
+    hypotheses = list(inquiry.suspected)
     for done, family in enumerate(families, 1):
         hypotheses += family(inquiry)
         report_progress("Looking for causes", done, len(families))

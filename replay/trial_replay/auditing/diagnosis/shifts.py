@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from trial_ledger.text import plural
-from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, spread, viewed
+from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, viewed
 from trial_replay.history.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints, spread
 
 SCANNED_ROWS, STEPS_BACK, STEPS_AHEAD, UNITS_BACK = 12, 600, 150, 366
 _CLOCK = {DAY: "day", HOUR: "hour", MINUTE: "minute", SECOND: "second", 1: "microsecond"}

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Inquiry, spread
+from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Inquiry
 from trial_replay.auditing.diagnosis.noise import looks_like_noise, simulated_residuals
 from trial_replay.auditing.tolerance import HISTORY, PI, Q
-from trial_replay.numerics.arrays import Bools, Floats, Ints, distinct_rows
+from trial_replay.numerics.arrays import Bools, Floats, Ints, distinct_rows, spread
 
 WITNESSES, NEIGHBOURS = 96, 24
 DIGITS_OF_A_CAUSE, DIGITS_OF_UNDECLARED_DRAWS = 1.5, 2
@@ -95,7 +95,7 @@ class Witnesses:
     def _is_corroborated(self, hypothesis: Hypothesis) -> bool:
         """Whether it explained an earlier link, or the record shows the old numbers being reused."""
         reused = hypothesis.cause == "superseded-update" and self.copied
-        return bool(reused or hypothesis in self.inquiry.context.suspected)
+        return bool(reused or hypothesis in self.inquiry.suspected)
 
     def _leaves_only_noise(self, residuals: Floats, span: Bools) -> bool:
         """Whether the residuals are like the error of the draws, and of the rest of the record."""

@@ -76,10 +76,10 @@ def superseded(inquiry: Inquiry) -> Iterator[Hypothesis]:
         return timeline.under(cuts, (cuts.version - 1).clip(0))
 
     timeline = inquiry.context.replay.timeline
-    if len(timeline.designs) > 1:
+    if len(timeline.listed) > 1:
         text = "the design as it was before its last amendment"
         yield viewed("superseded-update", text, before_amendment)
-    if any(design.updates.when != "continuous" for design in timeline.designs):
+    if not all(each.schedule.is_continuous for each in timeline.trial.designs):
         # The record may show the old update's π too, or the current π beside an old q.
         for old_pi in (False, True)[: 1 + (inquiry.link is Q)]:
             yield from _earlier_updates(inquiry, old_pi=old_pi)

@@ -4,30 +4,21 @@ Each smooth step is bounded by interval arithmetic. Where an arm may fall on eit
 threshold, the row branches, and each branch gets bounds of its own.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm
+from trial_replay.designs import steps
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.designs.steps import Pool
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
+from trial_replay.numerics.intervals import Interval, either
 from trial_replay.numerics.logspace import count, log, log_sum_of_others
-from trial_replay.rules import steps
-from trial_replay.rules.policy import Policy, RuleInputs
-from trial_replay.rules.steps import Pool
 
 MAX_BRANCHES = 256
 EDGE = 1e-12
 """Room for floating-point error when deciding which side of a threshold an arm can be on."""
-
-
-@dataclass(frozen=True)
-class Interval(Columns):
-    low: Floats
-    high: Floats
-
-    def map(self, rising: Callable[[Floats], Floats]) -> "Interval":
-        return Interval(rising(self.low), rising(self.high))
 
 
 @dataclass(frozen=True)
@@ -57,7 +48,7 @@ class Band:
 
 
 def q_band(
-    policy: Policy,
+    compiled: CompiledDesign,
     inputs: RuleInputs,
     log_pi: Interval,
     log_data: Interval | None = None,
@@ -68,45 +59,28 @@ def q_band(
     `recorded` q, if given, says which arms were suspended where too many might have been.
     """
     if log_data is None:
-        exact = policy.log_data_term(inputs.stats)
+        exact = compiled.log_data_term(inputs.stats)
         log_data = Interval(exact, exact)
-    pi_term = _pi_term(policy, log_pi)
-    if policy.rule.peak == 0.5:
+    pi_term = compiled.rule.log_pi_term_range(log_pi)
+    if compiled.rule.peak == 0.5:
         # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
         level = np.zeros_like(pi_term.low)
-        pi_term = either(count(policy.span(inputs)) == 2, Interval(level, level), pi_term)
+        pi_term = either(count(compiled.span(inputs)) == 2, Interval(level, level), pi_term)
     terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
-    weights = terms.map(lambda log_terms: policy.powered(log_terms, inputs))
-    pool, cases = policy.pool(inputs), len(inputs.active)
+    weights = terms.map(lambda log_terms: compiled.powered(log_terms, inputs))
+    pool, cases = compiled.pool(inputs), len(inputs.active)
     case = np.arange(cases)
-    if policy.allocation.suspend_below and policy.allocation.epsilon < 1:
-        case, pool = _suspensions(policy, weights, pool, recorded)
-    branch, log_q = _limited(policy, weights[case], pool)
+    if compiled.allocation.suspend_below and compiled.allocation.epsilon < 1:
+        case, pool = _suspensions(compiled, weights, pool, recorded)
+    branch, log_q = _limited(compiled, weights[case], pool)
     # A case that lost one branch to the limit is not enclosed by the others.
     whole = ~np.isin(case[branch], np.delete(case, branch))
     case, pool, log_q = case[branch[whole]], pool[branch[whole]], log_q[whole]
-    log_q = log_q.map(lambda bound: policy.with_control(bound, pool))
-    if policy.renormalises:
+    log_q = log_q.map(lambda bound: compiled.with_control(bound, pool))
+    if compiled.renormalises:
         closed = any_arm(inputs.active & ~inputs.eligible)[case, None]
         log_q = either(closed, _shares(log_q, inputs.eligible[case]), log_q)
     return Band(cases, case, log_q.map(np.exp))
-
-
-def _pi_term(policy: Policy, log_pi: Interval) -> Interval:
-    def term(at: Floats) -> Floats:
-        if policy.rule.pi_term is None:
-            return np.zeros_like(at)
-        return policy.rule.pi_term(at, lambda: log(-np.expm1(np.minimum(at, 0))))
-
-    nearest_peak = np.clip(np.log(policy.rule.peak), log_pi.low, log_pi.high)
-    return Interval(np.minimum(term(log_pi.low), term(log_pi.high)), term(nearest_peak))
-
-
-def either(choice: Bools, chosen: Interval, other: Interval) -> Interval:
-    """`chosen` where `choice` holds, and `other` elsewhere."""
-    return Interval(
-        np.where(choice, chosen.low, other.low), np.where(choice, chosen.high, other.high)
-    )
 
 
 def _share(own: Floats, others: Floats, arms: Floats) -> Floats:
@@ -136,10 +110,10 @@ def _branches(options: Bools) -> tuple[Ints, Ints]:
 
 
 def _suspensions(
-    policy: Policy, weights: Interval, pool: Pool, recorded: Floats | None
+    compiled: CompiledDesign, weights: Interval, pool: Pool, recorded: Floats | None
 ) -> tuple[Ints, Pool]:
     """An arm goes if its share, among itself and all heavier arms, is under the threshold."""
-    epsilon, threshold = policy.allocation.epsilon, policy.allocation.suspend_below or 0.0
+    epsilon, threshold = compiled.allocation.epsilon, compiled.allocation.suspend_below or 0.0
     others = pool.free[:, None, :] & ~np.eye(pool.free.shape[1], dtype=bool)
     low, high = weights.low, weights.high
 
@@ -168,13 +142,13 @@ def _suspensions(
     return row[possible], pool[row[possible]].among(stays[possible] == 1)
 
 
-def _limited(policy: Policy, weights: Interval, pool: Pool) -> tuple[Ints, Interval]:
+def _limited(compiled: CompiledDesign, weights: Interval, pool: Pool) -> tuple[Ints, Interval]:
     """Bounds on the free arms' log q, and the row that each set of bounds belongs to."""
-    epsilon, method = policy.allocation.epsilon, policy.allocation.limits
+    epsilon, method = compiled.allocation.epsilon, compiled.allocation.limits
     shares = _shares(weights, pool.free).map(lambda s: steps.with_epsilon(s, pool.free, epsilon))
     log_q = shares.map(lambda bound: bound + log(pool.rest))
     floor, cap = log(pool.floor), log(np.maximum(pool.cap, 0))
-    capped = any_arm(log_q.high > cap) & policy.has_limits
+    capped = any_arm(log_q.high > cap) & compiled.has_limits
     binding = capped | any_arm(pool.free & (log_q.low < floor))
     # Until an arm is capped while there is a floor, "pin" and "proportional" agree.
     pinning = capped & (method == "pin") & any_arm((pool.floor > 0) & ~pool.impossible)

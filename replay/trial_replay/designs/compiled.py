@@ -1,0 +1,234 @@
+"""A design made ready to run: π and the target, for any number of decisions at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from trial_ledger.design import Design, require
+from trial_replay.designs import steps
+from trial_replay.designs.schedule import Schedule
+from trial_replay.mechanisms import MECHANISMS
+from trial_replay.models import MODELS, SufficientStats
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
+from trial_replay.numerics.logspace import count, largest, log, log_shares, log_sum_of_others
+from trial_replay.rules import RULES, ArmData
+from trial_replay.stopping import CRITERIA, InterimDecision, Look, StoppingRules
+
+PI_TOLERANCE = 1e-10
+WEIGHT_TOLERANCE = 1e-8
+
+Trace = Callable[[str, Floats], None]
+"""Is told the name of each step that applies, and the log of its result."""
+
+
+@dataclass(frozen=True)
+class RuleInputs(Columns):
+    """Everything that one decision depends on, a row for each."""
+
+    stats: SufficientStats
+    active: Bools
+    """The arms still in the trial."""
+    eligible: Bools
+    """The active arms that are open to this participant."""
+    assigned: Ints
+    """How many had been assigned at the update: the n of γ = n/2N."""
+    adaptive: Bools
+    """False in burn-in and before the first update."""
+
+
+class CompiledDesign:
+    """A design's five parts, laid out over `arms`: its own, or those of a trial that was amended.
+
+    Raises ValueError for an unknown kind or key, or for parts that cannot work together.
+    """
+
+    def __init__(self, design: Design, arms: Sequence[str] | None = None) -> None:
+        self.stated, self.allocation, self.arms = (
+            design,
+            design.allocation,
+            list(arms or design.arms),
+        )
+        outcome, allocation, mechanism = design.outcome, design.allocation, design.mechanism
+        self.model = MODELS.build("model", outcome.model, outcome.model_extra)
+        self.rule = RULES.build("rule", allocation.rule, allocation.model_extra)
+        self.mechanism = MECHANISMS.build("kind", mechanism.kind, mechanism.model_extra)
+        self.stopping = _stopping_rules(design)
+        self.schedule = Schedule.of(design)
+        criteria = self.stopping.criteria.values() if self.stopping else ()
+        for part in (self.model, self.rule, self.mechanism, *criteria):
+            part.check(design)
+        unsuited = f"not for outcome.model = {outcome.model!r}"
+        require(self.rule.suits(self.model), "allocation.rule", allocation.rule, unsuited)
+        unused = "gamma" in allocation.model_fields_set and not self.rule.takes_gamma
+        ignored = f"the {allocation.rule} rule would ignore it"
+        require(not unused, "allocation.gamma", allocation.gamma, ignored)
+        self.higher_is_better = outcome.better == "higher"
+        self.listed: Bools = np.array([arm in design.arms for arm in self.arms])
+        self.is_control: Bools = np.array([arm == design.control for arm in self.arms])
+        start = allocation.start or dict.fromkeys(design.arms, 1.0)
+        self.start_weights: Floats = np.array([start.get(arm, 0.0) for arm in self.arms])
+
+    def __reduce__(self) -> tuple[type["CompiledDesign"], tuple[Design, list[str]]]:
+        """A worker is sent the design, and looks its kinds up for itself."""
+        return CompiledDesign, (self.stated, self.arms)
+
+    def replacing(self, **parts: Any) -> Self:
+        """A copy with other attributes, such as `model` or `rule`. Nothing is checked."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self) | parts)
+        return other
+
+    def with_allocation(self, **settings: object) -> Self:
+        """A copy with other [allocation] settings. Nothing is checked."""
+        return self.replacing(allocation=self.allocation.model_copy(update=settings))
+
+    @property
+    def renormalises(self) -> bool:
+        """Whether the rule spans all active arms, and those closed to a participant go afterwards."""
+        return self.allocation.ineligible == "renormalise"
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether there is a floor or a cap."""
+        return self.allocation.floor is not None or self.allocation.cap is not None
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the target depends on the outcomes."""
+        allocation = self.allocation
+        return self.rule.uses_outcomes and allocation.gamma != 0 and allocation.epsilon < 1
+
+    def span(self, inputs: RuleInputs) -> Bools:
+        """The arms that π and the rule's steps are taken over."""
+        return inputs.active if self.renormalises else inputs.eligible
+
+    def data(self, stats: SufficientStats) -> ArmData:
+        """What the rule and the stopping criteria are told of the arms."""
+        return ArmData(stats, self.model, self.arms, self.higher_is_better, self.start_weights)
+
+    @property
+    def pi_tolerance(self) -> float:
+        """The absolute error in a tiny π that cannot move q; 0 where any ratio of two may."""
+        allocation, gamma = self.allocation, self.allocation.gamma
+        if not self.rule.uses_pi or gamma == 0:
+            return PI_TOLERANCE
+        leader_set_aside = allocation.control_share or allocation.cap or self.renormalises
+        ranks_matter = allocation.suspend_below and allocation.epsilon
+        reweighted = self.rule.uses_data or self.rule.peak < 1
+        if gamma == "n/2N" or leader_set_aside or ranks_matter or reweighted:
+            return 0.0
+        return float(min(PI_TOLERANCE, WEIGHT_TOLERANCE / gamma, WEIGHT_TOLERANCE ** (1 / gamma)))
+
+    def log_pi(
+        self, stats: SufficientStats, among: Bools, tolerance: float | None = None
+    ) -> Floats:
+        """log π over the arms in `among`: by default, only as accurate as q needs."""
+        tolerance = self.pi_tolerance if tolerance is None else tolerance
+        return self.model.log_p_best(self.data(stats).posterior, among, tolerance)
+
+    def gamma(self, inputs: RuleInputs) -> Floats:
+        """γ for each row, or one for all: (rows, 1)."""
+        if self.allocation.gamma != "n/2N":
+            return np.full((1, 1), self.allocation.gamma)
+        assert self.stated.planned_size
+        return np.minimum(inputs.assigned[:, None] / (2 * self.stated.planned_size), 0.5)
+
+    def log_data_term(self, stats: SufficientStats) -> Floats:
+        """The log of the rule's term in the data."""
+        return log(self.rule.data_term(self.data(stats)))
+
+    def powered(self, log_terms: Floats, inputs: RuleInputs) -> Floats:
+        """Raise terms to γ, with 0⁰ = 1, and give a matched control its weight."""
+        gamma, span = self.gamma(inputs), self.span(inputs)
+        log_weights = np.zeros(span.shape, order="F")
+        np.multiply(gamma, log_terms, out=log_weights, where=gamma > 0)
+        if self.allocation.control_share != "match":
+            return log_weights
+        others = span & ~self.is_control
+        matched = self.is_control & (count(others) > 0)
+        return np.where(matched, largest(log_weights, others), log_weights)
+
+    def _log_weights(self, inputs: RuleInputs, log_pi: Floats | None) -> Floats:
+        log_terms = self.log_data_term(inputs.stats)
+        if self.rule.uses_pi:
+            assert log_pi is not None
+            log_rest = log_sum_of_others(log_pi) if self.rule.peak < 1 else None
+            log_terms = log_terms + self.rule.log_pi_term(log_pi, log_rest)
+        return self.powered(log_terms, inputs)
+
+    def pool(self, inputs: RuleInputs) -> steps.Pool:
+        """The arms left free once the control is pinned, their share, and their limits."""
+        allocation, share = self.allocation, self.allocation.control_share
+        free = np.asfortranarray(self.span(inputs))
+        rest = ratio = np.ones((len(free), 1))
+        if share is not None and share != "match":
+            others = count(free & ~self.is_control)
+            pinned = (others > 0) & (others < count(free))
+            rest = 1 - pinned * (1 / (1 + np.sqrt(others)) if share == "sqrt" else share)
+            free = free & ~(pinned & self.is_control)
+        if allocation.rescale_limits:
+            ratio = len(self.stated.arms) / np.maximum(count(inputs.active), 1)
+        cap = 1.0 if allocation.cap is None else allocation.cap
+        return steps.Pool(free, rest, (allocation.floor or 0.0) * ratio, 1 - (1 - cap) * ratio)
+
+    def with_control(self, log_q: Floats, pool: steps.Pool) -> Floats:
+        """The free arms' log q, with the pinned control's beside them."""
+        if self.allocation.control_share in (None, "match"):
+            return log_q
+        return np.where(self.is_control & (pool.rest < 1), log(1 - pool.rest), log_q)
+
+    def _start_q(self, eligible: Bools) -> Floats:
+        return np.exp(log_shares(log(self.start_weights), eligible))
+
+    def target(
+        self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace | None = None
+    ) -> Floats:
+        """Each arm's intended share. `log_pi` is over `span`, or None if the rule ignores it."""
+        if not inputs.adaptive.any():
+            return self._start_q(inputs.eligible)
+        q = np.exp(self._adaptive_log_q(inputs, log_pi, trace or (lambda step, result: None)))
+        if not inputs.adaptive.all():
+            q[~inputs.adaptive] = self._start_q(inputs.eligible[~inputs.adaptive])
+        return q
+
+    def _adaptive_log_q(self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace) -> Floats:
+        allocation, pool = self.allocation, self.pool(inputs)
+        log_weights = self._log_weights(inputs, log_pi)
+        trace("weights", log_weights)
+        log_q = self.with_control(steps.shared(log_weights, pool, allocation.epsilon), pool)
+        trace("shares", log_q)
+        if threshold := allocation.suspend_below:
+            pool = steps.after_suspension(log_weights, pool, allocation.epsilon, threshold)
+            log_q = self.with_control(steps.shared(log_weights, pool, allocation.epsilon), pool)
+            trace("suspension", log_q)
+        if self.has_limits:
+            log_q = self.with_control(steps.limited(log_q, pool, allocation.limits), pool)
+            trace("impossible limits" if pool.impossible.all() else "limits", log_q)
+        if self.renormalises:
+            log_q = log_shares(log_q, inputs.eligible)
+            trace("renormalise", log_q)
+        return log_q
+
+    def interim_decision(
+        self, stats: SufficientStats, active: Bools, log_pi: Floats
+    ) -> InterimDecision:
+        """What the stopping criteria make of a look. `log_pi` is over the active arms."""
+        if not self.stopping:
+            return InterimDecision(active, log_pi, np.zeros(len(log_pi), dtype=bool))
+        look = Look(self.data(stats), active, log_pi)
+        return self.stopping.decide(look, lambda rows, arms: self.log_pi(stats[rows], arms))
+
+    def is_look(self, assigned: Ints) -> Bools:
+        """Whether stopping is judged at updates made once so many have been assigned."""
+        return (assigned >= self.schedule.burn_in) & (self.stopping is not None)
+
+
+def _stopping_rules(design: Design) -> StoppingRules | None:
+    if design.stopping is None:
+        return None
+    keys = {key: value for key, value in design.stopping if value is not None}
+    for key, value in keys.items():
+        require(CRITERIA.get(key), f"stopping.{key}", value, "unknown key")
+    return StoppingRules({key: CRITERIA.build(key, key, {key: keys[key]}) for key in keys})
