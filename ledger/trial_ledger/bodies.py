@@ -1,14 +1,13 @@
-"""Events to stored bytes, and back."""
+"""Converting events to the JSON bodies that the ledger stores, and back."""
 
-import json
 import os
 from collections.abc import Sequence, Sized
 from operator import attrgetter
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from trial_ledger.documents import parse_json
 from trial_ledger.errors import IntegrityError, described
 from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event, Update
 from trial_ledger.schema import newer_format
@@ -22,7 +21,7 @@ _WHITESPACE_AS_QUOTE = bytes.maketrans(_WHITESPACE, b'""""')
 
 
 def encode(events: Sequence[Event], first_seq: int, actor: str, write_from: int = 1) -> list[bytes]:
-    """Each event's content, behind a fresh envelope. `write_from` is the write's first seq."""
+    """Return each event's body, with a fresh envelope. `write_from` is the write's first seq."""
     stamp = b'"recorded_at":"%s","actor":%s' % (now().encode(), to_json(actor))
     salts = os.urandom(SALT_DIGITS // 2 * len(events)).hex().encode()
     return [
@@ -45,27 +44,33 @@ def encode(events: Sequence[Event], first_seq: int, actor: str, write_from: int 
 
 
 def _continuation(event: Event, seq: int, write_from: int) -> bytes:
-    """An import within a write comes from another ledger's log, and that ledger stood before it."""
+    """The `continues` key, unless the event starts a write, as an import line of a log does."""
     is_start = seq == write_from or (event.type == "import" and seq > 2)
     return b"" if is_start else b'"continues":true,'
 
 
 def decode(bodies: Sequence[bytes], first_seq: int) -> list[Event]:
-    """Validate a page of bodies at speed, and look closely only where something seems off."""
+    """Return the events of consecutive bodies. Raise IntegrityError for the first bad one."""
     seqs = range(first_seq, first_seq + len(bodies))
     try:
         events: list[Event] = list(map(EVENT.validator.validate_json, bodies))
     except ValidationError:
-        return list(map(_decode_closely, bodies, seqs))
-    if not _plainly_sound(bodies, events, seqs):
+        return list(map(_decode_strictly, bodies, seqs))
+    if not _passes_quick_check(bodies, events, seqs):
         for body, event, seq in zip(bodies, events, seqs, strict=True):
-            if not _plainly_sound([body], [event], [seq]):
-                _decode_closely(body, seq)
+            if not _passes_quick_check([body], [event], [seq]):
+                _decode_strictly(body, seq)
     return events
 
 
-def _plainly_sound(bodies: Sequence[bytes], events: Sequence[Event], seqs: Sequence[int]) -> bool:
-    """Every key ends in a quote or a space, then a colon. If all were parsed, none repeats."""
+def _passes_quick_check(
+    bodies: Sequence[bytes], events: Sequence[Event], seqs: Sequence[int]
+) -> bool:
+    """Whether the envelopes are right and no key is repeated. False calls for a closer look.
+
+    Every key ends in a quote or a space, then a colon, so the keys written can be counted against
+    those parsed. Having jiter look for repeats instead makes decoding 40% slower.
+    """
     stated = list(map(_FIELDS_STATED, events))
     if list(map(_SEQ, events)) != list(seqs) or not all(map(_ENVELOPE.issubset, stated)):
         return False
@@ -76,7 +81,7 @@ def _plainly_sound(bodies: Sequence[bytes], events: Sequence[Event], seqs: Seque
 
 
 def _inner_keys(events: Sequence[Event]) -> int:
-    """The keys of objects within the events that come in numbers. Other events are rare."""
+    """Count the keys nested in assignments and updates. Other events with any are rare."""
     inner: list[Sized | None] = []
     for event in events:
         if type(event) is Assignment:
@@ -88,24 +93,16 @@ def _inner_keys(events: Sequence[Event]) -> int:
     return sum(map(len, filter(None, inner)))
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object hook. Readers disagree on which of two equal keys wins, so neither may."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise ValueError("a JSON key is repeated")
-    return fields
-
-
-def _decode_closely(body: bytes, seq: int) -> Event:
+def _decode_strictly(body: bytes, seq: int) -> Event:
     try:
-        fields = json.loads(body, object_pairs_hook=without_repeats)
+        fields = parse_json(body)
         version = fields.get("v") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise newer_format(f"event {seq}", version)
         event = EVENT.validate_json(body)
     except ValidationError as error:
         raise IntegrityError(seq, f"it is not a valid event: {described(error)}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise IntegrityError(seq, f"it is not valid JSON: {error}") from error
     if missing := _ENVELOPE - event.model_fields_set:
         raise IntegrityError(seq, f"it is not a valid event: {min(missing)} is required")

@@ -1,4 +1,4 @@
-"""Reading the small TOML files that people write: designs, mappings and scenarios."""
+"""Reading and validating documents: TOML designs, mappings and scenarios, and JSON."""
 
 import re
 import tomllib
@@ -7,15 +7,16 @@ from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar
 
+from jiter import from_json
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
 
 from trial_ledger.errors import InputError, described
+from trial_ledger.files import read_document
 
-MAX_DOCUMENT_BYTES = 1_000_000
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 NOT_TEXT = "this is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
-TOO_DEEP = "values are nested too deeply; four levels suffice"
+_TOO_DEEP = "values are nested too deeply; four levels suffice"
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
@@ -31,7 +32,7 @@ Document = TypeVar("Document", bound=BaseModel)
 
 
 def expecting(choices: str) -> GetPydanticSchema:
-    """Annotates a union, to give one message in place of a complaint from each member."""
+    """Return an annotation that gives a union one error message, not one for each member."""
     return GetPydanticSchema(
         lambda source, handler: core_schema.custom_error_schema(
             handler(source), "choices", custom_error_message=f"expected {choices}"
@@ -40,6 +41,7 @@ def expecting(choices: str) -> GetPydanticSchema:
 
 
 def encoding_of(sample: bytes) -> str:
+    """Return the likeliest of `ENCODINGS` for these bytes."""
     from chardet import detect
 
     guess = detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)
@@ -47,7 +49,7 @@ def encoding_of(sample: bytes) -> str:
 
 
 def decoded(content: bytes, name: object) -> str:
-    """The text of a small file, the same whichever system saved it."""
+    """Return a small file's text, the same whichever system saved it. `name` is for errors."""
     try:
         text = TextIOWrapper(BytesIO(content), encoding_of(content)).read()
     except UnicodeError as error:
@@ -55,34 +57,31 @@ def decoded(content: bytes, name: object) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def read_document(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_DOCUMENT_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    if len(content) > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
-    return content
+def parse_json(content: bytes) -> Any:
+    """Return the value, or raise ValueError. A repeated key is refused, since parsers disagree on it."""
+    return from_json(content, catch_duplicate_keys=True, cache_mode="keys")
 
 
 def parse_toml(text: str, name: object) -> dict[str, Any]:
+    """Return the tables of a TOML text, or raise an InputError that starts with `name`."""
     # The parser's time and memory grow with the square of a dotted key's length.
     if _DEEP_KEY.search(text):
-        raise InputError(f"{name}: {TOO_DEEP}")
+        raise InputError(f"{name}: {_TOO_DEEP}")
     try:
         return tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"{name}: not valid TOML: {error}") from error
     except RecursionError as error:
-        raise InputError(f"{name}: {TOO_DEEP}") from error
+        raise InputError(f"{name}: {_TOO_DEEP}") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the tables of a TOML file, or raise InputError."""
     return parse_toml(decoded(read_document(path), path), path)
 
 
 def validated(model: type[Document], content: object, name: object) -> Document:
+    """Return the content as a `model`, or raise an InputError that starts with `name`."""
     try:
         return model.model_validate(content)
     except ValidationError as error:

@@ -1,6 +1,8 @@
 """The errors a user can cause or meet. Anything else that escapes is a bug."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -19,13 +21,23 @@ class IntegrityError(InputError):
         self.problem = problem
 
 
+@contextmanager
+def file_errors(path: object) -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
 def shown(value: object) -> str:
-    """A user's value, quoted and cut short for a message."""
+    """Return a user's value, quoted and cut short for a message."""
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 def complaint(item: ErrorDetails) -> str:
+    """Return one of pydantic's error messages, tidied for a user."""
     problem = item["msg"].removeprefix("Value error, ")
     if item["type"].endswith("_than_equal"):  # Pydantic spells out every digit of 1e50.
         return re.sub(r"\d{16,}", lambda bound: f"{float(bound[0]):g}", problem)
@@ -33,7 +45,7 @@ def complaint(item: ErrorDetails) -> str:
 
 
 def described(error: ValidationError) -> str:
-    """Each of pydantic's complaints as `key = value: problem`."""
+    """Return all of pydantic's errors, each as `key = value: problem`."""
     lines = []
     for item in error.errors(include_url=False):
         # Union members are tagged "<like this>", which is no key of the user's.

@@ -36,7 +36,7 @@ class Envelope(Strict):
     )
 
     def content(self) -> bytes:
-        """The event as JSON, without the envelope: equal bytes mean the same fact."""
+        """Return the event as JSON, without the envelope. Equal bytes mean the same fact."""
         return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
 
 
@@ -57,13 +57,14 @@ class Amendment(Envelope):
 
 
 class Precision(Strict):
-    """The most decimal places, and the most significant digits, written in some columns."""
+    """The most decimal places and digits in a file's π or q. Only earlier releases wrote it."""
 
     decimals: Count
     digits: Count
 
 
 class SourceFile(Strict):
+    """A file that an import read."""
     name: str
     sha256: Digest
     rows: Count | None = None

@@ -1,4 +1,4 @@
-"""Making files that must be whole, must last, and must never replace another."""
+"""Reading small files, and writing new ones whole and durably, never over another."""
 
 import os
 from collections.abc import Iterator
@@ -6,35 +6,34 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trial_ledger.errors import InputError
+from trial_ledger.errors import InputError, file_errors
 
 PRIVATE = 0o600
-MAX_SMALL_FILE_BYTES = 100_000
+MAX_DOCUMENT_BYTES = 1_000_000
+MAX_KEY_FILE_BYTES = 100_000
 
 
 def refuse_existing(path: Path) -> None:
+    """Raise InputError if anything is at `path`."""
     if os.path.lexists(path):
         raise InputError(f"{path}: already exists, and will not be overwritten")
 
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """Where to build a new file or folder. It appears at `path` only once it is on disk, whole."""
+    """Yield a place to build a new file or folder, and move it to `path` once it is whole on disk."""
     refuse_existing(path)
-    try:
-        with TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
-            draft = Path(private_folder, path.name)
-            yield draft
-            for part in (*draft.rglob("*"), draft):
-                _sync(part)
-            # Claiming the name fails if another program took it meanwhile. A folder in use is
-            # never replaced anyway.
-            if draft.is_file():
-                path.touch(PRIVATE, exist_ok=False)
-            draft.replace(path)
+    with file_errors(path), TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
+        draft = Path(private_folder, path.name)
+        yield draft
+        for part in (*draft.rglob("*"), draft):
+            _sync(part)
+        # Claiming the name fails if another program took it meanwhile. A folder in use is
+        # never replaced anyway.
+        if draft.is_file():
+            path.touch(PRIVATE, exist_ok=False)
+        draft.replace(path)
         _sync(path.parent)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def _sync(path: Path) -> None:
@@ -48,19 +47,24 @@ def _sync(path: Path) -> None:
 
 
 def write_new(path: Path, text: str, *, secret: bool = False) -> None:
+    """Write a file that does not exist yet. Only its owner can read a `secret` one."""
     with drafting(path) as draft:
         draft.write_bytes(text.encode())
         if secret:
             draft.chmod(PRIVATE)
 
 
+def read_document(path: Path, limit: int = MAX_DOCUMENT_BYTES, kind: str = "") -> bytes:
+    """Return a small file's bytes. If it has over `limit`, raise InputError: it is not a `kind`."""
+    with file_errors(path), path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        problem = f"not {kind}: it is over" if kind else "larger than the limit of"
+        raise InputError(f"{path}: {problem} {limit:,} bytes")
+    return content
+
+
 def read_small(path: Path, kind: str) -> str:
-    """A key, seed or checkpoint. No message quotes it, since it may be a secret."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_SMALL_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    if len(content) > MAX_SMALL_FILE_BYTES:
-        raise InputError(f"{path}: not {kind}: it is over {MAX_SMALL_FILE_BYTES:,} bytes")
+    """Return the text of a key, seed or checkpoint. No error quotes it, since it may be secret."""
+    content = read_document(path, MAX_KEY_FILE_BYTES, kind)
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -1,6 +1,7 @@
 """Versions of one row, cell by cell: what a later version fills in, and what it changes."""
 
 import math
+from collections.abc import Hashable
 from datetime import tzinfo
 from decimal import Decimal
 from functools import cache
@@ -34,8 +35,17 @@ Cells = dict[Cell, Any]
 Changes = dict[Cell, tuple[Any, Any]]
 
 
+def key_of(event: Event) -> Hashable:
+    """Return what identifies an event's row among those of its type: every version shares it."""
+    if event.type == "assignment" or event.type == "outcome":
+        return event.participant
+    if event.type == "update":
+        return event.update, event.stratum
+    return None if event.type == "amendment" else event.content()
+
+
 def cells_of(event: Event) -> Cells:
-    """The cells that an event fills."""
+    """Return the value of each cell that an event fills."""
     cells: Cells = {}
     fields = vars(event)
     for field in _content_fields(type(event)):
@@ -50,7 +60,7 @@ def cells_of(event: Event) -> Cells:
 
 
 def with_cells(event: Event, cells: Cells) -> Event:
-    """A copy of the event that has these cells and no others."""
+    """Return a copy of the event that has these cells and no others."""
     fields: dict[str, Any] = dict.fromkeys(_content_fields(type(event)))
     for (field, arm), value in sorted(cells.items()):
         fields[field] = value if arm is None else (fields[field] or {}) | {arm: value}
@@ -58,7 +68,7 @@ def with_cells(event: Event, cells: Cells) -> Event:
 
 
 def changes(old: Cells, new: Cells, zone: tzinfo | None) -> Changes:
-    """The old and new value of each cell that was filled before and now says something else."""
+    """Return the old and new value of each cell that was filled and now says something else."""
     return {
         cell: (value, new.get(cell))
         for cell, value in old.items()
@@ -67,7 +77,7 @@ def changes(old: Cells, new: Cells, zone: tzinfo | None) -> Changes:
 
 
 def merged(old: Cells, later: Event, zone: tzinfo | None) -> Cells:
-    """The row after a later export of it. An empty or less precise cell loses nothing."""
+    """Return the row after a later export of it. An empty or less precise cell changes nothing."""
     new, cells = cells_of(later), dict(old)
     for cell, value in new.items():
         if cell not in old or value == old[cell]:

@@ -39,7 +39,7 @@ def test_lines_open_a_ledger_and_are_stamped_afresh(trial, opening):
         ("outcome", 4, "site", 4),
     ]
     [file] = study.events("import")[0].files
-    assert (file.rows, file.pi, file.q.decimals, file.q.digits) == (3, None, 3, 3)
+    assert (file.rows, file.pi, file.q) == (3, None, None)
 
 
 def test_the_same_fact_is_held_once_whichever_way_it_came(trial, opening):
@@ -57,17 +57,17 @@ def test_standard_input(trial, opening):
 
 
 def provenance(study):
-    """Each event's precision and zone, as an audit finds them."""
+    """Each event's source file and zone, as an audit finds them."""
     found = []
     for event in study.events():
         if event.type == "import":
             files, zone = {file.name: file for file in event.files}, event.timezone
         elif event.file:
-            found.append((event.file, event.row, files[event.file].q, zone))
+            found.append((event.file, event.row, files[event.file].sha256, zone))
     return found
 
 
-def test_a_log_appends_into_a_fresh_ledger_with_its_precision_and_zone(trial):
+def test_a_log_appends_into_a_fresh_ledger_with_its_files_and_zone(trial):
     first = "participant,arm,q,assigned_at\n1,A,0.5000,2024-01-01\n"
     study = trial(assignments_csv=first)
     study.run(timezone="Asia/Tokyo")
@@ -79,11 +79,18 @@ def test_a_log_appends_into_a_fresh_ledger_with_its_precision_and_zone(trial):
     assert append(copy, *log(study)).added == {}
 
 
+def test_the_precision_that_an_older_import_recorded_is_kept(trial, opening):
+    study, precision = trial(), {"decimals": 3, "digits": 2}
+    file = {"name": "old.csv", "sha256": "0" * 64, "pi": precision, "q": precision}
+    append(study, opening, json.dumps({"type": "import", "files": [file]}), ASSIGNED)
+    assert study.events("import")[0].files[0].model_dump(exclude_none=True) == file
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ('{"type":"assignment","participant":"2","arm":"A","arm":"B"}', "key is repeated"),
-        ('{"type":"outcome","participant":"1","value":NaN}', "NaN is not a JSON number"),
+        ('{"type":"assignment","participant":"2","arm":"A","arm":"B"}', 'duplicate key "arm"'),
+        ('{"type":"outcome","participant":"1","value":NaN}', "value = nan: .* finite"),
         ('{"type":"outcome","participant":"1","value":1e999}', "finite"),
         ('{"type":"outcome","participant":"1","value":"1"}', "value = '1'"),
         ('{"type":"outcome","participant":"\\ud800","value":1}', "JSON"),
@@ -100,7 +107,7 @@ def test_a_log_appends_into_a_fresh_ledger_with_its_precision_and_zone(trial):
         ),
         ('{"type":"import","files":7}', "files"),
         ('{"participant":"2"}', "type"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "recursion limit"),
         ("[]", "one JSON object"),
         ('{"type":', "character"),
     ],

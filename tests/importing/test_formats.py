@@ -8,7 +8,7 @@ import pytest
 from openpyxl import Workbook
 
 from trial_ledger.importing.files import copied_file
-from trial_ledger.importing.formats import read_pages
+from trial_ledger.importing.formats import read_table
 
 
 def workbook(**sheets):
@@ -30,7 +30,6 @@ def test_a_workbook_reads_as_it_is_shown(trial):
     study = trial(assignments_xlsx=workbook(notes=[["Read me"]], data=rows))
     [event] = study.events("assignment")
     assert (event.participant, event.q_assigned, event.row) == ("007", 0.125, 4)
-    assert study.events("import")[0].files[-1].q.decimals == 3
 
 
 @pytest.mark.parametrize(
@@ -98,8 +97,9 @@ def test_dataset_json(trial):
         ("json", dataset([[1, "A", 0.1]], records=2), "declares 2 records and holds 1"),
         ("json", dataset([[1, "A"]]), "row 1 is not a list of 3"),
         ("json", dataset([[1, "A", float("nan")]]), "not a number"),
+        ("json", '{"rows": [], "rows": []}', 'duplicate key "rows"'),
         ("json", "[]", "not Dataset-JSON"),
-        ("json", "[" * 100_000, "nested too deeply"),
+        ("json", "[" * 100_000, "recursion limit"),
         ("xlsx", "participant,arm", "not a readable xlsx"),
         ("xpt", "x" * 800, "SAS XPT"),
     ],
@@ -116,7 +116,8 @@ def test_xpt_without_its_extra(trial, monkeypatch):
 
 def rows_of(path):
     with copied_file(path, path.name) as source:
-        return [row for page in read_pages(source, None, len) for row in page.rows]
+        header, pages = read_table(source, None, len)
+        return [header, *(row for page in pages for row in page.rows)]
 
 
 @pytest.mark.parametrize("name", ["dm", "adsl"])

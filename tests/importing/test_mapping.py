@@ -45,7 +45,6 @@ def test_an_export_in_its_own_terms(trial):
     ]
     header = study.events("import")[0]
     assert (header.mapping, header.timezone) == (mapping, "Europe/London")
-    assert header.files[-1].q.decimals == 3
 
 
 def test_the_mapping_that_a_message_shows_works(trial):
@@ -77,8 +76,6 @@ def test_the_mapping_that_a_message_shows_works(trial):
 def test_long_probabilities_read_as_wide_ones(trial, files):
     long = trial(**files)
     assert long.facts() == trial(assignments_csv=WIDE).facts()
-    precision = {file.name: file.q for file in long.events("import")[0].files}["assignments.csv"]
-    assert precision.decimals == 2
 
 
 def test_long_updates(trial, designs):

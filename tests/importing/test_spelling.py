@@ -120,20 +120,19 @@ def test_only_a_file_that_plainly_runs_newest_first_is_reversed(trial, times, or
 
 
 @pytest.mark.parametrize(
-    ("cells", "decimals", "digits"),
+    ("cells", "pi"),
     [
-        ("0.5;0.500", 3, 3),
-        ("1.5e-07;1", 8, 2),
-        ("1.5E-07;0.25", 8, 2),
-        ("12.5%;87.5%", 3, 3),
-        ("0,0012;", 4, 2),
-        ("-0.25;1.250", 3, 4),
+        ("0.5;0.500", {"A": 0.5, "B": 0.5}),
+        ("1.5e-07;1", {"A": 1.5e-7, "B": 1}),
+        ("1.5E-07;0.25", {"A": 1.5e-7, "B": 0.25}),
+        ("33.3%;66.7%", {"A": 0.333, "B": 0.667}),
+        ("0,0012;", {"A": 0.0012}),
+        ("-0.25;1.250", {"A": -0.25, "B": 1.25}),
     ],
 )
-def test_precision_is_the_most_that_was_written(trial, cells, decimals, digits):
-    study = trial(assignments_csv=f"participant;arm;pi_A;pi_B;q\n1;A;{cells};0.7\n")
-    file = study.events("import")[0].files[-1]
-    assert (file.pi.decimals, file.pi.digits, file.q.decimals) == (decimals, digits, 1)
+def test_probabilities_are_exactly_what_was_written(trial, cells, pi):
+    study = trial(assignments_csv=f"participant;arm;pi_A;pi_B\n1;A;{cells}\n")
+    assert study.events("assignment")[0].pi == pi
 
 
 def measured(trial, designs, values, mapping):

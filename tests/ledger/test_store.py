@@ -77,10 +77,10 @@ def test_the_first_bad_event_is_named(ledger, script, event):
 @pytest.mark.parametrize(
     ("old", "new", "problem"),
     [
-        ('"arm":"A"', '"arm":"B","arm":"A"', "repeated"),
-        ('"arm":"A"', '"arm" :"B","arm":"A"', "repeated"),
-        ('"arm":"A"', '"\\u0061rm":"B","arm":"A"', "repeated"),
-        ('"B":0.5', '"B":0.1,"B":0.5', "repeated"),
+        ('"arm":"A"', '"arm":"B","arm":"A"', "duplicate key"),
+        ('"arm":"A"', '"arm" :"B","arm":"A"', "duplicate key"),
+        ('"arm":"A"', '"\\u0061rm":"B","arm":"A"', "duplicate key"),
+        ('"B":0.5', '"B":0.1,"B":0.5', "duplicate key"),
         ('"B":0.5', '"B":NaN', "not a valid event"),
         ('"arm":"A"', '"arm":"A","note":1', "unknown key"),
         ('"seq":6', '"seq":7', "says it is event 7"),

@@ -11,14 +11,8 @@ from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError, Out
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Event, Import, Opening
-from trial_ledger.importing.held import Held, Row
-from trial_ledger.importing.matching import Matcher
-from trial_ledger.importing.summary import (
-    FileSummary,
-    ImportResult,
-    Problems,
-    TooManyProblemsError,
-)
+from trial_ledger.importing.matching import Matcher, StoredRow
+from trial_ledger.importing.summary import FileSummary, ImportResult, Problems, TooManyProblemsError
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.revisions import Cell, changes, merged, with_cells
@@ -35,7 +29,7 @@ DesignCheck = Callable[[Design, object], object]
 
 
 class Batch:
-    """Takes events in order. After the first problem it goes on checking, but stores no more."""
+    """The events of one import or append. After a problem it goes on checking, but stores none."""
 
     def __init__(
         self,
@@ -51,8 +45,7 @@ class Batch:
         self.ignored_files: list[str] = []
         self._path, self._actor, self._dry_run = path, actor, dry_run
         self._ledger: Ledger | None = None
-        self.held = Held()
-        self.matcher = Matcher(self.held)
+        self.matcher = Matcher()
         self.size = 0
         """The seq of the last event, stored or about to be."""
         self._imports: list[Import] = []
@@ -85,20 +78,23 @@ class Batch:
                 self._unwritten.append(self._header)
             self._write()
 
-    def open_with(self, opening: Opening, where: str) -> None:
-        """Start the ledger with this design, or make sure that it started so."""
+    def add_design(self, opening: Opening, where: str) -> None:
+        """Start a new ledger with this design. Raise InputError if it started with another."""
         if not self.admission.designs:
             self.admission.admit(opening)
-            self._unwritten.append(opening)
-            self.size += 1
-        elif difference := _difference(self.admission.designs[0], opening.design):
+            self._queue(opening)
+        elif changed := differences(self.admission.designs[0], opening.design):
+            difference = "; ".join(
+                f"{key} = {shown(new)}, but the ledger has {shown(old)}"
+                for key, (old, new) in changed.items()
+            )
             raise InputError(
                 f"{where}: {difference}. A ledger's first design never changes: record a change "
                 "during the trial as an amendment, or put a mistake right in a new ledger"
             )
 
     def start(self, header: Import) -> None:
-        """Head the events that follow. The header is stored only if one of them is new."""
+        """Set the import event that heads those to come. It is stored only if one of them is new."""
         self.admission.admit(header)
         self._header = header.model_copy(update={"timezone": self.admission.timezone})
         if self.admission.timezone:
@@ -109,23 +105,23 @@ class Batch:
             for earlier in self._imports
         )
 
-    def add(self, event: Event, row: Row | None = None) -> None:
-        """Store a new event, or what it adds to a held row. Raises AdmissionError."""
+    def add(self, event: Event, row: StoredRow | None = None) -> None:
+        """Store a new event, or what it adds to the stored `row`. May raise AdmissionError."""
         if row is None:
             self._store(event)
         elif event.content() == row.versions[-1]:
-            self.pass_over(event)
+            self.count_already_stored(event)
         elif self.matcher.is_old_export and self.matcher.repeats(event, row):
             self._outdated += bool(self.matcher.changes(event, row))
-            self.pass_over(event)
+            self.count_already_stored(event)
         else:
             self._revise(event, row)
 
-    def pass_over(self, event: Event) -> None:
+    def count_already_stored(self, event: Event) -> None:
         """Count an event that the ledger holds already."""
         self._already_held[event.type] += 1
 
-    def _revise(self, event: Event, row: Row) -> None:
+    def _revise(self, event: Event, row: StoredRow) -> None:
         old = row.cells(event)
         new = merged(old, event, self.matcher.zone)
         changed = changes(old, new, self.matcher.zone)
@@ -136,7 +132,7 @@ class Batch:
                 return
             new = old | {cell: new[cell] for cell in new if cell.field in _REMARKS}
         if new == old:
-            self.pass_over(event)
+            self.count_already_stored(event)
             return
         revision = with_cells(event, new)
         revision.revises = row.seq
@@ -150,12 +146,14 @@ class Batch:
         if event.type == "update":
             event.stopped = stop_reason(event.stopped)
         elif self._imports and event.type == "assignment" and event.order is not None:
-            admission.has_order = True  # The held rows may be about to gain theirs.
+            admission.has_order = True  # The stored rows may be about to gain theirs.
         admission.admit(event)
         if self._header:
-            self._unwritten.append(self._header)
+            self._queue(self._header)
             self._header = None
-            self.size += 1
+        self._queue(event)
+
+    def _queue(self, event: Event) -> None:
         self._unwritten.append(event)
         self.size += 1
         if len(self._unwritten) >= EVENTS_PER_WRITE:
@@ -169,6 +167,7 @@ class Batch:
             self.problems.add(AdmissionError("order", None, problem))
 
     def result(self) -> ImportResult:
+        """Return what was read, added and refused."""
         listed = self._already_held + self._completed + self._restated
         return ImportResult(
             ledger=str(self._path),
@@ -190,7 +189,7 @@ class Batch:
         for page in ledger.read(tree, self.size):
             for event in page:
                 self.admission.note(event)
-                self.held.note(event)
+                self.matcher.note(event)
                 if event.type == "import":
                     self._imports.append(event)
             self._imported_before.update(e.type for e in page if e.file and not e.revises)
@@ -202,10 +201,3 @@ class Batch:
             for actor, events in groupby(self._unwritten, attrgetter("actor")):
                 self._ledger.append(events, actor or self._actor)
         self._unwritten.clear()
-
-
-def _difference(stored: Design, given: Design) -> str:
-    return "; ".join(
-        f"{key} = {shown(new)}, but the ledger has {shown(old)}"
-        for key, (old, new) in differences(stored, given).items()
-    )

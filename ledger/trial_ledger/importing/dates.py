@@ -2,21 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 from trial_ledger.errors import shown
-from trial_ledger.importing.cells import Reader
+from trial_ledger.importing.formats import Cells, read_each
 from trial_ledger.times import DATE_LENGTH, TIME_PATTERN
 
 MAX_TIME_LENGTH = 60
-MAX_DATES_SURVEYED = 20_000
+MAX_DISTINCT_DATES = 20_000
 EXCEL_EPOCH = datetime(1899, 12, 30)
 
-# Patterns for a date's words and numbers, once they are set one space apart.
+# Patterns for a date's words and numbers, once they are set one space apart. Not dateutil, which
+# is 12 times slower and guesses: in a day-first column it takes 01/15/2024, and 2024-01, for dates.
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %B %Y", "%B %d %Y")
 _CLEAR_SHORT = ("%d %b %y", "%b %d %y")
 _ORDERS = {
@@ -38,57 +38,53 @@ _NOT_A_TIME = (
 )
 
 
-class Time(Reader):
-    def __init__(self, date_format: str | None) -> None:
-        self._format = date_format
-        self._dates: set[str] = set()
+def date_order(pages: Iterable[Cells]) -> str:
+    """Return "day-first", "month-first" or "year-first": whichever reads most of a column's dates.
 
-    def survey(self, cells: Sequence[str]) -> None:
-        if not self._format and len(self._dates) < MAX_DATES_SURVEYED and not _are_iso(cells):
-            self._dates.update(_split(cell)[0] for cell in set(cells) if cell)
-
-    def settle(self) -> None:
-        """Take the order that reads the most dates, unless another reads as many, differently."""
-        if self._format:
-            return
-        readings = {
-            order: {text: date for text in self._dates if (date := _date(text, order))}
-            for order in _ORDERS
-        }
-        most = max(map(len, readings.values()))
-        self._format, *rivals = [order for order in _ORDERS if len(readings[order]) == most]
-        for rival in rivals:
-            if differing := readings[self._format].items() - readings[rival].items():
-                raise ValueError(
-                    f"dates like {shown(min(differing)[0])} could be {self._format} or {rival}; "
-                    f'add date_format = "{self._format}" or "{rival}" to mapping.toml'
-                )
-
-    def read(self, cell: str) -> Any:
-        date_format = self._format or ""
-        if "%" in date_format:
-            with suppress(ValueError, re.error):
-                return _by_pattern(cell, date_format)
-        if date_format == "excel" and re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", cell):
-            return _from_serial(float(cell.replace(",", ".")))
-        text, clock = _split(cell)
-        if date := _date(text, date_format):
-            return date + (_clock(clock) if clock else "")
-        if any(_date(text, order) for order in _ORDERS):
-            raise ValueError(f"the column's dates are {date_format}, and this one cannot be")
-        serial = ' (for a spreadsheet\'s day numbers, to "excel")' * text[:5].isdigit()
-        raise ValueError(_NOT_A_TIME + serial)
-
-    def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
-        if "%" not in (self._format or "") and _are_iso(cells):
-            return [cell.replace(" ", "T") or None for cell in cells]
-        return super().read_page(cells)
+    Raise ValueError if another order reads as many, and differently.
+    """
+    texts: set[str] = set()
+    for cells in pages:
+        if len(texts) < MAX_DISTINCT_DATES and not _are_iso(cells):
+            texts.update(_split(cell)[0] for cell in set(cells) if cell)
+    dates = {order: {t: date for t in texts if (date := _date(t, order))} for order in _ORDERS}
+    most = max(map(len, dates.values()))
+    best, *rivals = [order for order in _ORDERS if len(dates[order]) == most]
+    for rival in rivals:
+        if differing := dates[best].items() - dates[rival].items():
+            raise ValueError(
+                f"dates like {shown(min(differing)[0])} could be {best} or {rival}; "
+                f'add date_format = "{best}" or "{rival}" to mapping.toml'
+            )
+    return best
 
 
-def _are_iso(cells: Sequence[str]) -> bool:
-    """Whether each is blank or spelt as stored. Admission then holds it to the calendar."""
+def read_times(date_format: str, cells: Cells) -> Sequence[str | None]:
+    """Return each cell in ISO 8601, or None if it is empty. A bad cell raises ValueError."""
+    if "%" not in date_format and _are_iso(cells):
+        return [cell.replace(" ", "T") or None for cell in cells]
+    return read_each(partial(_read_time, date_format), cells)
+
+
+def _read_time(date_format: str, cell: str) -> str:
+    if "%" in date_format:
+        with suppress(ValueError, re.error):
+            return _by_pattern(cell, date_format)
+    if date_format == "excel" and re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", cell):
+        return _from_serial(float(cell.replace(",", ".")))
+    text, clock = _split(cell)
+    if date := _date(text, date_format):
+        return date + (_clock(clock) if clock else "")
+    if any(_date(text, order) for order in _ORDERS):
+        raise ValueError(f"the column's dates are {date_format}, and this one cannot be")
+    serial = ' (for a spreadsheet\'s day numbers, to "excel")' * text[:5].isdigit()
+    raise ValueError(_NOT_A_TIME + serial)
+
+
+def _are_iso(cells: Cells) -> bool:
+    """Whether each is empty or already in ISO 8601. Admission checks that the day exists."""
     shapes = set("\0".join(cells).translate(_AS_ZEROS).replace(" ", "T").split("\0"))
-    return all(_STORED.match(shape) for shape in shapes if shape)
+    return all(_STORED.match(spec) for spec in shapes if spec)
 
 
 def _split(cell: str) -> tuple[str, re.Match[str] | None]:
@@ -99,7 +95,7 @@ def _split(cell: str) -> tuple[str, re.Match[str] | None]:
     return text[: clock.start()] if clock else text, clock
 
 
-@lru_cache(maxsize=MAX_DATES_SURVEYED)
+@lru_cache(maxsize=MAX_DISTINCT_DATES)
 def _date(text: str, order: str) -> str | None:
     text = re.sub(r"^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", _WEEKDAY.sub("", text))
     text = re.sub(r"(?<=[0-9])(st|nd|rd|th)\b|(?<=sep)t\b", "", text)

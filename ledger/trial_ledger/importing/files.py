@@ -1,4 +1,4 @@
-"""Finding a folder's files, and taking the copy of each that is both hashed and read."""
+"""Finding a folder's files, and taking a private copy of each to hash and read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +10,8 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from trial_ledger.documents import NOT_TEXT, encoding_of
-from trial_ledger.errors import InputError, shown
-from trial_ledger.importing.names import folded, nearest, squashed
+from trial_ledger.errors import InputError, file_errors, shown
+from trial_ledger.importing.names import alphanumeric, nearest, normalised
 
 MAX_FILE_BYTES = 4_000_000_000
 MAX_LINE_BYTES = 1_000_000
@@ -23,7 +23,7 @@ TABLE_LIKE_SUFFIXES = TABLE_SUFFIXES + _OTHER_SUFFIXES
 
 @dataclass
 class Source:
-    """A private copy of a file: an export that is rewritten meanwhile cannot slip past its hash."""
+    """A private copy of a file, so that what is read is what was hashed."""
 
     name: str
     copy: IO[bytes]
@@ -35,6 +35,7 @@ class Source:
 
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
+        """Open the copy as text, from its start, in the encoding that it seems to have."""
         self.copy.seek(0)
         text = TextIOWrapper(self.copy, encoding_of(self.sample))
         try:
@@ -46,12 +47,14 @@ class Source:
                 text.detach()
 
     def require_lines(self) -> None:
+        """Raise InputError if a line is too long to read."""
         if self.has_long_line:
             raise InputError(f"{self.name}: a line is over the limit of {MAX_LINE_BYTES:,} bytes")
 
 
 @contextmanager
 def copied(stream: IO[bytes], name: str) -> Iterator[Source]:
+    """Copy and hash a stream. The copy lasts as long as the `with` block."""
     with TemporaryFile() as copy:
         source, digest = Source(name, copy), sha256()
         while block := stream.read(MAX_LINE_BYTES):
@@ -69,11 +72,10 @@ def copied(stream: IO[bytes], name: str) -> Iterator[Source]:
 
 @contextmanager
 def copied_file(path: Path, name: str) -> Iterator[Source]:
-    try:
+    """Like `copied`, for a file."""
+    with file_errors(path):
         _check_size(path.stat().st_size, name)
         stream = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     with stream, copied(stream, name) as source:
         yield source
 
@@ -98,20 +100,21 @@ class Folder:
         self._names = list(self.unread)
 
     def ignore(self, names: list[str]) -> None:
-        spellings = {folded(name) for name in names}
-        self._names = [name for name in self._names if folded(name) not in spellings]
+        """Never find these files."""
+        spellings = {normalised(name) for name in names}
+        self._names = [name for name in self._names if normalised(name) not in spellings]
 
     def find(self, *wanted: str) -> str | None:
-        """The name of the one file that goes by any of these."""
-        spellings = {folded(name) for name in wanted}
-        found = [name for name in self._names if folded(name) in spellings]
+        """Return the one file that has any of these names, or None. Two are an InputError."""
+        spellings = {normalised(name) for name in wanted}
+        found = [name for name in self._names if normalised(name) in spellings]
         if len(found) > 1:
             raise InputError(f"{self.path} holds {' and '.join(found)}: keep one, or map one")
         self.unread = [name for name in self.unread if name not in found]
         return found[0] if found else None
 
     def require(self, name: str) -> str:
-        """The name of a file that must be there, perhaps in a subfolder."""
+        """Return the name of a file, perhaps in a subfolder. If it is missing, raise InputError."""
         inside = not PurePath(name).anchor and ".." not in PurePath(name).parts
         if inside and "\0" not in name and (self.path / name).is_file():
             self.unread = [other for other in self.unread if other != name]
@@ -121,13 +124,14 @@ class Folder:
         raise InputError(f"{self.path} has no file {shown(name)}; it holds {shown(self._names)}")
 
     def unread_tables(self) -> list[str]:
+        """Return the files that look like tables and were never asked for."""
         return [name for name in self.unread if name.lower().endswith(TABLE_LIKE_SUFFIXES)]
 
     def near_misses(self, stem: str, suffixes: tuple[str, ...]) -> list[str]:
-        """Unread files that look meant to have this name: outcome.csv, Outcomes (2).xlsx."""
+        """Return unread files that seem meant to be `stem`: outcome.csv, Outcomes (2).xlsx."""
         return [
             name
             for name in self.unread
             if name in self._names and any(suffix in name.lower() for suffix in suffixes)
-            if stem.removesuffix("s") in squashed(name) or nearest(name.split(".")[0], [stem])
+            if stem.removesuffix("s") in alphanumeric(name) or nearest(name.split(".")[0], [stem])
         ]

@@ -1,4 +1,4 @@
-"""A folder of exports as events."""
+"""Making events of the tables in a folder of exports."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,16 +6,23 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from trial_ledger.admission import Admission, AdmissionError
+from trial_ledger.admission import AdmissionError
 from trial_ledger.errors import InputError, complaint
 from trial_ledger.events import EVENT, Assignment, Event, Import, Opening
 from trial_ledger.importing.batch import Batch
-from trial_ledger.importing.columns import Terms
-from trial_ledger.importing.exports import Export, Exports
-from trial_ledger.importing.held import Row
-from trial_ledger.importing.layout import AMENDMENTS, ASSIGNMENTS, OUTCOMES, UPDATES, Name, Shape
-from trial_ledger.importing.long import widened
+from trial_ledger.importing.codebook import Codebook
+from trial_ledger.importing.exports import Exports
+from trial_ledger.importing.layout import (
+    AMENDMENTS,
+    ASSIGNMENTS,
+    OUTCOMES,
+    UPDATES,
+    Column,
+    TableSpec,
+)
+from trial_ledger.importing.long import with_long_figures
 from trial_ledger.importing.mapping import Codes
+from trial_ledger.importing.matching import StoredRow
 from trial_ledger.importing.summary import FileSummary
 from trial_ledger.importing.table import Record, Table
 from trial_ledger.revisions import Cell
@@ -29,7 +36,7 @@ RENUMBERED = (
 
 
 class FolderImport:
-    """Loads every table, then offers the batch amendments, updates, assignments and outcomes."""
+    """One import of a folder into a batch."""
 
     def __init__(self, exports: Exports, batch: Batch) -> None:
         self._exports, self._batch = exports, batch
@@ -39,44 +46,38 @@ class FolderImport:
         self._pending = self._edited = 0
 
     def run(self, timezone: str | None) -> None:
+        """Load every table, then add the amendments, updates, assignments and outcomes to the batch."""
         exports, batch = self._exports, self._batch
         exports.check_nothing_is_missed()
-        batch.open_with(Opening(design=exports.design("design.toml")), "design.toml")
-        amended = self._load(AMENDMENTS, Terms(batch.admission, Codes()))
-        amendments = list(self._amendments(amended.table)) if amended else []
+        batch.add_design(Opening(design=exports.design("design.toml")), "design.toml")
+        amended = self._load(AMENDMENTS, Codebook(batch.admission.designs, Codes()))
+        amendments = list(self._amendments(amended)) if amended else []
         if batch.problems:  # The other tables cannot be read without knowing the arms.
             return
-        terms = Terms(self._trial_with(amendments), exports.mapping.codes)
+        designs = [event.design for event in amendments if event.type == "amendment"]
+        codebook = Codebook([*batch.admission.designs, *designs], exports.mapping.codes)
         updates, assignments, outcomes = (
-            self._load(shape, terms) for shape in (UPDATES, ASSIGNMENTS, OUTCOMES)
+            self._load(spec, codebook) for spec in (UPDATES, ASSIGNMENTS, OUTCOMES)
         )
         batch.start(self._header(timezone))
         if amended:
-            self._offer(amended, amendments)
+            self._add(amended, amendments)
         if updates:
-            self._offer(updates, self._updates(updates))
+            self._add(updates, self._events(updates, "update", _records(updates)))
         if assignments:
-            self._offer(assignments, self._assignments(assignments))
+            self._add(assignments, self._assignments(assignments))
         if outcomes:
-            self._offer(outcomes, self._outcomes(outcomes.table))
+            records = self._without_placeholders(_records(outcomes))
+            self._add(outcomes, self._events(outcomes, "outcome", records))
         batch.ignored_files = exports.folder.unread_tables()
 
-    def _load(self, shape: Shape, terms: Terms) -> Export | None:
+    def _load(self, spec: TableSpec, codebook: Codebook) -> Table | None:
         try:
-            return self._exports.load(shape, terms)
+            return self._exports.load(spec, codebook)
         except InputError as error:
             self._batch.problems.add(error)
-            self._unloaded.update(shape.key[:1])
+            self._unloaded.update(spec.key[:1])
             return None
-
-    def _trial_with(self, amendments: list[Event]) -> Admission:
-        trial = Admission()
-        for event in (
-            *(Opening(design=each) for each in self._batch.admission.designs),
-            *amendments,
-        ):
-            trial.note(event)
-        return trial
 
     def _header(self, timezone: str | None) -> Import:
         exports = self._exports
@@ -87,32 +88,29 @@ class FolderImport:
         return Import(files=files, timezone=timezone or mapped, mapping=exports.mapping_text)
 
     def _amendments(self, table: Table) -> Iterator[Event]:
-        for record in table.records(table.fields(), f"Importing {table.name}"):
+        for record in _records(table):
             try:
                 record["design"] = record["design"] and self._exports.design(record["design"])
             except InputError as error:
-                table.refuse(record["row"], Name("design"), record["design"], error)
+                table.refuse(record["row"], Column("design"), record["design"], error)
             yield from self._events(table, "amendment", [record])
 
-    def _updates(self, export: Export) -> Iterator[Event]:
-        table = export.table
-        records = table.records(table.fields(), f"Importing {table.name}")
-        return self._events(table, "update", widened(export, records))
-
-    def _assignments(self, export: Export) -> Iterator[Event]:
+    def _assignments(self, table: Table) -> Iterator[Event]:
         """All the assignments, and then the outcomes that stand beside them."""
-        table = export.table
-        records = self._identified(export, table.fields() - OUTCOME_FIELDS, "assignments")
-        yield from self._events(table, "assignment", records)
-        if "outcome" in table.fields():
-            records = self._identified(export, {"participant", *OUTCOME_FIELDS}, "outcomes")
-            yield from self._events(table, "outcome", self._known(records))
+        records = table.records("Importing assignments", table.readers.keys() - OUTCOME_FIELDS)
+        if table.long:
+            records = with_long_figures(table, table.long, records, ASSIGNMENTS.per_arm)
+        yield from self._events(table, "assignment", self._with_ids(records))
+        if "outcome" in table.readers:
+            records = table.records("Importing outcomes", {"participant", *OUTCOME_FIELDS})
+            if table.long and table.is_long:
+                records = with_long_figures(table, table.long, records, ())
+            yield from self._events(table, "outcome", self._known(self._with_ids(records)))
 
-    def _identified(self, export: Export, fields: set[str], what: str) -> Iterable[Record]:
-        records = export.table.records(fields, f"Importing {what}")
+    def _with_ids(self, records: Iterable[Record]) -> Iterable[Record]:
         if self._numbered:
             return (record | {"participant": str(n)} for n, record in enumerate(records, 1))
-        return widened(export, records, with_figures=what == "assignments")
+        return records
 
     def _known(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
@@ -121,12 +119,8 @@ class FolderImport:
             else:
                 yield record
 
-    def _outcomes(self, table: Table) -> Iterator[Event]:
-        records = table.records(table.fields(), f"Importing {table.name}")
-        return self._events(table, "outcome", self._without_placeholders(records))
-
     def _without_placeholders(self, records: Iterable[Record]) -> Iterator[Record]:
-        """An empty outcome with no time, and none before it to retract, is only awaited."""
+        """Skip an empty outcome that has no time and retracts nothing: it is not known yet."""
         untimed: dict[str, None] = {}
         for record in records:
             if record.get("known_at") is None:
@@ -146,17 +140,17 @@ class FolderImport:
                     continue
             except ValidationError as error:
                 for item in error.errors():
-                    name = table.layout.name_of(*map(str, item["loc"][1:3]))
+                    name = table.layout.column_of(*map(str, item["loc"][1:3]))
                     problem = "it is required" if item["input"] is None else complaint(item)
                     table.refuse(record["row"], name, item["input"], problem)
             self._note_refused(table, record)
 
     def _note_refused(self, table: Table, fields: Record) -> None:
-        """What refers to a refused row is not a second problem."""
-        self._refused.update((key, fields.get(key)) for key in table.layout.shape.key[:1])
+        """Remember a refused row's id, so that rows that refer to it are not reported too."""
+        self._refused.update((key, fields.get(key)) for key in table.layout.spec.key[:1])
 
-    def _offer(self, export: Export, events: Iterable[Event]) -> None:
-        table, batch, made = export.table, self._batch, Counter[str]()
+    def _add(self, table: Table, events: Iterable[Event]) -> None:
+        batch, made = self._batch, Counter[str]()
         self._pending = 0
         for event, row in batch.matcher.match_table(events):
             made[event.type] += 1
@@ -166,10 +160,10 @@ class FolderImport:
                 batch.add(event, row)
             except AdmissionError as error:
                 self._report(table, event, error)
-        batch.files += _summaries(export, made, self._pending)
+        batch.files += _summaries(table, made, self._pending)
 
-    def _check_numbering(self, event: Assignment, row: Row | None, table: Table) -> None:
-        """One row that differs in a whole export was edited. More have probably moved."""
+    def _check_numbering(self, event: Assignment, row: StoredRow | None, table: Table) -> None:
+        """Under `number_rows`, allow one edited row in a whole export. More have probably moved."""
         matcher, held = self._batch.matcher, self._batch.admission.participants
         if row is None:
             moved = event.participant in held
@@ -186,20 +180,24 @@ class FolderImport:
             error.field not in self._unloaded
             and (error.field, str(error.value)) not in self._refused
         ):
-            if (name := table.layout.name_of(error.field)) in table.layout.columns:
+            if (name := table.layout.column_of(error.field)) in table.layout.columns:
                 table.refuse(event.row or 0, name, error.value, error.problem)
             else:
                 table.refuse_row(event.row or 0, str(error))
         self._note_refused(table, vars(event))
 
 
-def _summaries(export: Export, made: Counter[str], pending: int) -> list[FileSummary]:
-    table, long = export.table, export.long
-    unused = table.layout.unused
-    if long and export.is_itself_long:
+def _records(table: Table) -> Iterator[Record]:
+    records, per_arm = table.records(f"Importing {table.name}"), table.layout.spec.per_arm
+    return with_long_figures(table, table.long, records, per_arm) if table.long else records
+
+
+def _summaries(table: Table, made: Counter[str], pending: int) -> list[FileSummary]:
+    long, unused = table.long, table.layout.unused
+    if long and table.is_long:
         unused = [name for name in unused if name in long.layout.unused]
     own = _summary(table, events=dict(made), pending=pending, ignored_columns=unused)
-    if long and not export.is_itself_long:
+    if long and not table.is_long:
         return [own, _summary(long, events={}, ignored_columns=long.layout.unused)]
     return [own]
 

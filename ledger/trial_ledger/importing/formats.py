@@ -1,18 +1,17 @@
-"""Every format as the same thing: pages of numbered rows of text."""
+"""Reading a table in any file format as pages of numbered rows of text."""
 
 import csv
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time
 from io import BytesIO
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, compress, islice, zip_longest
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from trial_ledger.bodies import without_repeats
-from trial_ledger.documents import TOO_DEEP
+from trial_ledger.documents import parse_json
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import TABLE_SUFFIXES, TEXT_SUFFIXES, Source
+from trial_ledger.importing.workbook import sheet_rows
 
 PAGE_ROWS = 512
 HEADER_ROWS = 50
@@ -21,33 +20,76 @@ MAX_WHOLE_BYTES = 100_000_000
 XPT_CARD_BYTES = 80
 SEPARATORS = ",;\t|"
 
+Value = TypeVar("Value")
+Cells = Sequence[str]
+"""One column of a page."""
 HeaderScore = Callable[[list[str]], tuple[int, int]]
+"""How much a row looks like the header: first how many expected names it has, then a tie-break."""
 
 
 class Page(NamedTuple):
+    """Some rows of a table, and the number that each has in its file."""
+
     numbers: Sequence[int]
     rows: list[list[str]]
 
+    def where(self, keep: Sequence[object]) -> "Page":
+        """Return the rows for which `keep` is true."""
+        if all(keep):
+            return self
+        return Page(list(compress(self.numbers, keep)), list(compress(self.rows, keep)))
 
-def read_pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterator[Page]:
-    """`score` says how much a row looks like the header, which settles separator and sheet."""
+    def columns(self, width: int) -> list[Cells]:
+        """Return the first `width` columns, with short rows filled out by empty cells."""
+        columns: list[Cells] = list(islice(zip_longest(*self.rows, fillvalue=""), width))
+        return columns + [("",) * len(self.rows)] * (width - len(columns))
+
+    def rows_wider_than(self, width: int) -> list[int]:
+        """Return the numbers of the rows that have text beyond the first `width` cells."""
+        if max(map(len, self.rows), default=0) <= width:
+            return []
+        return [number for number, row in zip(*self, strict=True) if "".join(row[width:]).strip()]
+
+
+def read_table(
+    source: Source, sheet: str | None, score: HeaderScore
+) -> tuple[list[str], Iterator[Page]]:
+    """Return the header, and the pages of rows below it that are not empty.
+
+    The header is the first row with the best `score`, which also picks the separator or the sheet.
+    """
+    pages = _pages(source, sheet, score)
+    first = next(pages, Page([1], [[]]))
+    at = first.rows.index(max(first.rows[:HEADER_ROWS], key=score))
+    below = chain([Page(first.numbers[at + 1 :], first.rows[at + 1 :])], pages)
+    return first.rows[at], (p.where([*map(str.strip, map("".join, p.rows))]) for p in below)
+
+
+def read_each(read: Callable[[str], Value], cells: Cells) -> list[Value | None]:
+    """Return `read(cell)` for each cell, and None for an empty one. Equal cells are read once."""
+    values = {cell: read(cell) for cell in set(cells) if cell}
+    return list(map(values.get, cells))
+
+
+def _pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterator[Page]:
+    def has_header(rows: Iterable[Iterable[object]]) -> bool:
+        return any(score([*map(_as_text, row)])[0] for row in islice(rows, HEADER_ROWS))
+
     suffix = PurePath(source.name).suffix.lower()
     if suffix in TEXT_SUFFIXES:
         return _delimited(source, score)
     if suffix == ".xlsx":
-        from trial_ledger.importing.workbook import sheet_rows
-
-        return _paged(sheet_rows(source, sheet, score), first=1)
+        return _paged(sheet_rows(source, sheet, has_header), first=1)
     if suffix not in TABLE_SUFFIXES:
         raise InputError(f"{source.name}: save it as one of {', '.join(TABLE_SUFFIXES)}")
     if source.size > MAX_WHOLE_BYTES:
         limit = f"the limit of {MAX_WHOLE_BYTES:,} bytes for {suffix} files"
         raise InputError(f"{source.name}: larger than {limit}; export it as CSV")
-    rows = _transport(source) if suffix == ".xpt" else _dataset_json(source)
-    return _paged(([*map(cell_text, row)] for row in rows), first=0)
+    rows = _xpt(source) if suffix == ".xpt" else _dataset_json(source)
+    return _paged(rows, first=0)
 
 
-def cell_text(value: object) -> str:
+def _as_text(value: object) -> str:
     """A typed cell as text. A number takes the shortest spelling that reads back the same."""
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
@@ -58,8 +100,8 @@ def cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _paged(rows: Iterator[list[str]], first: int) -> Iterator[Page]:
-    while page := list(islice(rows, PAGE_ROWS)):
+def _paged(rows: Iterator[Iterable[object]], first: int) -> Iterator[Page]:
+    while page := [[*map(_as_text, row)] for row in islice(rows, PAGE_ROWS)]:
         yield Page(range(first, first + len(page)), page)
         first += len(page)
 
@@ -76,6 +118,7 @@ def _delimited(source: Source, score: HeaderScore) -> Iterator[Page]:
             except csv.Error:
                 return 0, 0
 
+        # Of 24 ordinary layouts csv.Sniffer missed 8. CleverCSV missed none, but takes 90 ms to load.
         separator = max(SEPARATORS, key=best_score)
         reader = csv.reader(
             chain(head, text), delimiter=separator, skipinitialspace=True, strict=True
@@ -113,7 +156,7 @@ def _first_lines(rows: list[list[str]], line: int) -> list[int]:
     return list(accumulate((1 + "".join(row).count("\n") for row in rows), initial=line))
 
 
-def _transport(source: Source) -> Iterable[Iterable[object]]:
+def _xpt(source: Source) -> Iterator[Iterable[object]]:
     try:
         import pyreadstat
     except ImportError as error:
@@ -129,11 +172,11 @@ def _transport(source: Source) -> Iterable[Iterable[object]]:
     return chain([list(columns)], zip(*columns.values(), strict=True))
 
 
-def _dataset_json(source: Source) -> Iterable[Iterable[object]]:
+def _dataset_json(source: Source) -> Iterator[Iterable[object]]:
     with source.text() as text:
         content = text.read()
     try:
-        dataset = json.loads(content, object_pairs_hook=without_repeats)
+        dataset = parse_json(content.encode())
         header = [column["name"] for column in dataset["columns"]]
         rows = dataset.get("rows", [])
         if dataset.get("records", len(rows)) != len(rows):
@@ -143,8 +186,6 @@ def _dataset_json(source: Source) -> Iterable[Iterable[object]]:
         for number, row in enumerate(rows, 1):
             if type(row) is not list or len(row) != len(header) or {*map(type, row)} & {list, dict}:
                 raise ValueError(f"row {number} is not a list of {len(header)} plain values")
-    except RecursionError as error:
-        raise InputError(f"{source.name}: {TOO_DEEP}") from error
     except ValueError as error:
         raise InputError(f"{source.name}: not valid Dataset-JSON: {error}") from error
     except (KeyError, TypeError) as error:

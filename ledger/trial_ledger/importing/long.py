@@ -7,36 +7,29 @@ from contextlib import closing
 from itertools import chain, groupby
 from operator import itemgetter
 
-from trial_ledger.importing.exports import Export
-from trial_ledger.importing.layout import Name
+from trial_ledger.importing.layout import Column
 from trial_ledger.importing.table import Record, Table
 
 
-def widened(
-    export: Export, records: Iterable[Record], *, with_figures: bool = True
-) -> Iterable[Record]:
-    if export.long is None or not (with_figures or export.is_itself_long):
-        return records
-    fields = export.table.layout.shape.per_arm if with_figures else ()
-    return _joined(export, export.long, records, fields)
-
-
-def _joined(
-    export: Export, long: Table, records: Iterable[Record], fields: tuple[str, ...]
+def with_long_figures(
+    table: Table, long: Table, records: Iterable[Record], fields: tuple[str, ...]
 ) -> Iterator[Record]:
-    """One record for each set of rows with the same key, which need not be neighbours."""
-    table, key = export.table, export.table.layout.shape.key
-    figures = long.records(long.fields(), f"Joining {long.name}")
+    """Yield a table's records, each with the per-arm `fields` that its long table gives it.
+
+    Rows belong together by their key, and need not be neighbours.
+    """
+    key, figures = table.layout.spec.key, long.records(f"Joining {long.name}")
     rows = chain(((False, row) for row in records), ((True, row) for row in figures))
     for group in _grouped(rows, key):
         own = [row for is_long, row in group if not is_long]
         sets = _sets_of_arms(long, [row for is_long, row in group if is_long])
-        if export.is_itself_long and sets:
-            own = _collapsed(table, own, sets)
+        if table.is_long and sets:
+            by_number = {row["row"]: row for row in own}
+            own = [_merged(table, [by_number[number] for number in each]) for each in sets]
         for extra in sets[len(own) :]:
             row = next(iter(extra.values()))
             problem = f"no row of {table.name} is left for these figures"
-            long.refuse(row["row"], Name(key[0]), row[key[0]], problem)
+            long.refuse(row["row"], Column(key[0]), row[key[0]], problem)
         for record, each in zip(own, sets, strict=False):
             for field in fields:
                 values = {
@@ -68,7 +61,7 @@ def _sets_of_arms(long: Table, rows: list[Record]) -> list[dict[int, Record]]:
     for row in rows:
         if row["arm"] is None:
             if row["row"] not in long.refused_rows:
-                long.refuse(row["row"], Name("arm"), None, "the row's figures need an arm")
+                long.refuse(row["row"], Column("arm"), None, "the row's figures need an arm")
             continue
         turn = seen[row["arm"]] = seen.get(row["arm"], -1) + 1
         if turn == len(sets):
@@ -77,14 +70,8 @@ def _sets_of_arms(long: Table, rows: list[Record]) -> list[dict[int, Record]]:
     return sets
 
 
-def _collapsed(table: Table, own: list[Record], sets: list[dict[int, Record]]) -> list[Record]:
-    """In a table that is itself long, the rows of a set are one record."""
-    by_number = {row["row"]: row for row in own}
-    return [_merged(table, [by_number[number] for number in each]) for each in sets]
-
-
 def _merged(table: Table, rows: list[Record]) -> Record:
-    """The other columns may be repeated on each arm's row, or given on one."""
+    """One record from each arm's row. Other columns may be repeated on all, or given on one."""
     merged, *others = rows
     for row in others:
         for field, value in row.items():
@@ -92,5 +79,5 @@ def _merged(table: Table, rows: list[Record]) -> Record:
                 merged[field] = value
             elif field != "row" and value not in (None, merged[field]):
                 problem = f"row {merged['row']} has {merged[field]!r} for the same decision"
-                table.refuse(row["row"], table.layout.name_of(field), value, problem)
+                table.refuse(row["row"], table.layout.column_of(field), value, problem)
     return merged

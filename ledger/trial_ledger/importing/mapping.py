@@ -22,10 +22,11 @@ DateFormat = Annotated[
 
 
 def listed(words: str | list[str]) -> list[str]:
+    """Return a setting that may be one text or several as a list."""
     return [words] if isinstance(words, str) else words
 
 
-class Spelling(Strict):
+class CellFormat(Strict):
     """How cells are written. Set at the top of the mapping, or for one table."""
 
     missing: list[str] = Field(["NA", "."], description="Cells that mean the same as an empty one.")
@@ -34,7 +35,9 @@ class Spelling(Strict):
     percent: list[Literal["pi", "q"]] | None = Field(None, description="What runs from 0 to 100.")
 
 
-class FileMapping(Spelling):
+class FileMapping(CellFormat):
+    """Where a table is, and which of its rows and columns to read."""
+
     file: Name | None = None
     sheet: Name | None = None
     columns: dict[str, Words] = Field({}, description="Our name for a column, and then yours.")
@@ -43,14 +46,20 @@ class FileMapping(Spelling):
 
 
 class TableMapping(FileMapping):
+    """The settings of [outcomes] or [amendments]."""
+
     newest_first: bool | None = Field(None, description="By default, the table's times decide.")
 
 
 class UpdatesMapping(TableMapping):
+    """The settings of [updates]."""
+
     long: FileMapping | None = Field(None, description="π and q stand one arm to a row.")
 
 
 class AssignmentsMapping(UpdatesMapping):
+    """The settings of [assignments]."""
+
     number_rows: bool = Field(False, description="Call the participants 1, 2, 3... oldest first.")
 
     @model_validator(mode="after")
@@ -67,7 +76,7 @@ def _known_reason(text: str) -> str:
 
 
 class Codes(Strict):
-    """What the export writes, and then what it means."""
+    """Each code that the export writes, and what it means."""
 
     arm: dict[str, str] = Field({})
     stratum: dict[str, str] = Field({})
@@ -79,7 +88,9 @@ class Codes(Strict):
     )
 
 
-class Mapping(Spelling):
+class Mapping(CellFormat):
+    """A whole mapping.toml."""
+
     timezone: Name | None = Field(None, description="The zone of all times that state none.")
     ignore: list[str] = Field([], description="Files to pass over, whatever they look like.")
     codes: Codes = Codes()
@@ -89,9 +100,9 @@ class Mapping(Spelling):
     amendments: TableMapping = TableMapping()
 
 
-def spelling_of(*levels: Spelling) -> Spelling:
-    """The settings in force, with later levels overriding earlier ones."""
-    keys = Spelling.model_fields.keys()
-    return Spelling(
+def cell_format_of(*levels: CellFormat) -> CellFormat:
+    """Return the settings in force, with later levels overriding earlier ones."""
+    keys = CellFormat.model_fields.keys()
+    return CellFormat(
         **{key: getattr(level, key) for level in levels for key in level.model_fields_set & keys}
     )

@@ -1,17 +1,19 @@
-"""Which row of the ledger, if any, each row of a later file is a version of."""
+"""Which stored row, if any, each row of a later file is a version of.
+
+The rules are those of "Importing again" in docs/importing.md.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import pairwise, repeat
+from sys import intern
 
 from trial_ledger.admission import AdmissionError, check_calendar
 from trial_ledger.events import Event
-from trial_ledger.importing.held import Held, Row, key_of
-from trial_ledger.revisions import Cell, Cells, Changes, cells_of, changes, merged
+from trial_ledger.revisions import Cell, Cells, Changes, cells_of, changes, key_of, merged
 from trial_ledger.times import is_same_time, moment_of
-
-Match = tuple[Event, Row | None]
 
 _WHEN = {
     "assignment": Cell("assigned_at"),
@@ -22,34 +24,69 @@ _WHAT = {"assignment": Cell("arm"), "outcome": Cell("value"), "amendment": Cell(
 _PLACE_IN_TRIAL = {Cell("assigned_at"), Cell("order"), Cell("update")}
 
 
-class Matcher:
-    """Matches the rows of one import or append. No two rows of a file match the same held row."""
+@dataclass(slots=True, eq=False)
+class StoredRow:
+    """An assignment, outcome or other row that the ledger has, with all its versions."""
 
-    def __init__(self, held: Held) -> None:
-        self._held = held
+    seq: int
+    """The event that first stated it."""
+    file: str | None
+    versions: tuple[bytes, ...]
+    """The content of each, oldest first. Whole events would take several times the memory."""
+
+    def cells(self, like: Event, version: int = -1) -> Cells:
+        """Return the cells of one version. `like` is any event of the row's type."""
+        return cells_of(type(like).model_validate_json(self.versions[version]))
+
+
+Match = tuple[Event, StoredRow | None]
+
+
+class Matcher:
+    """Matches the rows of one import or append to stored rows, no two of a file to the same one."""
+
+    def __init__(self) -> None:
+        self.stored: dict[str, dict[Hashable, tuple[StoredRow, ...]]] = {}
+        """By type and then by key, in ledger order."""
         self.zone: tzinfo | None = None
         self.is_old_export = False
         """Whether these very files were imported before, so that any later version stands."""
-        self.matched: set[Row] = set()
+        self.matched: set[StoredRow] = set()
 
-    def changes(self, event: Event, row: Row, version: int = -1) -> Changes:
-        """The cells of a held row that the event contradicts."""
+    def note(self, event: Event) -> None:
+        """Take in an event that the ledger has."""
+        if event.revises:
+            for row in self.rows_like(event):
+                if row.seq == event.revises:
+                    row.versions += (event.content(),)
+        else:
+            rows, key = self.stored.setdefault(event.type, {}), key_of(event)
+            row = StoredRow(event.seq, event.file and intern(event.file), (event.content(),))
+            rows[key] = (*rows.get(key, ()), row)
+
+    def rows_like(self, event: Event) -> tuple[StoredRow, ...]:
+        """Return the stored rows that this event could be a version of."""
+        rows = self.stored.get(event.type)
+        return rows.get(key_of(event), ()) if rows else ()
+
+    def changes(self, event: Event, row: StoredRow, version: int = -1) -> Changes:
+        """Return the cells of a stored row that the event contradicts."""
         if event.content() == row.versions[version]:
             return {}
         old = row.cells(event, version)
         return changes(old, merged(old, event, self.zone), self.zone)
 
-    def repeats(self, event: Event, row: Row) -> bool:
-        """Whether the event agrees with any version of a held row."""
+    def repeats(self, event: Event, row: StoredRow) -> bool:
+        """Return whether the event agrees with any version of a stored row."""
         return any(not self.changes(event, row, at) for at in range(len(row.versions)))
 
     def match_table(self, events: Iterable[Event]) -> Iterator[Match]:
-        """Each row of a table with its held row. Those that need the whole table come last."""
-        return self._match_table(events) if self._held.rows else zip(events, repeat(None))
+        """Pair each event with its stored row, or None. Those that are hard to match come last."""
+        return self._match_table(events) if self.stored else zip(events, repeat(None))
 
     def _match_table(self, events: Iterable[Event]) -> Iterator[Match]:
         listed: dict[str, dict[Hashable, int]] = defaultdict(dict)
-        waiting: dict[tuple[str, Hashable], tuple[Sequence[Row], list[Event]]] = {}
+        waiting: dict[tuple[str, Hashable], tuple[Sequence[StoredRow], list[Event]]] = {}
         matched = []
         for event in events:
             if not (rows := self._candidates(event)):
@@ -70,7 +107,7 @@ class Matcher:
             else:
                 waiting[event.type, key] = rows[turn:], [event]
         exported_again = {
-            kind: _listed_with_a_neighbour(list(self._held.rows[kind]), listed[kind])
+            kind: _listed_with_a_neighbour(list(self.stored[kind]), listed[kind])
             for kind in {kind for kind, _ in waiting}
         }
         for (kind, key), (free, rest) in waiting.items():
@@ -79,10 +116,10 @@ class Matcher:
                 yield event, row
         self.matched.update(matched)
 
-    def match_line(self, event: Event, *, from_log: bool, is_last: bool) -> Row | None:
-        """The held row that an appended event repeats, completes, or restates at the same time.
+    def match_line(self, event: Event, *, from_log: bool, is_last: bool) -> StoredRow | None:
+        """Return the stored row that an appended event repeats, completes or restates, if any.
 
-        `is_last`: no later line has an outcome of this participant.
+        `from_log`: the line is from a ledger's log. `is_last`: it is the participant's last outcome.
         """
         rows = [row for row in self._candidates(event) if row not in self.matched]
         if event.type == "outcome" and event.value is None:  # A retraction, not an empty cell.
@@ -99,8 +136,8 @@ class Matcher:
             self.matched.add(found)
         return found
 
-    def _candidates(self, event: Event) -> tuple[Row, ...]:
-        rows = self._held.rows_like(event)
+    def _candidates(self, event: Event) -> tuple[StoredRow, ...]:
+        rows = self.rows_like(event)
         try:
             if rows:
                 check_calendar(event)
@@ -108,28 +145,30 @@ class Matcher:
             return ()
         return rows
 
-    def _agrees(self, event: Event, row: Row) -> bool:
+    def _agrees(self, event: Event, row: StoredRow) -> bool:
         return self.repeats(event, row) if self.is_old_export else not self.changes(event, row)
 
-    def _fits(self, event: Event, row: Row, rows: Sequence[Row]) -> bool:
+    def _fits(self, event: Event, row: StoredRow, rows: Sequence[StoredRow]) -> bool:
         """Whether it agrees with a row, and cannot be a correction back to that row's value."""
         if event.content() == row.versions[-1]:
             return True
         corrected = any(other.file == row.file and other.seq > row.seq for other in rows)
         return self._agrees(event, row) and not (corrected and self._adds_to(event, row))
 
-    def _adds_to(self, event: Event, row: Row) -> bool:
-        """Whether an outcome says more than a held one, without being of the same time."""
+    def _adds_to(self, event: Event, row: StoredRow) -> bool:
+        """Whether an outcome says more than a stored one, without being of the same time."""
         if event.type != "outcome" or self._is_same_time(event, row):
             return False
         return not cells_of(event).keys() <= row.cells(event).keys()
 
-    def _aligned(self, events: list[Event], rows: Sequence[Row], *, again: bool) -> list[Match]:
-        """Pair one key's rows, surest first. `again`: the file is a later export of these rows."""
-        found: dict[int, Row] = {}
+    def _aligned(
+        self, events: list[Event], rows: Sequence[StoredRow], *, again: bool
+    ) -> list[Match]:
+        """Pair the events and rows of one key, surest first. `again`: the file re-exports the rows."""
+        found: dict[int, StoredRow] = {}
         free = list(rows)
 
-        def pair(fits: Callable[[Event, Row], bool]) -> None:
+        def pair(fits: Callable[[Event, StoredRow], bool]) -> None:
             for index, event in enumerate(events):
                 if index not in found and (row := next((r for r in free if fits(event, r)), None)):
                     found[index] = row
@@ -153,11 +192,11 @@ class Matcher:
                     found[index] = row
         return [(event, found.get(index)) for index, event in enumerate(events)]
 
-    def _is_same_time(self, event: Event, row: Row) -> bool:
+    def _is_same_time(self, event: Event, row: StoredRow) -> bool:
         old, new = _time(event, row.cells(event)), _time(event, cells_of(event))
         return bool(old and new and is_same_time(old, new, self.zone))
 
-    def _is_redated(self, event: Event, row: Row, times: list[str]) -> bool:
+    def _is_redated(self, event: Event, row: StoredRow, times: list[str]) -> bool:
         """Whether it is the same arm, outcome or design, moved in time but past no other row."""
         old, new = row.cells(event), cells_of(event)
         before, after = _time(event, old), _time(event, new)
@@ -166,8 +205,8 @@ class Matcher:
         low, high = sorted(moment_of(time, self.zone) for time in (before, after))
         return not any(low < moment_of(time, self.zone) < high for time in times)
 
-    def _is_edit(self, event: Event, row: Row, *, again: bool) -> bool:
-        """Whether a row in a held row's place is a version of it, and not a further event."""
+    def _is_edit(self, event: Event, row: StoredRow, *, again: bool) -> bool:
+        """Whether a row in a stored row's place is a version of it, and not a further event."""
         if not (changed := self.changes(event, row)) or event.type == "update":
             return True
         if event.type == "assignment":

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Generic, TypeVar
 
@@ -12,37 +12,37 @@ NEAR = 0.73
 Meaning = TypeVar("Meaning")
 
 
-def folded(name: str) -> str:
-    """Without differences of letter case, spacing or width, and with 12.0 as 12."""
+def normalised(name: str) -> str:
+    """Return the name without differences of letter case, spacing or width, and 12.0 as 12."""
     name = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
-def squashed(name: str) -> str:
-    """Letters and digits only, so that `Known At` is `known_at`."""
-    return "".join(filter(str.isalnum, folded(name)))
+def alphanumeric(name: str) -> str:
+    """Return only its letters and digits, in lower case, so that `Known At` equals `known_at`."""
+    return "".join(filter(str.isalnum, normalised(name)))
 
 
 def nearest(name: str, wanted: Iterable[str]) -> str | None:
-    """The wanted name that this one is probably a slip for."""
-    names = {squashed(each): each for each in wanted}
-    close = get_close_matches(squashed(name[:100]), names, 1, NEAR)
+    """Return the wanted name of which `name` is probably a misspelling, if any."""
+    names = {alphanumeric(each): each for each in wanted}
+    close = get_close_matches(alphanumeric(name[:100]), names, 1, NEAR)
     return names[close[0]] if close else None
 
 
-class Vocabulary(Generic[Meaning]):
-    """What each word means. A loose spelling counts only while it has one meaning."""
+class CodeList(Generic[Meaning]):
+    """Codes and their meanings. A loosely spelt code is accepted if it can mean only one thing."""
 
     def __init__(self, meanings: Mapping[str, Meaning]) -> None:
         self.meanings = meanings
-        self._by_spelling: dict[Callable[[str], str], dict[str, set[Meaning]]] = {}
-        for spell in (str, folded, squashed):
-            known = self._by_spelling[spell] = {}
-            for word, meaning in meanings.items():
-                known.setdefault(spell(word), set()).add(meaning)
+        self._by_spelling: dict[tuple[object, str], set[Meaning]] = {}
+        for spell in (str, normalised, alphanumeric):
+            for code, meaning in meanings.items():
+                self._by_spelling.setdefault((spell, spell(code)), set()).add(meaning)
 
-    def find(self, word: str, *, punctuation: bool = True) -> Meaning:
-        for spell in (str, folded) if punctuation else (str, folded, squashed):
-            if len(found := self._by_spelling[spell].get(spell(word), ())) == 1:
+    def get(self, code: str, *, ignore_punctuation: bool = False) -> Meaning | None:
+        """Return what the code means, or None if it is unknown or ambiguous."""
+        for spell in (str, normalised, alphanumeric) if ignore_punctuation else (str, normalised):
+            if len(found := self._by_spelling.get((spell, spell(code)), ())) == 1:
                 return next(iter(found))
-        raise KeyError(word)
+        return None

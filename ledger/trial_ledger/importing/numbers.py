@@ -1,21 +1,18 @@
-"""Reading numbers, and how precisely they were written."""
+"""Reading numbers, with either decimal mark."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import repeat
-from typing import Any
+from functools import partial
 
-from trial_ledger.events import Precision
-from trial_ledger.importing.cells import Reader
-from trial_ledger.importing.mapping import Codes, Spelling
-from trial_ledger.importing.names import Vocabulary
+from trial_ledger.importing.formats import Cells, read_each
+from trial_ledger.importing.mapping import CellFormat
 
-MAX_DECIMALS = 400
-"""Beyond the smallest float."""
+NUMBER_COLUMNS = ("pi", "q", "outcome", "sum", "order", "n", "draws")
 
+# Not Babel: it needs a locale, and under the wrong one it reads 0,5 as 5 and 0.25 as 25.
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?")
 _PLAIN = re.compile(r"[0-9.e+\n-]*")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -23,11 +20,98 @@ _GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}(?P<separator>[., '])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
     r"(?:(?!(?P=separator))[.,][0-9]+)?"
 )
-_WHICH_MARK = 'is that a decimal mark? Add decimal = "," or decimal = "." to mapping.toml'
 _DECIMAL_COMMA = re.compile(r"[+-]?(?:0,[0-9]+|[0-9. ]*,(?![0-9]{3}$)[0-9]+|[0-9]{4,},[0-9]+) ?%?")
-_ABOVE_ONE = re.compile(r"\n(?:[1-9][0-9]+|[2-9])(?:\.[0-9]*)?(?=\n)")
-_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_TWO_OR_MORE = re.compile(r"\n(?:[1-9][0-9]+|[2-9])(?:\.[0-9]*)?(?=\n)")
+_WHICH_MARK = 'is that a decimal mark? Add decimal = "," or decimal = "." to mapping.toml'
 _NOT_A_NUMBER = "not a number (if it means that there is none, add it to `missing` in mapping.toml)"
+
+
+class NumberReader:
+    """Reads one table's numbers. An empty or missing cell gives None, and a bad one ValueError."""
+
+    def __init__(self, cell_format: CellFormat) -> None:
+        self.cell_format, self._mark = cell_format, cell_format.decimal
+        # With -99 as a missing code, -99.0 is missing too.
+        self._missing = {float(code) for code in cell_format.missing if _NUMBER.fullmatch(code)}
+        self._doubtful_mark = ","
+        """In 1,234 or 1.234, the mark that the rest of the table does not use for decimals."""
+
+    def learn_decimal_mark(self, cells: Cells) -> None:
+        """Note whether any of these numbers has a comma that can only be a decimal mark."""
+        if "," in "".join(cells) and any(map(_DECIMAL_COMMA.fullmatch, cells)):
+            self._doubtful_mark = "."
+
+    def plain(self, cells: Cells, doubtful: str = "") -> list[float | None] | None:
+        """Return the values if `float` alone can read them all, which is far quicker. Else None."""
+        text = "".join(cells)
+        point_may_group = self._mark == "," or "." in (doubtful or self._doubtful_mark)
+        if _PLAIN.fullmatch(text) and not self._missing and not (point_may_group and "." in text):
+            with suppress(ValueError):
+                return _floats(cells)
+        return None
+
+    def measurement(self, cell: str, doubtful: str = "") -> float | None:
+        """Return one number. 1,234 or 1.234 with a `doubtful` mark needs the mapping's `decimal`."""
+        text = _tidied(cell)
+        if grouped := _GROUPED.fullmatch(text):
+            separator, ambiguous = grouped["separator"], _AMBIGUOUS.fullmatch(text)
+            if ambiguous and not self._mark and separator in (doubtful or self._doubtful_mark):
+                raise ValueError(_WHICH_MARK)
+            if not ambiguous or self._mark not in (None, separator):
+                text = text.replace(separator, "")
+        value = float(_checked(text.replace(",", ".")))
+        return None if value in self._missing else value
+
+    def measurements(self, cells: Cells) -> Sequence[float | None]:
+        """Return the numbers of a column whose thousands may be grouped."""
+        return self.plain(cells) or read_each(self.measurement, cells)
+
+    def counts(self, cells: Cells) -> Sequence[float | None]:
+        """Return counts or ranks. Three decimal places would be odd, so both marks are in doubt."""
+        return self.plain(cells, ".,") or read_each(partial(self.measurement, doubtful=".,"), cells)
+
+    def whole_numbers(self, cells: Cells) -> list[int | None]:
+        """Return counts that must be integers."""
+        values = self.counts(cells)
+        if any(value and not value.is_integer() for value in values):
+            raise ValueError("not a whole number")
+        return [None if value is None else int(value) for value in values]
+
+    def is_percent(self, field: str, pages: Iterable[Cells]) -> bool:
+        """Return whether π or q runs from 0 to 100. Raise ValueError if it seems to, undeclared."""
+        if self.cell_format.percent is not None:
+            return field in self.cell_format.percent
+        surplus = 0
+        for cells in pages:
+            with suppress(ValueError):  # The bad cell is reported when it is read.
+                text = "\n".join(["", *self._fractions(cells, percent=False), ""])
+                surplus += len(_TWO_OR_MORE.findall(text)) - text.count("\n0.")
+        if surplus > 0:
+            raise ValueError(
+                f'most values are far above 1; add percent = ["{field}"] to mapping.toml, '
+                "or percent = [] if they are meant as fractions"
+            )
+        return False
+
+    def probabilities(self, cells: Cells, *, percent: bool) -> list[float | None]:
+        """Return π or q as fractions. In these, a comma can only be a decimal mark."""
+        try:
+            return _floats(self._fractions(cells, percent=percent))
+        except ValueError:
+            raise ValueError(_NOT_A_NUMBER) from None
+
+    def _fractions(self, cells: Cells, *, percent: bool) -> Cells:
+        def fraction(cell: str) -> str:
+            text = _tidied(cell).replace(",", ".")
+            number = _checked(text.removesuffix("%").rstrip())
+            if float(number) in self._missing:
+                return ""
+            # 33.3 / 100 is not 0.333, and the audit tells the rounding from the value.
+            return str(Decimal(number).scaleb(-2)) if percent or text.endswith("%") else number
+
+        if not percent and not self._missing and _PLAIN.fullmatch("".join(cells)):
+            return cells
+        return [text or "" for text in read_each(fraction, cells)]
 
 
 def _tidied(cell: str) -> str:
@@ -40,168 +124,5 @@ def _checked(text: str) -> str:
     return text
 
 
-def _is_plain(cells: Sequence[str]) -> bool:
-    return _PLAIN.fullmatch("".join(cells)) is not None
-
-
-def _floats(cells: Sequence[str]) -> list[float | None]:
+def _floats(cells: Cells) -> list[float | None]:
     return [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]
-
-
-class PrecisionSeen:
-    """The most decimal places and significant digits among the numbers shown to it."""
-
-    def __init__(self) -> None:
-        self.result: Precision | None = None
-
-    def note(self, numbers: Sequence[str]) -> None:
-        """Take numbers spelt like -0.50 or 1.5e-07, and blanks."""
-        text, decimals = " ".join(numbers), [0]
-        if "e" in text:
-            parts = [number.partition("e") for number in numbers]
-            text = " ".join([mantissa for mantissa, _, _ in parts])
-            decimals += [len(part.partition(".")[2]) - int(power or 0) for part, _, power in parts]
-        else:
-            shapes = set(text.translate(_AS_ZEROS).split())
-            decimals += [len(shape.partition(".")[2]) for shape in shapes]
-        if figures := text.replace(".", "").split():
-            digits = max(map(len, map(str.lstrip, figures, repeat("+-0"))))
-            before = self.result or Precision(decimals=0, digits=0)
-            self.result = Precision(
-                decimals=max(before.decimals, min(max(decimals), MAX_DECIMALS)),
-                digits=max(before.digits, digits),
-            )
-
-
-class DecimalCommas:
-    """Whether any number in a table has a comma that can only be a decimal mark."""
-
-    seen = False
-
-    def note(self, cells: Sequence[str]) -> None:
-        if not self.seen and "," in "".join(cells):
-            self.seen = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-
-
-class Probability(Reader):
-    """All of a table's π columns, or all of its q columns. A comma can only be a decimal mark."""
-
-    def __init__(self, field: str, spelling: Spelling, commas: DecimalCommas) -> None:
-        self.precision = PrecisionSeen()
-        self._field, self._declared = field, spelling.percent is not None
-        self._percent = field in (spelling.percent or ())
-        self._missing = _missing_numbers(spelling)
-        self._commas, self._surplus_above_one = commas, 0
-
-    def survey(self, cells: Sequence[str]) -> None:
-        self._commas.note(cells)
-        with suppress(ValueError):  # Reading reports the cell, and then nothing is stored.
-            fractions = self._fractions(cells)
-            self.precision.note(fractions)
-            text = "\n".join(["", *fractions, ""])
-            self._surplus_above_one += len(_ABOVE_ONE.findall(text)) - text.count("\n0.")
-
-    def settle(self) -> None:
-        if self._surplus_above_one > 0 and not self._declared:
-            raise ValueError(
-                f'most values are far above 1; add percent = ["{self._field}"] to mapping.toml, '
-                "or percent = [] if they are meant as fractions"
-            )
-
-    def read(self, cell: str) -> Any:
-        return self.read_page([cell])[0]
-
-    def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
-        try:
-            return _floats(self._fractions(cells))
-        except ValueError:
-            raise ValueError(_NOT_A_NUMBER) from None
-
-    def _fractions(self, cells: Sequence[str]) -> Sequence[str]:
-        if not self._percent and not self._missing and _is_plain(cells):
-            return cells
-        fractions = {cell: cell and self._fraction(cell) for cell in set(cells)}
-        return [fractions[cell] for cell in cells]
-
-    def _fraction(self, cell: str) -> str:
-        text = _tidied(cell).replace(",", ".")
-        number = _checked(text.removesuffix("%").rstrip())
-        if float(number) in self._missing:
-            return ""
-        if self._percent or text.endswith("%"):
-            return str(Decimal(number).scaleb(-2)).lower()
-        return number
-
-
-class Number(Reader):
-    """A measurement, in which 1,234 and 1.234 could each be either of two numbers."""
-
-    def __init__(self, spelling: Spelling, commas: DecimalCommas) -> None:
-        self._mark, self._commas = spelling.decimal, commas
-        self._missing = _missing_numbers(spelling)
-
-    def survey(self, cells: Sequence[str]) -> None:
-        self._commas.note(cells)
-
-    def read(self, cell: str) -> Any:
-        text = _tidied(cell)
-        if grouped := _GROUPED.fullmatch(text):
-            separator, ambiguous = grouped["separator"], _AMBIGUOUS.fullmatch(text)
-            if ambiguous and not self._mark and self._is_doubtful(separator):
-                raise ValueError(_WHICH_MARK)
-            if not ambiguous or self._mark not in (None, separator):
-                text = text.replace(separator, "")
-        value = float(_checked(text.replace(",", ".")))
-        return None if value in self._missing else value
-
-    def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
-        doubtful = (self._mark == "," or self._is_doubtful(".")) and "." in "".join(cells)
-        if _is_plain(cells) and not doubtful and not self._missing:
-            return _floats(cells)
-        return super().read_page(cells)
-
-    def _is_doubtful(self, mark: str) -> bool:
-        """Whether the mark is not the one that the rest of the table has for decimals."""
-        return (mark == ",") != self._commas.seen
-
-
-class Tally(Number):
-    """A count or a rank, which has no use for three decimal places."""
-
-    def _is_doubtful(self, mark: str) -> bool:
-        return True
-
-
-class WholeNumber(Tally):
-    def read(self, cell: str) -> Any:
-        value = super().read(cell)
-        if value is not None and not value.is_integer():
-            raise ValueError("not a whole number")
-        return None if value is None else int(value)
-
-    read_page = Reader.read_page
-
-
-class OutcomeValue(Number):
-    def __init__(self, spelling: Spelling, commas: DecimalCommas, codes: Codes) -> None:
-        super().__init__(spelling, commas)
-        self._coded = bool(codes.outcome)
-        self._codes = Vocabulary(codes.outcome or {"true": 1.0, "false": 0.0})
-
-    def read(self, cell: str) -> Any:
-        with suppress(KeyError):
-            value = self._codes.find(cell)
-            return None if value == "missing" else value
-        if not any(map(str.isdigit, cell)):
-            raise ValueError(
-                "not a number (give its meaning in mapping.toml, in [codes.outcome] or `missing`)"
-            )
-        return super().read(cell)
-
-    def read_page(self, cells: Sequence[str]) -> Sequence[Any]:
-        return Reader.read_page(self, cells) if self._coded else super().read_page(cells)
-
-
-def _missing_numbers(spelling: Spelling) -> set[float]:
-    """With -99 as a missing code, -99.0 is missing too."""
-    return {float(code) for code in spelling.missing if _NUMBER.fullmatch(code)}

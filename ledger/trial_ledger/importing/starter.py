@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from trial_ledger.errors import InputError
+from trial_ledger.errors import InputError, file_errors
 from trial_ledger.results import Result
 
 TABLES = {
@@ -16,6 +16,8 @@ TABLES = {
 
 
 class Starter(Result):
+    """The files that `write_starter` wrote."""
+
     folder: str
     files: list[str]
 
@@ -25,13 +27,11 @@ def write_starter(folder: Path | str) -> Starter:
     folder = Path(folder)
     contents = {"design.toml": files(__package__).joinpath("starter.toml").read_bytes()}
     contents |= {name: f"{header}\n".encode() for name, header in TABLES.items()}
-    try:
+    with file_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if taken := sorted(path.name for path in folder.iterdir() if path.name.lower() in contents):
             raise InputError(f"{folder} already holds {', '.join(taken)}; nothing was written")
         for name, content in contents.items():
             with (folder / name).open("xb") as file:
                 file.write(content)
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from error
     return Starter(folder=str(folder), files=list(contents))

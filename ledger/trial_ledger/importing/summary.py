@@ -1,6 +1,6 @@
 """What an import read, what it added, and what was wrong."""
 
-from trial_ledger.errors import InputError, shown
+from trial_ledger.errors import InputError
 from trial_ledger.results import Part, Result
 
 MAX_PROBLEMS = 1000
@@ -10,7 +10,7 @@ ROWS_NAMED = 5
 
 
 class FileSummary(Part):
-    """Reconciles the rows read from a file with the events made of them."""
+    """The rows read from a file, and the events made of them."""
 
     name: str
     sha256: str
@@ -26,6 +26,8 @@ class FileSummary(Part):
 
 
 class ImportResult(Result):
+    """What an import or an append read and stored."""
+
     ledger: str
     dry_run: bool
     added: dict[str, int]
@@ -47,7 +49,7 @@ class ImportResult(Result):
 
 
 class TooManyProblemsError(Exception):
-    """Reading on would tell the user nothing more."""
+    """Stops the reading once there are too many problems to list."""
 
 
 class Problems:
@@ -61,9 +63,11 @@ class Problems:
         return bool(self._rows)
 
     def add(self, error: InputError) -> None:
+        """Record a problem that belongs to no single row."""
         self._rows["", str(error)] = {}
 
     def add_row(self, file: str, row: int, problem: str) -> None:
+        """Record a problem with a row. Raise TooManyProblemsError at the limit."""
         self._rows.setdefault((file, problem), {})[row] = None
         self._count += 1
         if len(self._rows) >= MAX_PROBLEMS or self._count >= MAX_BAD_CELLS:
@@ -71,12 +75,14 @@ class Problems:
             raise TooManyProblemsError
 
     def lines(self) -> list[str]:
+        """Return a message for each distinct problem, with its file and rows."""
         return [
             f"{file}, {self._named(sorted(rows))}, {problem}" if rows else problem
             for (file, problem), rows in self._rows.items()
         ]
 
     def error(self) -> InputError:
+        """Return an error that lists the first few problems."""
         lines = self.lines()
         if (more := len(lines) - PROBLEMS_IN_ERROR) > 0:
             lines[PROBLEMS_IN_ERROR:] = [f"... and {more:,} more; --dry-run lists them"]
@@ -85,8 +91,3 @@ class Problems:
     def _named(self, rows: list[int]) -> str:
         more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
         return f"{self._unit}{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:ROWS_NAMED]))}{more}"
-
-
-def in_column(column: str, value: object, problem: object) -> str:
-    stated = "is empty" if value in (None, "") else f"= {shown(value)}"
-    return f"column {column} {stated}: {problem}"

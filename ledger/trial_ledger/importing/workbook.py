@@ -1,21 +1,20 @@
-"""A sheet of an xlsx workbook as text, with nothing lost that the sheet shows or holds."""
+"""The rows of a sheet of an xlsx workbook, with what its number formats show.
+
+Not calamine, which reads #N/A, and a formula with no saved result, as empty cells.
+"""
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 from zipfile import ZipFile
 
-from openpyxl import load_workbook
-
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import Source
-from trial_ledger.importing.formats import HEADER_ROWS, HeaderScore, cell_text
-from trial_ledger.importing.names import folded
+from trial_ledger.importing.names import normalised
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_SHEET_ROWS = 1_048_576
@@ -23,19 +22,28 @@ UNCALCULATED = "#UNCALCULATED"
 """Stands for a formula that was saved without its result."""
 
 
-def sheet_rows(source: Source, name: str | None, score: HeaderScore) -> Iterator[list[str]]:
+def sheet_rows(
+    source: Source, name: str | None, has_header: Callable[[Any], bool]
+) -> Iterator[list[object]]:
+    """Yield the rows of the sheet called `name`, or else of the only one that `has_header`."""
     try:
         with ZipFile(source.copy) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                 limit = f"the limit of {MAX_UNPACKED_BYTES:,} bytes"
                 raise InputError(f"{source.name}: unpacks to more than {limit}; export it as CSV")
         sheets = _sheets(source, results=False)
-        if (title := _title(sheets, name, score)) is None:
+        if name:
+            titles = [title for title in sheets if normalised(title) == normalised(name)]
+        else:
+            titles = [
+                t for t, sheet in sheets.items() if len(sheets) == 1 or has_header(sheet.values)
+            ]
+        if len(titles) != 1:
             raise InputError(
                 f"{source.name}: its sheets are {shown(list(sheets))}; say which to read with "
                 'sheet = "..." under the table\'s heading in mapping.toml'
             )
-        yield from _rows(source, sheets, title)
+        yield from _rows(source, sheets[titles[0]])
     except InputError:
         raise
     except Exception as error:  # A damaged workbook raises errors of a dozen kinds.
@@ -43,6 +51,8 @@ def sheet_rows(source: Source, name: str | None, score: HeaderScore) -> Iterator
 
 
 def _sheets(source: Source, *, results: bool) -> dict[str, Any]:
+    from openpyxl import load_workbook  # It takes 70 ms to load.
+
     with warnings.catch_warnings(action="ignore"):
         sheets = load_workbook(source.copy, read_only=True, data_only=results).worksheets
     for sheet in sheets:
@@ -50,41 +60,26 @@ def _sheets(source: Source, *, results: bool) -> dict[str, Any]:
     return {sheet.title: sheet for sheet in sheets}
 
 
-def _title(sheets: dict[str, Any], name: str | None, score: HeaderScore) -> str | None:
-    """The sheet of that name, or else the only one that names any of our columns."""
-    if name:
-        titles = [title for title in sheets if folded(title) == folded(name)]
-    else:
-        titles = [
-            title for title in sheets if len(sheets) == 1 or _has_header(sheets[title], score)
-        ]
-    return titles[0] if len(titles) == 1 else None
-
-
-def _has_header(sheet: Any, score: HeaderScore) -> bool:
-    return any(score([*map(cell_text, row)])[0] for row in islice(sheet.values, HEADER_ROWS))
-
-
-def _rows(source: Source, sheets: dict[str, Any], title: str) -> Iterator[list[str]]:
-    """The library gives formulas or their results, and a result that is absent as a blank."""
+def _rows(source: Source, sheet: Any) -> Iterator[list[object]]:
+    """openpyxl gives formulas or their results, so a sheet that has formulas is read both ways."""
     results = None
-    for number, row in enumerate(sheets[title].iter_rows()):
+    for number, row in enumerate(sheet.iter_rows()):
         if number >= MAX_SHEET_ROWS:
             raise InputError(f"{source.name}: over the limit of {MAX_SHEET_ROWS:,} rows")
         if any(cell.data_type == "f" for cell in row):
-            results = results or enumerate(_sheets(source, results=True)[title].iter_rows())
+            results = results or enumerate(_sheets(source, results=True)[sheet.title].iter_rows())
             computed = next(cells for index, cells in results if index == number)
             yield [_result(*pair) for pair in zip(row, computed, strict=True)]
         else:
-            yield [_text(cell) for cell in row]
+            yield [_value(cell) for cell in row]
 
 
-def _result(formula: Any, result: Any) -> str:
+def _result(formula: Any, result: Any) -> object:
     absent = formula.data_type == "f" and result.value is None and result.data_type == "n"
-    return UNCALCULATED if absent else _text(result)
+    return UNCALCULATED if absent else _value(result)
 
 
-def _text(cell: Any) -> str:
+def _value(cell: Any) -> object:
     value = cell.value
     if isinstance(value, datetime | time):
         return _time(value, _codes(cell.number_format))
@@ -94,7 +89,7 @@ def _text(cell: Any) -> str:
             return f"{Decimal(repr(value)).scaleb(2)}%"
         if not codes.strip("0") and type(value) is int:
             return str(value).zfill(len(codes))
-    return cell_text(value)
+    return value
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,6 @@
 """π from a file of posterior draws: a row for each draw, and a column for each arm."""
 
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,37 +8,31 @@ import numpy as np
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import copied_file
-from trial_ledger.importing.formats import HEADER_ROWS, Page, read_pages
-from trial_ledger.importing.mapping import Spelling
-from trial_ledger.importing.names import folded
-from trial_ledger.importing.numbers import DecimalCommas, Number
+from trial_ledger.importing.formats import Page, read_table
+from trial_ledger.importing.mapping import CellFormat
+from trial_ledger.importing.names import normalised
+from trial_ledger.importing.numbers import NumberReader
 from trial_replay.numerics.arrays import Floats
 
 
 def shares_of_wins(path: Path, design: Design) -> tuple[Floats, Floats, int]:
-    """Each arm's share of the draws that it wins, a tie split equally; its SE; and the draws."""
-    wanted = [folded(arm) for arm in design.arms]
+    """Return each arm's share of wins, with ties split equally; its SE; and the number of draws."""
+    wanted = [normalised(arm) for arm in design.arms]
 
     def score(row: Sequence[str]) -> tuple[int, int]:
-        return len(set(wanted) & set(map(folded, row))), 0
+        return len(set(wanted) & set(map(normalised, row))), 0
 
     sums, draws = np.zeros((2, len(wanted))), 0
     with copied_file(path, str(path)) as source:
-        pages = read_pages(source, None, score)
-        first = next(pages, Page([1], [[]]))
-        at = first.rows.index(max(first.rows[:HEADER_ROWS], key=score))
-        header, reader = list(map(folded, first.rows[at])), Number(Spelling(), DecimalCommas())
+        found, pages = read_table(source, None, score)
+        header, numbers = list(map(normalised, found)), NumberReader(CellFormat())
         if any(header.count(arm) != 1 for arm in wanted):
-            found = shown(first.rows[at])
-            raise InputError(f"{path}: needs one column for each of {design.arms}; found {found}")
-        for page in chain([Page(first.numbers[at + 1 :], first.rows[at + 1 :])], pages):
-            values = _values(
-                path,
-                page,
-                {arm: header.index(folded(arm)) for arm in design.arms},
-                len(header),
-                reader,
+            raise InputError(
+                f"{path}: needs one column for each of {design.arms}; found {shown(found)}"
             )
+        places = {arm: header.index(normalised(arm)) for arm in design.arms}
+        for page in pages:
+            values = _values(path, page, places, len(header), numbers)
             values *= 1 if design.outcome.better == "higher" else -1
             wins = values == values.max(0, initial=-np.inf)
             wins = wins / wins.sum(0)
@@ -50,22 +43,20 @@ def shares_of_wins(path: Path, design: Design) -> tuple[Floats, Floats, int]:
     return pi, np.sqrt(np.maximum(squares - pi**2, 0) / draws), draws
 
 
-def _values(path: Path, page: Page, columns: dict[str, int], width: int, reader: Number) -> Floats:
-    """(arms, draws)."""
-    rows = [(number, row) for number, row in zip(*page, strict=True) if "".join(row).strip()]
-    cells = {
-        arm: [row[at].strip() if at < len(row) else "" for _, row in rows]
-        for arm, at in columns.items()
-    }
-    reader.survey(list(chain(*cells.values())))
-    values = np.empty((len(columns), len(rows)))
-    for place, (number, row) in enumerate(rows):
-        if "".join(row[width:]).strip():
-            raise InputError(f"{path}, row {number}: more cells than the header's {width}")
-        for column, arm in enumerate(columns):
+def _values(
+    path: Path, page: Page, places: dict[str, int], width: int, numbers: NumberReader
+) -> Floats:
+    """The page's draws, shaped (arms, draws). `places` gives each arm's column."""
+    for row in page.rows_wider_than(width):
+        raise InputError(f"{path}, row {row}: more cells than the header's {width}")
+    columns = page.columns(width)
+    numbers.learn_decimal_mark([cell.strip() for at in places.values() for cell in columns[at]])
+    values = np.empty((len(places), len(page.rows)))
+    for draw, row in enumerate(page.numbers):
+        for index, (arm, at) in enumerate(places.items()):
             try:
-                values[column, place] = reader.read(cells[arm][place])
+                values[index, draw] = numbers.measurement(cell := columns[at][draw].strip())
             except ValueError as error:
-                where = f"{path}, row {number}, column {arm}"
-                raise InputError(f"{where} = {shown(cells[arm][place])}: not a number") from error
+                where = f"{path}, row {row}, column {arm}"
+                raise InputError(f"{where} = {shown(cell)}: not a number") from error
     return values

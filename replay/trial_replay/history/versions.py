@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 
 from trial_ledger.errors import IntegrityError
 from trial_ledger.events import Event
-from trial_ledger.importing.held import key_of
 from trial_ledger.revisions import (
     PROBABILITIES,
     Cell,
@@ -17,6 +16,7 @@ from trial_ledger.revisions import (
     Changes,
     cells_of,
     changes,
+    key_of,
     with_cells,
 )
 from trial_ledger.settings import differences

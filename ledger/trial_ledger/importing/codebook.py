@@ -1,0 +1,101 @@
+"""How the text of each column becomes values: ids, arms, strata, times and numbers."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from trial_ledger.design import Design
+from trial_ledger.errors import InputError, shown
+from trial_ledger.importing.dates import date_order, read_times
+from trial_ledger.importing.formats import Cells, read_each
+from trial_ledger.importing.mapping import Codes
+from trial_ledger.importing.names import CodeList
+from trial_ledger.importing.numbers import NumberReader
+from trial_ledger.times import TIME_COLUMNS
+
+ColumnReader = Callable[[Cells], Sequence[Any]]
+"""Returns the value of each cell, with None for an empty one. A bad cell raises ValueError."""
+
+
+class Codebook:
+    """The arms and strata of a trial's designs, and the codes that the mapping gives."""
+
+    def __init__(self, designs: Sequence[Design], codes: Codes) -> None:
+        self.arms = _code_list("arm", (arm for d in designs for arm in d.arms), codes.arm)
+        self.strata = _code_list("stratum", (s for d in designs for s in d.strata), codes.stratum)
+        self._stop_reasons = CodeList(codes.stopped)
+        self._outcomes = CodeList(codes.outcome or {"true": 1.0, "false": 0.0})
+        self._has_outcome_codes = bool(codes.outcome)
+
+    def missing_codes(self, field: str, missing: list[str]) -> set[str]:
+        """Return the codes that mean an empty cell in a column. None may hide an id or a name."""
+        if field == "participant":
+            return set()
+        if field in ("arm", "eligible", "active", "stratum"):
+            return set(missing) - {*self.arms.meanings, *self.strata.meanings}
+        return set(missing).difference(self._stop_reasons.meanings if field == "stopped" else ())
+
+    def reader(self, field: str, pages: Iterable[Cells], numbers: NumberReader) -> ColumnReader:
+        """Return the reader of a field, given all its cells. Raise ValueError if they are ambiguous."""
+        if field in TIME_COLUMNS:
+            return partial(read_times, numbers.cell_format.date_format or date_order(pages))
+        if field in ("pi", "q"):
+            return partial(numbers.probabilities, percent=numbers.is_percent(field, pages))
+        readers: dict[str, ColumnReader] = {
+            "arm": partial(read_each, partial(_name, "arm", self.arms)),
+            "stratum": partial(read_each, partial(_name, "stratum", self.strata)),
+            "eligible": partial(read_each, self._arm_list),
+            "active": partial(read_each, self._arm_list),
+            "stopped": partial(read_each, lambda cell: self._stop_reasons.get(cell) or _text(cell)),
+            "outcome": partial(self._read_outcomes, numbers),
+            "sum": numbers.measurements,
+            "order": numbers.counts,
+            "n": numbers.counts,
+            "draws": numbers.whole_numbers,
+        }
+        return readers.get(field, _read_texts)
+
+    def _arm_list(self, cell: str) -> list[str]:
+        arms = filter(None, map(str.strip, cell.split("|")))
+        return sorted({_name("arm", self.arms, arm) for arm in arms})
+
+    def _read_outcomes(self, numbers: NumberReader, cells: Cells) -> Sequence[float | None]:
+        def outcome(cell: str) -> float | None:
+            if (coded := self._outcomes.get(cell)) is not None:
+                return None if isinstance(coded, str) else float(coded)
+            if not any(map(str.isdigit, cell)):
+                fix = "give its meaning in mapping.toml, in [codes.outcome] or `missing`"
+                raise ValueError(f"not a number ({fix})")
+            return numbers.measurement(cell)
+
+        plain = None if self._has_outcome_codes else numbers.plain(cells)
+        return plain or read_each(outcome, cells)
+
+
+def _code_list(what: str, names: Iterable[str], codes: dict[str, str]) -> CodeList[str]:
+    own = {name: name for name in names}
+    for code, name in codes.items():
+        if name not in own:
+            key = f"the mapping's codes.{what}.{code} = {shown(name)}"
+            raise InputError(
+                f"{key}: your code goes on the left, and one of {list(own)} on the right"
+            )
+    return CodeList(own | codes)
+
+
+def _name(what: str, names: CodeList[str], cell: str) -> str:
+    if name := names.get(cell):
+        return name
+    raise ValueError(
+        f"unknown {what}; the design has {shown(list(dict.fromkeys(names.meanings.values())))} "
+        f"(other codes go in mapping.toml, under [codes.{what}])"
+    )
+
+
+def _text(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _read_texts(cells: Cells) -> Sequence[str | None]:
+    return cells if all(cells) and "".join(cells).isascii() else read_each(_text, cells)
