@@ -1,4 +1,4 @@
-"""What a ledger lets in: any event that a replay can interpret, however badly the trial went."""
+"""Which events a ledger accepts: any that a replay can interpret, however badly the trial went."""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
@@ -10,23 +10,19 @@ from trial_ledger.events import (
     Amendment,
     Assignment,
     Commitment,
+    Envelope,
     Event,
     Import,
     Opening,
     Outcome,
-    Stop,
     Update,
     Void,
 )
-from trial_ledger.times import is_future, is_zoned, zone_named
+from trial_ledger.times import TIME_COLUMNS, is_future, is_zoned, zone_named
 
-TIME_FIELDS: dict[type, tuple[str, ...]] = {
-    Assignment: ("assigned_at",),
-    Outcome: ("known_at", "observed_at"),
-    Update: ("data_cutoff", "effective_at"),
-    Amendment: ("effective_at",),
-    Void: ("effective_at",),
-    Stop: ("effective_at",),
+TIME_FIELDS: dict[type, list[str]] = {
+    kind: [field for field in TIME_COLUMNS if field in kind.model_fields]
+    for kind in Envelope.__subclasses__()
 }
 ORDER_FOR_ALL = "give it for all assignments, or for none"
 MIXED_CLOCKS = (
@@ -63,7 +59,7 @@ def _moment(field: str, time: str) -> datetime:
 
 
 class Admission:
-    """Is shown a ledger's events in order: `note` for the stored ones, `admit` for new ones."""
+    """Checks each new event against those before it. Give it a ledger's events in order."""
 
     def __init__(
         self, outcome_check: OutcomeCheck | None = None, *, only_past: bool = False
@@ -87,13 +83,14 @@ class Admission:
         """Times that sort before this text need no comparing with the clock."""
 
     def note(self, event: Event) -> None:
+        """Take in a stored event, without checking it."""
         self._note_facts(event)
         for field in TIME_FIELDS.get(type(event), ()):
             if time := getattr(event, field):
                 self._time_by_zoning[is_zoned(time)] = time
 
     def admit(self, event: Event) -> None:
-        """Raise AdmissionError and change nothing, or else note the event."""
+        """Check a new event and take it in, or raise AdmissionError and change nothing."""
         if (type(event) is Opening) == bool(self.designs) and type(event) is not Import:
             raise AdmissionError("type", event.type, "a ledger has one design event, its first")
         if type(event) is Assignment:

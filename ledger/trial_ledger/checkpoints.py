@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trial_ledger.errors import InputError, IntegrityError
-from trial_ledger.files import read_small
+from trial_ledger.files import read_key_file
 from trial_ledger.keys import PrivateKey, PublicKey
 
 _STATEMENT = re.compile(r"(.+)\n([1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
@@ -23,24 +23,27 @@ class SignatureError(IntegrityError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Which ledger it is, how many events it had, and their Merkle root."""
+
     origin: str
     size: int
     root: bytes
 
     def signed_with(self, key: PrivateKey) -> str:
+        """Return the text of the signed note."""
         statement = f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n"
         signature = b64encode(key.public.id + key.sign(statement.encode())).decode()
         return f"{statement}\n— {key.public.name} {signature}\n"
 
 
 def origin_of(first_leaf: bytes) -> str:
-    """The first event is salted, so its hash names one ledger and gives nothing away."""
+    """Return a ledger's name in checkpoints. Its first event is salted, so this reveals nothing."""
     return f"trial-ledger/{first_leaf.hex()}"
 
 
 def read_checkpoint(path: Path, key: PublicKey) -> Checkpoint:
-    """Signatures by other keys, such as a witness's, are passed over."""
-    statement, gap, lines = read_small(path, "a checkpoint").rstrip().rpartition("\n\n")
+    """Return the checkpoint in a file, if `key` signed it. Other signatures are ignored."""
+    statement, gap, lines = read_key_file(path, "a checkpoint").rstrip().rpartition("\n\n")
     if not gap:
         raise InputError(f"{path}: not a checkpoint as `trial-ledger checkpoint` prints them")
     statement += "\n"
@@ -48,7 +51,7 @@ def read_checkpoint(path: Path, key: PublicKey) -> Checkpoint:
     signatures = [each.removeprefix(key.id) for each in named if each.startswith(key.id)]
     if not signatures:
         raise SignatureError(f"checkpoint {path} has no signature by this public key")
-    if not all(key.signed(statement.encode(), signature) for signature in signatures):
+    if not all(key.verifies(statement.encode(), signature) for signature in signatures):
         raise SignatureError(f"checkpoint {path} does not match its signature")
     if not (found := _STATEMENT.fullmatch(statement)):
         raise InputError(f"{path}: a signed note, but not a checkpoint")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trial_ledger.database import explaining, run
-from trial_ledger.files import drafting
+from trial_ledger.database import run, sqlite_errors
+from trial_ledger.files import creating_atomically
 from trial_ledger.store import Ledger
 from trial_ledger.verification import Verification, verify
 
@@ -14,8 +14,8 @@ def copy_ledger(ledger: Path | str, destination: Path | str) -> Verification:
     Copying the bytes instead could catch half a write, and would drop this process's locks.
     """
     destination = Path(destination)
-    with Ledger(ledger) as store, drafting(destination) as draft:
-        with explaining(f"copying {ledger} to {destination}"):
+    with Ledger(ledger) as store, creating_atomically(destination) as draft:
+        with sqlite_errors(f"copying {ledger} to {destination}"):
             run(store.connection, "VACUUM INTO ?", [str(draft.resolve())])
         # The copy is as private as the original, since both unblind.
         draft.chmod(store.path.stat().st_mode & 0o666 | 0o600)

@@ -30,13 +30,13 @@ _PROBLEMS = {
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
-    """SQLite opens a write-protected file for reading. `mode=ro` could not undo a killed write."""
+    """Open the file for writing if it can be, since `mode=ro` could not undo a killed write."""
     uri = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
     return sqlite3.connect(uri, uri=True, timeout=_POLL_SECONDS, isolation_level=None)
 
 
 def run(connection: sqlite3.Connection, query: str, values: Sequence[object] = ()) -> list[Any]:
-    """All the rows of a query, once other programs' locks allow it. No cursor stays open."""
+    """Return all the rows of a query, waiting for other programs' locks. No cursor stays open."""
     deadline = monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
@@ -47,12 +47,13 @@ def run(connection: sqlite3.Connection, query: str, values: Sequence[object] = (
 
 
 def primary_code(error: sqlite3.Error) -> int:
+    """Return SQLite's primary result code for an error, or 0 if it has none."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 @contextmanager
-def explaining(subject: object) -> Iterator[None]:
-    """Turn SQLite's errors into InputError."""
+def sqlite_errors(subject: object) -> Iterator[None]:
+    """Turn SQLite's errors into an InputError that starts with `subject`."""
     try:
         yield
     except sqlite3.ProgrammingError:

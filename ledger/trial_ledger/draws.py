@@ -11,17 +11,18 @@ def _mac(seed: bytes, *parts: bytes) -> bytes:
 
 
 def commitment_to(seed: bytes, trial: str) -> str:
+    """Return the hash that binds a trial to its seed without revealing it, in hexadecimal."""
     return _mac(seed, b"trial-ledger/commitment/1", trial.encode()).hex()
 
 
 def uniform(seed: bytes, trial: str, number: int) -> float:
-    """u in [0, 1). Nothing that a recruiter can choose, such as an id or a time, goes into it."""
+    """Return u in [0, 1). It depends on nothing that a recruiter can choose, like an id or a time."""
     mac = _mac(seed, b"trial-ledger/draw/1", trial.encode(), number.to_bytes(8, "big"))
     return (int.from_bytes(mac[:8], "big") >> 11) / 2**53
 
 
 def pick(q: Sequence[float], u: float) -> int:
-    """The first arm whose running sum of q exceeds u, or else the last arm with q above 0."""
+    """Return the first arm whose running sum of q exceeds u, or else the last with q above 0."""
     total, last = 0.0, 0
     for arm, chance in enumerate(q):
         if chance > 0:

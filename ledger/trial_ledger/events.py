@@ -65,6 +65,7 @@ class Precision(Strict):
 
 class SourceFile(Strict):
     """A file that an import read."""
+
     name: str
     sha256: Digest
     rows: Count | None = None

@@ -20,7 +20,7 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def creating_atomically(path: Path) -> Iterator[Path]:
     """Yield a place to build a new file or folder, and move it to `path` once it is whole on disk."""
     refuse_existing(path)
     with file_errors(path), TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
@@ -48,7 +48,7 @@ def _sync(path: Path) -> None:
 
 def write_new(path: Path, text: str, *, secret: bool = False) -> None:
     """Write a file that does not exist yet. Only its owner can read a `secret` one."""
-    with drafting(path) as draft:
+    with creating_atomically(path) as draft:
         draft.write_bytes(text.encode())
         if secret:
             draft.chmod(PRIVATE)
@@ -64,7 +64,7 @@ def read_document(path: Path, limit: int = MAX_DOCUMENT_BYTES, kind: str = "") -
     return content
 
 
-def read_small(path: Path, kind: str) -> str:
+def read_key_file(path: Path, kind: str) -> str:
     """Return the text of a key, seed or checkpoint. No error quotes it, since it may be secret."""
     content = read_document(path, MAX_KEY_FILE_BYTES, kind)
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from trial_ledger.errors import InputError, shown
-from trial_ledger.files import read_small, refuse_existing, write_new
+from trial_ledger.files import read_key_file, refuse_existing, write_new
 from trial_ledger.results import Result
 
 DEFAULT_KEY_NAME = "trial-ledger"
@@ -20,20 +20,25 @@ _KEY = rf"({_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})"
 
 @dataclass(frozen=True)
 class PublicKey:
+    """A named public key. Its `str` is the text of its file."""
+
     name: str
     point: bytes
 
     @property
     def id(self) -> bytes:
+        """The four bytes that identify this key in a signature line."""
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.point).digest()[:4]
 
-    def written(self, material: bytes) -> str:
+    def encoded(self, material: bytes) -> str:
+        """Return `name+id+key`, for this key's public or private bytes."""
         return f"{self.name}+{self.id.hex()}+{b64encode(_ED25519 + material).decode()}"
 
     def __str__(self) -> str:
-        return self.written(self.point)
+        return self.encoded(self.point)
 
-    def signed(self, message: bytes, signature: bytes) -> bool:
+    def verifies(self, message: bytes, signature: bytes) -> bool:
+        """Return whether `signature` is this key's signature of the message."""
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -45,6 +50,8 @@ class PublicKey:
 
 
 class PrivateKey:
+    """A named private key, with its `public` key and a `sign` function."""
+
     def __init__(self, name: str, secret: bytes) -> None:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -54,6 +61,8 @@ class PrivateKey:
 
 
 class KeyPair(Result):
+    """The files that `keygen` wrote."""
+
     private_file: Path
     public_file: Path
     public_key: str
@@ -66,13 +75,14 @@ def keygen(path: Path | str, name: str = DEFAULT_KEY_NAME) -> KeyPair:
     private_file, public_file, secret = Path(path), Path(f"{path}.pub"), os.urandom(32)
     public = PrivateKey(name, secret).public
     refuse_existing(public_file)
-    write_new(private_file, f"{_PRIVATE_PREFIX}{public.written(secret)}\n", secret=True)
+    write_new(private_file, f"{_PRIVATE_PREFIX}{public.encoded(secret)}\n", secret=True)
     write_new(public_file, f"{public}\n")
     return KeyPair(private_file=private_file, public_file=public_file, public_key=str(public))
 
 
 def read_public_key(path: Path) -> PublicKey:
-    text = read_small(path, "a public key").strip()
+    """Return the key in a .pub file, or raise InputError."""
+    text = read_key_file(path, "a public key").strip()
     if text.startswith(_PRIVATE_PREFIX):
         raise InputError(f"{path}: this is the private key; give the file that ends in .pub")
     if found := re.fullmatch(_KEY, text):
@@ -83,7 +93,8 @@ def read_public_key(path: Path) -> PublicKey:
 
 
 def read_private_key(path: Path) -> PrivateKey:
-    text = read_small(path, "a private key").strip()
+    """Return the key in a private key file, or raise InputError."""
+    text = read_key_file(path, "a private key").strip()
     if found := re.fullmatch(re.escape(_PRIVATE_PREFIX) + _KEY, text):
         key = PrivateKey(found[1], b64decode(found[3])[1:])
         if key.public.id.hex() == found[2]:

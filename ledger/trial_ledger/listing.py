@@ -3,18 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from trial_ledger.events import (
-    Amendment,
-    Assignment,
-    Commitment,
-    Event,
-    Import,
-    Opening,
-    Outcome,
-    Stop,
-    Update,
-    Void,
-)
+from trial_ledger.events import Event
 from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.store import Ledger
@@ -23,7 +12,7 @@ SECONDS_LENGTH = len("2024-01-08T14:00:00")
 
 
 def read_log(ledger: Path | str, *, since: int = 1) -> Iterator[tuple[bytes, Event]]:
-    """Each stored body from event `since` on, with its meaning. A bad one is an IntegrityError."""
+    """Yield each body from event `since` on, with its event. A bad one raises IntegrityError."""
     with Ledger(ledger) as store:
         for bodies, events in store.read_with_bodies(Tree()):
             skipped = max(since - events[0].seq, 0)
@@ -31,7 +20,7 @@ def read_log(ledger: Path | str, *, since: int = 1) -> Iterator[tuple[bytes, Eve
 
 
 def describe(event: Event) -> str:
-    """One line for people: seq, time, actor, type and what happened."""
+    """Return one line for people: seq, time, actor, type and what happened."""
     time, reason = event.recorded_at[:SECONDS_LENGTH], getattr(event, "reason", None)
     revises = f"revises event {event.revises}" if event.revises else None
     facts = ", ".join(filter(None, [*_facts(event), revises]))
@@ -40,34 +29,34 @@ def describe(event: Event) -> str:
 
 
 def _facts(event: Event) -> list[str | None]:
-    match event:
-        case Opening(design=design):
-            return [design.trial, f"arms {' | '.join(design.arms)}"]
-        case Amendment(design=design):
-            return [f"arms {' | '.join(design.arms)}", f"from {event.effective_at}"]
-        case Import():
+    match event.type:
+        case "design":
+            return [event.design.trial, f"arms {' | '.join(event.design.arms)}"]
+        case "amendment":
+            return [f"arms {' | '.join(event.design.arms)}", f"from {event.effective_at}"]
+        case "import":
             return [file.name for file in event.files]
-        case Assignment():
+        case "assignment":
             return [
                 f"{event.participant} to {event.arm}",
                 event.stratum and f"stratum {event.stratum}",
                 f"draw {event.decision.number}" if event.decision else None,
                 f"at {event.assigned_at}" if event.assigned_at and not event.decision else None,
             ]
-        case Outcome():
+        case "outcome":
             value = "retracted" if event.value is None else f"= {event.value:.15g}"
             return [f"{event.participant} {value}", event.known_at and f"known {event.known_at}"]
-        case Update():
+        case "update":
             return [
                 event.update,
                 event.stratum and f"stratum {event.stratum}",
                 f"data to {event.data_cutoff}",
                 stop_reason(event.stopped) and f"stopped ({event.stopped})",
             ]
-        case Void():
+        case "void":
             return [event.participant, f"from {event.effective_at}"]
-        case Stop():
+        case "stop":
             return [f"from {event.effective_at}"]
-        case Commitment():
+        case "commitment":
             return [event.commitment]
     return [f"seed {event.seed}"]

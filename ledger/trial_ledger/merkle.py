@@ -12,7 +12,7 @@ _new_leaf, _new_parent = sha256(b"\0").copy, sha256(b"\1").copy
 
 
 def peak_rows(size: int) -> list[int]:
-    """The rows whose subtrees tile the first `size` events, left to right."""
+    """Return the rows whose complete subtrees cover the first `size` events, left to right."""
     return [size >> bit << bit for bit in reversed(range(size.bit_length())) if size >> bit & 1]
 
 
@@ -41,6 +41,7 @@ class Tree:
         return stored
 
     def root(self) -> bytes:
+        """Return the root hash of all the leaves so far."""
         root = self.peaks[-1] if self.peaks else sha256().digest()
         for peak in reversed(self.peaks[:-1]):
             root = sha256(b"\1" + peak + root).digest()

@@ -1,4 +1,4 @@
-"""Long work reports how far it has come to whoever is listening: by default, nobody."""
+"""Progress reports from long tasks, for a caller who asks for them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,5 +20,6 @@ def reporting_to(listener: Listener | None) -> Iterator[None]:
 
 
 def report_progress(task: str, done: int, total: int) -> None:
+    """Tell the listener, if there is one, that `done` of `total` steps are finished."""
     if listener := _listener.get():
         listener(task, done, total)

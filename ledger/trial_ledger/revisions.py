@@ -1,12 +1,13 @@
-"""Versions of one row, cell by cell: what a later version fills in, and what it changes."""
+"""How two versions of a row differ, cell by cell, and two versions of a design, key by key."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from datetime import tzinfo
 from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
 
+from trial_ledger.design import Design
 from trial_ledger.events import Envelope, Event
 from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.times import TIME_COLUMNS, is_same_time, resolution
@@ -113,3 +114,17 @@ def _is_rounded(field: str, old: Cells, new: Cells) -> bool:
     places = max(-int(Decimal(repr(figure)).as_tuple().exponent) for _, figure in pairs)
     half_unit = 0.5 * 10.0 ** -max(places, FEWEST_PLACES)
     return all(abs(before - after) <= half_unit * (1 + 1e-9) for before, after in pairs)
+
+
+def differences(before: Design, after: Design) -> dict[str, tuple[Any, Any]]:
+    """Return the old and new value of each setting that differs, by keys like `allocation.gamma`."""
+    old, new = (dict(_flattened(design.model_dump())) for design in (before, after))
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

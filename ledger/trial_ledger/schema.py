@@ -38,6 +38,7 @@ _VIEWS = {
 
 
 def create_schema(connection: sqlite3.Connection) -> None:
+    """Create the events table, and the triggers that keep it append-only."""
     from sqlite_utils import Database
 
     database = Database(connection, execute_plugins=False)
@@ -72,7 +73,7 @@ def _select(fields: str) -> str:
 
 
 def has_schema(connection: sqlite3.Connection, name: object) -> bool:
-    """True of a ledger, and false of a blank file. Anything else is refused."""
+    """Return True for a ledger and False for an empty file. Anything else is an InputError."""
     application, version, objects, tables = run(
         connection,
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), "
@@ -92,6 +93,7 @@ def has_schema(connection: sqlite3.Connection, name: object) -> bool:
 
 
 def newer_format(subject: str, version: int) -> InputError:
+    """Return the error for a file or an event that needs a later release."""
     return InputError(
         f"{subject} is in ledger format {version}, and this release reads up to format "
         f"{FORMAT_VERSION}: upgrade trial-ledger"

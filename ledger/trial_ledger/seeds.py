@@ -5,21 +5,22 @@ import re
 from pathlib import Path
 
 from trial_ledger.errors import InputError
-from trial_ledger.files import read_small, write_new
+from trial_ledger.files import read_key_file, write_new
 
 SEED_BYTES = 32
 _OPEN_TO_OTHERS = 0o077
 
 
 def read_seed(path: Path) -> bytes:
-    text = read_small(path, "a seed file").strip()
+    """Return the seed in a file, or raise InputError."""
+    text = read_key_file(path, "a seed file").strip()
     if not re.fullmatch("[0-9a-fA-F]{64}", text):
         raise InputError(f"{path}: not a seed file, which holds 64 hexadecimal digits")
     return bytes.fromhex(text)
 
 
 def seed_for_new_trial(path: Path) -> bytes:
-    """Create the file if it is missing. One that others can read is no secret."""
+    """Return the seed in a file, created if it is missing. Refuse one that others can read."""
     if not path.exists():
         write_new(path, f"{os.urandom(SEED_BYTES).hex()}\n", secret=True)
     seed = read_seed(path)

@@ -13,7 +13,7 @@ _NO_STOP = {
 
 
 def stop_reason(text: str | None) -> str | None:
-    """None for a way of writing "no". A reason that we know in lower case, or else the text."""
+    """Return None for any way of writing "no", a known reason in lower case, or else the text."""
     word = (text or "").strip().casefold()
     if word in _NO_STOP:
         return None

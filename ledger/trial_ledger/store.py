@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trial_ledger import bodies
-from trial_ledger.database import connect, explaining, primary_code, run
+from trial_ledger.database import connect, primary_code, run, sqlite_errors
 from trial_ledger.errors import InputError, IntegrityError, shown
 from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
@@ -42,13 +42,13 @@ class Ledger:
         self._created = create and not self.path.exists()
         if not self._created and not self.path.is_file():
             raise InputError(f"{self.path}: no such ledger")
-        with explaining(self.path):
+        with sqlite_errors(self.path):
             self.connection = connect(self.path, create=create)
         try:
             self._query("PRAGMA synchronous = EXTRA")
-            with explaining(self.path):
-                self._blank = not has_schema(self.connection, self.path)
-            if self._blank and not create:
+            with sqlite_errors(self.path):
+                self._is_empty = not has_schema(self.connection, self.path)
+            if self._is_empty and not create:
                 raise InputError(f"{self.path}: this file is empty, not a trial ledger")
         except BaseException:
             self.connection.close()
@@ -61,7 +61,8 @@ class Ledger:
         self.close()
 
     def close(self) -> None:
-        if self._created and self._blank:
+        """Close the file. One that was created here and never written to is removed."""
+        if self._created and self._is_empty:
             self._remove_if_empty()
         self.connection.close()
 
@@ -74,7 +75,7 @@ class Ledger:
                 self.path.unlink()
 
     def _query(self, query: str, values: Sequence[object] = ()) -> list[Any]:
-        with explaining(self.path):
+        with sqlite_errors(self.path):
             return run(self.connection, query, values)
 
     @property
@@ -83,7 +84,7 @@ class Ledger:
         return max(self._query(f"SELECT max(seq) FROM {_EVENTS}")[0][0] or 0, 0)
 
     def stored_tree(self, size: int) -> Tree:
-        """The tree of the first `size` events, taking the stored hashes on trust."""
+        """Return the Merkle tree of the first `size` events, taking the stored hashes on trust."""
         peaks = []
         for seq in peak_rows(size):
             try:
@@ -93,20 +94,23 @@ class Ledger:
         return Tree(size, peaks)
 
     def read(self, tree: Tree, through: int | None = None) -> Iterator[list[Event]]:
-        """Pages of the verified events after `tree`, which grows to cover them."""
+        """Yield pages of the events after `tree`, verified, and extend `tree` to cover them.
+
+        Reading ends at event `through`, or else the last. A bad event raises IntegrityError.
+        """
         return (events for _, events in self.read_with_bodies(tree, through))
 
     def read_with_bodies(
         self, tree: Tree, through: int | None = None
     ) -> Iterator[tuple[list[bytes], list[Event]]]:
-        """No cursor stays open between pages, so a long read never blocks a writer."""
+        """Like `read`, with the stored bytes. No cursor stays open, so writers are not blocked."""
         through = self.size if through is None else through
         if not tree.size:
             self._check_start()
         while (done := tree.size) < through:
             last = min(done + PAGE_EVENTS, through)
             with collector_paused():
-                page = self._page_at_once(tree, last)
+                page = self._verified_page(tree, last)
                 events = bodies.decode(page, done + 1)
             if page:
                 yield page, events
@@ -119,13 +123,13 @@ class Ledger:
 
     def _check_start(self) -> None:
         first = self._query(f"SELECT min(seq) FROM {_EVENTS}")[0][0]
-        if first is None and not self._blank:
+        if first is None and not self._is_empty:
             raise IntegrityError(1, "it is missing, and so is every other event")
         if first is not None and first < 1:
             raise IntegrityError(1, f"a row numbered {first} stands before it")
 
-    def _page_at_once(self, tree: Tree, last: int) -> list[bytes]:
-        """The bodies up to `last`, if all is in order. Only then does the tree grow."""
+    def _verified_page(self, tree: Tree, last: int) -> list[bytes]:
+        """The bodies up to `last`, added to `tree`. If any is amiss: none, and `tree` is unchanged."""
         try:
             rows = run(self.connection, _PAGE, [tree.size + 1, last])
         except sqlite3.DatabaseError:
@@ -137,7 +141,7 @@ class Ledger:
         return page
 
     def _row(self, seq: int) -> tuple[bytes, bytes]:
-        with explaining(self.path):
+        with sqlite_errors(self.path):
             try:
                 rows = run(self.connection, _ROW, [seq])
             except sqlite3.DatabaseError as error:
@@ -157,30 +161,31 @@ class Ledger:
         self._query("BEGIN IMMEDIATE")
         self._write_from = 0
         try:
-            with explaining(self.path):
-                self._blank = self._blank and not has_schema(self.connection, self.path)
-                if self._blank:
+            with sqlite_errors(self.path):
+                self._is_empty = self._is_empty and not has_schema(self.connection, self.path)
+                if self._is_empty:
                     create_schema(self.connection)
             yield
-            if not self._blank or self.size:
+            if not self._is_empty or self.size:
                 self._query("COMMIT")
-                self._blank = False
+                self._is_empty = False
         finally:
             if self.connection.in_transaction:
                 self._query("ROLLBACK")
 
     def append(self, events: Iterable[Event], actor: str | None = None) -> Tree:
-        """Stamp and store events, inside `transaction()`. The actor defaults to the login name."""
+        """Store events inside `transaction()`, and return the tree. No actor means the login name."""
         assert self.connection.in_transaction
         tree, actor, pending = self._tree_to_grow(), _actor_named(actor), iter(events)
         while batch := list(islice(pending, PAGE_EVENTS)):
             first = tree.size + 1
             if not self._write_from:
                 self._write_from = first
-                with explaining(self.path):
+                with sqlite_errors(self.path):
                     upgrade_schema(self.connection)
             page = bodies.encode(batch, first, actor, self._write_from)
             rows = zip(range(first, first + len(page)), page, tree.extend(page), strict=True)
+            # Not sqlite-utils' insert_all, which takes four times as long.
             places = ",".join(["(?, CAST(? AS TEXT), ?)"] * len(page))
             self._query(f"INSERT INTO events VALUES {places}", list(chain.from_iterable(rows)))
         if self.stored_tree(self.size).peaks != tree.peaks:
@@ -188,7 +193,7 @@ class Ledger:
         return tree
 
     def _tree_to_grow(self) -> Tree:
-        """Nothing is added behind a last event that is bad, or that only a newer release reads."""
+        """The present tree. Raises if the last event is bad, or is of a newer format."""
         if size := self.size:
             tree = self.stored_tree(size - 1)
             next(self.read(tree, size))
@@ -199,7 +204,7 @@ class Ledger:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Events hold no cycles, and searching a half-built page for some takes a sixth of a read."""
+    """Pause the garbage collector. Events hold no cycles, and it takes a sixth of a read."""
     running = gc.isenabled()
     gc.disable()
     try:

@@ -1,27 +1,28 @@
-"""Words for people to read."""
+"""Formatting counts, numbers and users' text for messages."""
 
 import math
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    """Return text with its control characters spelt out, so that it cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun: 1 row, 1,200 rows."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def places(error: float, value: float) -> int:
-    """Enough decimals to show the error's first digit, or else four digits of the value."""
+    """Return how many decimals show the error's first digit, or else four digits of the value."""
     scale = error if error > 1e-9 * abs(value) else abs(value) / 1000
     return min(max(-math.floor(math.log10(scale)), 0), 12) if scale > 0 else 0
 
 
 def apart(*numbers: float, digits: int = 6) -> list[str]:
-    """The numbers to so many digits, or as many more as it takes for unequal ones to differ."""
+    """Return the numbers as text, with `digits` digits or as many as tell unequal ones apart."""
     while True:
         texts = [f"{number:.{digits}g}" for number in numbers]
         if digits >= 17 or len(set(texts)) == len(set(numbers)):

@@ -18,26 +18,28 @@ _DAY = timedelta(days=1)
 
 
 def now() -> str:
+    """Return the present time in UTC, to the microsecond."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def is_zoned(time: str) -> bool:
+    """Return whether a time states its offset from UTC."""
     return len(time) > DATE_LENGTH and (time[-1] == "Z" or time[-6] in "+-")
 
 
 def moment_of(time: str, zone: tzinfo | None) -> datetime:
-    """When a time begins. One that states no zone is in `zone`, or else in UTC."""
+    """Return the instant at which a time begins. With no offset it is in `zone`, or else UTC."""
     moment = datetime.fromisoformat(time)
     return moment if moment.tzinfo else moment.replace(tzinfo=zone or UTC)
 
 
 def is_future(time: str, zone: tzinfo | None) -> bool:
-    """Whether a time is yet to come: in `zone`, or with none, everywhere on earth."""
+    """Return whether a time is yet to come in `zone`, or with no zone, everywhere on earth."""
     return moment_of(time, zone or _EASTERNMOST) > datetime.now(UTC) + CLOCK_ERROR
 
 
 def resolution(time: str) -> timedelta:
-    """The day, minute, second or less that a time stands for, if trailing zeros are padding."""
+    """Return how precise a time is: a day, minute, second or less. Trailing zeros do not count."""
     moment = datetime.fromisoformat(time)
     if moment.microsecond:
         return timedelta(microseconds=10 ** (6 - len(f"{moment.microsecond:06}".rstrip("0"))))
@@ -47,7 +49,7 @@ def resolution(time: str) -> timedelta:
 
 
 def is_same_time(one: str, other: str, zone: tzinfo | None) -> bool:
-    """Whether two times could be one, written to different precision or in different zones."""
+    """Return whether two times could be one, written to different precision or in other zones."""
     coarse, fine = sorted((one, other), key=resolution, reverse=True)
     if not zone and is_zoned(one) != is_zoned(other):
         return len(coarse) == DATE_LENGTH and fine.startswith(coarse)
@@ -57,7 +59,7 @@ def is_same_time(one: str, other: str, zone: tzinfo | None) -> bool:
 
 
 def zone_named(name: str) -> tzinfo:
-    """A zone such as Europe/London, UTC or +05:30."""
+    """Return a zone such as Europe/London, UTC or +05:30, or raise InputError."""
     try:
         if name.startswith(("+", "-")):
             return timezone(datetime.strptime(name, "%z").utcoffset() or timedelta())

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from trial_ledger.checkpoints import Checkpoint, origin_of, read_checkpoint
 from trial_ledger.errors import InputError, IntegrityError
-from trial_ledger.events import Event, Opening
+from trial_ledger.events import Opening
 from trial_ledger.files import write_new
 from trial_ledger.keys import read_private_key, read_public_key
 from trial_ledger.merkle import Tree
@@ -18,6 +18,8 @@ from trial_ledger.store import Ledger
 
 
 class Verification(Result):
+    """Whether a ledger matches its hashes and checkpoints, and if not, where it fails."""
+
     ok: bool
     status: Literal["anchored", "self-consistent", "failed"]
     self_consistent: bool = Field(
@@ -33,6 +35,8 @@ class Verification(Result):
 
 
 class SignedCheckpoint(Result):
+    """A checkpoint of a ledger's first `events` events."""
+
     origin: str
     events: int
     root: str
@@ -42,7 +46,10 @@ class SignedCheckpoint(Result):
 def verify(
     ledger: Path | str, checkpoints: Sequence[Path] = (), public_key: Path | None = None
 ) -> Verification:
-    """A ledger that fails is a result. InputError is for files that cannot be read at all."""
+    """Check a ledger against its hashes and any checkpoints, and return the result, good or bad.
+
+    InputError is only for files that cannot be read at all.
+    """
     tree, root, anchored, fault = Tree(), None, None, None
     with Ledger(ledger) as store:
         size = store.size
@@ -69,7 +76,7 @@ def verify(
 def anchor(
     ledger: Ledger, size: int, checkpoints: Sequence[Path], public_key: Path | None
 ) -> int | None:
-    """How many of the first `size` events, which have just been verified, checkpoints confirm.
+    """Return how many of the first `size` events, already verified, the checkpoints confirm.
 
     Raises IntegrityError if any checkpoint disagrees with the ledger, even beyond `size`.
     """
@@ -91,14 +98,10 @@ def checkpoint(ledger: Path | str, key: Path | str, output: Path | None = None) 
 
 def _read_through(ledger: Ledger, tree: Tree, last: int) -> None:
     for page in ledger.read(tree, last):
-        _check_opening(page)
+        for event in page:
+            if (type(event) is Opening) != (event.seq == 1):
+                raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
         report_progress("Verifying events", tree.size, last)
-
-
-def _check_opening(page: list[Event]) -> None:
-    for event in page:
-        if (type(event) is Opening) != (event.seq == 1):
-            raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
 
 
 def _read_all(paths: Sequence[Path], public_key: Path | None) -> list[tuple[Path, Checkpoint]]:

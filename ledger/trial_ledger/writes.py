@@ -1,4 +1,4 @@
-"""Where one write to a ledger ends and the next begins. The ledger only ever stood in between."""
+"""Where each write to a ledger ends. Only there was the ledger ever in a complete state."""
 
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -9,8 +9,8 @@ from trial_ledger.merkle import Tree
 from trial_ledger.store import Ledger
 
 
-def require_stood_at(ledger: Ledger, seq: int) -> None:
-    """Raise InputError unless `seq` is the last event of a write."""
+def require_end_of_write(ledger: Ledger, seq: int) -> None:
+    """Raise InputError, naming the nearest that are, unless `seq` is the last event of a write."""
     last = ledger.size
     if not 1 <= seq <= last:
         raise InputError(f"{ledger.path}: there is no event {seq}; the last is {last}")

@@ -7,7 +7,7 @@ from trial_ledger.importing.batch import Batch
 from trial_ledger.importing.exports import Exports
 from trial_ledger.importing.files import copied, copied_file
 from trial_ledger.importing.folder import FolderImport
-from trial_ledger.importing.jsonl import Append
+from trial_ledger.importing.jsonl import JsonLinesImport
 from trial_ledger.importing.starter import write_starter
 from trial_ledger.importing.summary import ImportResult
 from trial_ledger.times import zone_named
@@ -52,7 +52,7 @@ def append_events(
     else:
         copy = copied(lines, "standard input")
     with copy as source, batch.opened():
-        Append(source, batch, compile_design).run(_checked(timezone))
+        JsonLinesImport(source, batch, compile_design).run(_checked(timezone))
     return batch.result()
 
 

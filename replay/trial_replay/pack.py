@@ -13,7 +13,7 @@ from pydantic import Field
 
 from trial_ledger.copying import copy_ledger
 from trial_ledger.errors import InputError, IntegrityError
-from trial_ledger.files import drafting
+from trial_ledger.files import creating_atomically
 from trial_ledger.keys import read_private_key, read_public_key
 from trial_ledger.results import Result
 from trial_ledger.store import Ledger
@@ -55,7 +55,7 @@ def export_pack(
 
     `key` signs a checkpoint of that copy. Earlier `checkpoints` need `key` or `public_key`.
     """
-    with drafting(Path(folder)) as draft:
+    with creating_atomically(Path(folder)) as draft:
         draft.mkdir()
         copy = draft / LEDGER
         if not (copied := copy_ledger(ledger, copy)).ok:

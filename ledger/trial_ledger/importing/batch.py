@@ -15,8 +15,7 @@ from trial_ledger.importing.matching import Matcher, StoredRow
 from trial_ledger.importing.summary import FileSummary, ImportResult, Problems, TooManyProblemsError
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
-from trial_ledger.revisions import Cell, changes, merged, with_cells
-from trial_ledger.settings import differences
+from trial_ledger.revisions import Cell, changes, differences, merged, with_cells
 from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.store import Ledger
 from trial_ledger.times import zone_named
@@ -61,7 +60,7 @@ class Batch:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Store what is added inside the block, unless anything goes wrong."""
+        """Open the ledger, and store what is added inside the block unless there is a problem."""
         with ExitStack() as stack:
             exists = self._path.exists() and self._path.stat().st_size > 0
             if exists or not self._dry_run:
@@ -94,7 +93,7 @@ class Batch:
             )
 
     def start(self, header: Import) -> None:
-        """Set the import event that heads those to come. It is stored only if one of them is new."""
+        """Set the import event for what follows. It is stored only if any of that is new."""
         self.admission.admit(header)
         self._header = header.model_copy(update={"timezone": self.admission.timezone})
         if self.admission.timezone:
@@ -126,7 +125,7 @@ class Batch:
         new = merged(old, event, self.matcher.zone)
         changed = changes(old, new, self.matcher.zone)
         if self.admission.committed:
-            # What a ledger's own draws rested on is never rewritten, only followed by more.
+            # In a ledger that draws, what a draw used is never restated: a change is a new event.
             if changed.keys() - {Cell("reason")} or old.get(_VALUE) != new.get(_VALUE):
                 self._store(event.model_copy(update={"revises": None}))
                 return

@@ -37,7 +37,7 @@ class Codebook:
         return set(missing).difference(self._stop_reasons.meanings if field == "stopped" else ())
 
     def reader(self, field: str, pages: Iterable[Cells], numbers: NumberReader) -> ColumnReader:
-        """Return the reader of a field, given all its cells. Raise ValueError if they are ambiguous."""
+        """Return a field's reader, given all its cells. Raise ValueError if they are ambiguous."""
         if field in TIME_COLUMNS:
             return partial(read_times, numbers.cell_format.date_format or date_order(pages))
         if field in ("pi", "q"):

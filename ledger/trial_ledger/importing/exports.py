@@ -125,7 +125,7 @@ class Exports(ExitStack):
         table = Table(
             self._sources[name], Layout(spec, settings, codebook.arms), self._problems, spool
         )
-        # The audit finds the rounding of each file apart, so no two tables share a name.
+        # The audit works out each file's rounding separately, so two tables never share a name.
         if settings.sheet:
             table.name += f" [{settings.sheet}]"
         if table.name in self.files and not spec.name.endswith(".long"):

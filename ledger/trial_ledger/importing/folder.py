@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -23,7 +22,6 @@ from trial_ledger.importing.layout import (
 from trial_ledger.importing.long import with_long_figures
 from trial_ledger.importing.mapping import Codes
 from trial_ledger.importing.matching import StoredRow
-from trial_ledger.importing.summary import FileSummary
 from trial_ledger.importing.table import Record, Table
 from trial_ledger.revisions import Cell
 
@@ -43,10 +41,10 @@ class FolderImport:
         self._numbered = exports.mapping.assignments.number_rows
         self._unloaded: set[str] = set()
         self._refused: set[tuple[str, object]] = set()
-        self._pending = self._edited = 0
+        self._edited = 0
 
     def run(self, timezone: str | None) -> None:
-        """Load every table, then add the amendments, updates, assignments and outcomes to the batch."""
+        """Load every table, then add their events to the batch, each after those it refers to."""
         exports, batch = self._exports, self._batch
         exports.check_nothing_is_missed()
         batch.add_design(Opening(design=exports.design("design.toml")), "design.toml")
@@ -67,7 +65,7 @@ class FolderImport:
         if assignments:
             self._add(assignments, self._assignments(assignments))
         if outcomes:
-            records = self._without_placeholders(_records(outcomes))
+            records = _known(outcomes, _records(outcomes))
             self._add(outcomes, self._events(outcomes, "outcome", records))
         batch.ignored_files = exports.folder.unread_tables()
 
@@ -105,30 +103,12 @@ class FolderImport:
             records = table.records("Importing outcomes", {"participant", *OUTCOME_FIELDS})
             if table.long and table.is_long:
                 records = with_long_figures(table, table.long, records, ())
-            yield from self._events(table, "outcome", self._known(self._with_ids(records)))
+            yield from self._events(table, "outcome", _known(table, self._with_ids(records)))
 
     def _with_ids(self, records: Iterable[Record]) -> Iterable[Record]:
         if self._numbered:
             return (record | {"participant": str(n)} for n, record in enumerate(records, 1))
         return records
-
-    def _known(self, records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            if record["value"] is None:
-                self._pending += 1
-            else:
-                yield record
-
-    def _without_placeholders(self, records: Iterable[Record]) -> Iterator[Record]:
-        """Skip an empty outcome that has no time and retracts nothing: it is not known yet."""
-        untimed: dict[str, None] = {}
-        for record in records:
-            if record.get("known_at") is None:
-                if record["value"] is None and record["participant"] not in untimed:
-                    self._pending += 1
-                    continue
-                untimed[record["participant"]] = None
-            yield record
 
     def _events(self, table: Table, kind: str, records: Iterable[Record]) -> Iterator[Event]:
         validate, refused_rows = EVENT.validator.validate_python, table.refused_rows
@@ -151,7 +131,6 @@ class FolderImport:
 
     def _add(self, table: Table, events: Iterable[Event]) -> None:
         batch, made = self._batch, Counter[str]()
-        self._pending = 0
         for event, row in batch.matcher.match_table(events):
             made[event.type] += 1
             try:
@@ -160,22 +139,23 @@ class FolderImport:
                 batch.add(event, row)
             except AdmissionError as error:
                 self._report(table, event, error)
-        batch.files += _summaries(table, made, self._pending)
+        batch.files += table.summaries(made)
 
     def _check_numbering(self, event: Assignment, row: StoredRow | None, table: Table) -> None:
         """Under `number_rows`, allow one edited row in a whole export. More have probably moved."""
-        matcher, held = self._batch.matcher, self._batch.admission.participants
+        matcher, stored = self._batch.matcher, self._batch.admission.participants
         if row is None:
-            moved = event.participant in held
+            moved = event.participant in stored
         elif IDENTIFYING.isdisjoint(matcher.changes(event, row)) or matcher.repeats(event, row):
             moved = False
         else:
             self._edited += 1
-            moved = self._edited > 1 or table.rows - table.filtered_out < len(held)
+            moved = self._edited > 1 or table.rows - table.filtered_out < len(stored)
         if moved:
             raise AdmissionError("participant", event.participant, RENUMBERED)
 
     def _report(self, table: Table, event: Event, error: AdmissionError) -> None:
+        """Report an event that the ledger refuses, unless it only refers to a row already reported."""
         if (
             error.field not in self._unloaded
             and (error.field, str(error.value)) not in self._refused
@@ -192,22 +172,18 @@ def _records(table: Table) -> Iterator[Record]:
     return with_long_figures(table, table.long, records, per_arm) if table.long else records
 
 
-def _summaries(table: Table, made: Counter[str], pending: int) -> list[FileSummary]:
-    long, unused = table.long, table.layout.unused
-    if long and table.is_long:
-        unused = [name for name in unused if name in long.layout.unused]
-    own = _summary(table, events=dict(made), pending=pending, ignored_columns=unused)
-    if long and not table.is_long:
-        return [own, _summary(long, events={}, ignored_columns=long.layout.unused)]
-    return [own]
+def _known(table: Table, outcomes: Iterable[Record]) -> Iterator[Record]:
+    """Skip and count the outcomes that are still awaited.
 
-
-def _summary(table: Table, **details: Any) -> FileSummary:
-    return FileSummary(
-        name=table.name,
-        sha256=table.source.sha256,
-        rows=table.rows,
-        filtered_out=table.filtered_out,
-        newest_first=table.newest_first,
-        **details,
-    )
+    In the outcomes table, an empty one is a retraction if it has a time or follows one with none.
+    """
+    can_retract = table.layout.spec is OUTCOMES
+    untimed: dict[str, None] = {}
+    for record in outcomes:
+        if not can_retract or record.get("known_at") is None:
+            if record["value"] is None and record["participant"] not in untimed:
+                table.pending += 1
+                continue
+            if can_retract:
+                untimed[record["participant"]] = None
+        yield record

@@ -1,10 +1,11 @@
 """Reading a table in any file format as pages of numbered rows of text."""
 
 import csv
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time
 from io import BytesIO
-from itertools import accumulate, chain, compress, islice, zip_longest
+from itertools import chain, compress, islice, zip_longest
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
@@ -23,6 +24,7 @@ SEPARATORS = ",;\t|"
 Value = TypeVar("Value")
 Cells = Sequence[str]
 """One column of a page."""
+NumberedRows = Iterator[tuple[int, list[str]]]
 HeaderScore = Callable[[list[str]], tuple[int, int]]
 """How much a row looks like the header: first how many expected names it has, then a tie-break."""
 
@@ -58,11 +60,10 @@ def read_table(
 
     The header is the first row with the best `score`, which also picks the separator or the sheet.
     """
-    pages = _pages(source, sheet, score)
-    first = next(pages, Page([1], [[]]))
-    at = first.rows.index(max(first.rows[:HEADER_ROWS], key=score))
-    below = chain([Page(first.numbers[at + 1 :], first.rows[at + 1 :])], pages)
-    return first.rows[at], (p.where([*map(str.strip, map("".join, p.rows))]) for p in below)
+    rows = _rows(source, sheet, score)
+    top = list(islice(rows, HEADER_ROWS)) or [(1, [])]
+    at = max(range(len(top)), key=lambda at: score(top[at][1]))
+    return top[at][1], _pages(chain(top[at + 1 :], rows))
 
 
 def read_each(read: Callable[[str], Value], cells: Cells) -> list[Value | None]:
@@ -71,22 +72,31 @@ def read_each(read: Callable[[str], Value], cells: Cells) -> list[Value | None]:
     return list(map(values.get, cells))
 
 
-def _pages(source: Source, sheet: str | None, score: HeaderScore) -> Iterator[Page]:
+def _pages(rows: NumberedRows) -> Iterator[Page]:
+    while batch := list(islice(rows, PAGE_ROWS)):
+        page = Page(array("q", [number for number, _ in batch]), [row for _, row in batch])
+        yield page.where([*map(str.strip, map("".join, page.rows))])
+
+
+def _rows(source: Source, sheet: str | None, score: HeaderScore) -> NumberedRows:
     def has_header(rows: Iterable[Iterable[object]]) -> bool:
-        return any(score([*map(_as_text, row)])[0] for row in islice(rows, HEADER_ROWS))
+        return any(score(row)[0] for row in map(_as_texts, islice(rows, HEADER_ROWS)))
 
     suffix = PurePath(source.name).suffix.lower()
     if suffix in TEXT_SUFFIXES:
         return _delimited(source, score)
     if suffix == ".xlsx":
-        return _paged(sheet_rows(source, sheet, has_header), first=1)
+        return enumerate(map(_as_texts, sheet_rows(source, sheet, has_header)), 1)
     if suffix not in TABLE_SUFFIXES:
         raise InputError(f"{source.name}: save it as one of {', '.join(TABLE_SUFFIXES)}")
     if source.size > MAX_WHOLE_BYTES:
         limit = f"the limit of {MAX_WHOLE_BYTES:,} bytes for {suffix} files"
         raise InputError(f"{source.name}: larger than {limit}; export it as CSV")
-    rows = _xpt(source) if suffix == ".xpt" else _dataset_json(source)
-    return _paged(rows, first=0)
+    return enumerate(map(_as_texts, _xpt(source) if suffix == ".xpt" else _dataset_json(source)))
+
+
+def _as_texts(row: Iterable[object]) -> list[str]:
+    return list(map(_as_text, row))
 
 
 def _as_text(value: object) -> str:
@@ -100,13 +110,7 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _paged(rows: Iterator[Iterable[object]], first: int) -> Iterator[Page]:
-    while page := [[*map(_as_text, row)] for row in islice(rows, PAGE_ROWS)]:
-        yield Page(range(first, first + len(page)), page)
-        first += len(page)
-
-
-def _delimited(source: Source, score: HeaderScore) -> Iterator[Page]:
+def _delimited(source: Source, score: HeaderScore) -> NumberedRows:
     source.require_lines()
     with source.text() as text:
         head, line = list(islice(text, HEADER_ROWS)), 1
@@ -123,37 +127,26 @@ def _delimited(source: Source, score: HeaderScore) -> Iterator[Page]:
         reader = csv.reader(
             chain(head, text), delimiter=separator, skipinitialspace=True, strict=True
         )
-        while True:
-            rows: list[list[str]] = []
-            try:
-                rows.extend(islice(reader, PAGE_ROWS))
-            except csv.Error as error:
-                where = f"{source.name}, row {_first_lines(rows, line)[-1]}"
-                raise InputError(f"{where}: {error}; is a quote left open?") from error
-            if not rows:
-                return
-            lines: Sequence[int] = range(line, reader.line_num + 1)
-            if len(lines) != len(rows):
-                lines = _first_lines(rows, line)[:-1]
-                _refuse_swallowed_rows(source.name, Page(lines, rows), separator)
-            yield Page(lines, rows)
-            line = reader.line_num + 1
+        try:
+            for row in reader:
+                if reader.line_num > line:
+                    _refuse_swallowed_rows(f"{source.name}, row {line}", row, separator)
+                yield line, row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{source.name}, row {line}: {error}; is a quote left open?"
+            ) from error
 
 
-def _refuse_swallowed_rows(name: str, page: Page, separator: str) -> None:
+def _refuse_swallowed_rows(where: str, row: list[str], separator: str) -> None:
     """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
-    for number, row in zip(*page, strict=True):
-        for cell in row:
-            lines = cell.split("\n")
-            ends_at_a_cell = len(lines) > 1 and cell.endswith((separator, "\n"))
-            if ends_at_a_cell and (lines[0] + lines[-1]).count(separator) == len(row) - 1:
-                problem = "this quoted cell seems to hold the next row: is a quote stray?"
-                raise InputError(f"{name}, row {number}, {shown(cell)}: {problem}")
-
-
-def _first_lines(rows: list[list[str]], line: int) -> list[int]:
-    """Where each row starts, and the one after them, when cells may hold line breaks."""
-    return list(accumulate((1 + "".join(row).count("\n") for row in rows), initial=line))
+    for cell in row:
+        lines = cell.split("\n")
+        ends_at_a_cell = len(lines) > 1 and cell.endswith((separator, "\n"))
+        if ends_at_a_cell and (lines[0] + lines[-1]).count(separator) == len(row) - 1:
+            problem = "this quoted cell seems to hold the next row: is a quote stray?"
+            raise InputError(f"{where}, {shown(cell)}: {problem}")
 
 
 def _xpt(source: Source) -> Iterator[Iterable[object]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -26,7 +26,7 @@ _TIME_COMPLAINT = (
 )
 
 
-class Append:
+class JsonLinesImport:
     """One append of a file of events to a batch.
 
     Another ledger's log has import lines. They are kept, so that its events keep their files,
@@ -86,7 +86,7 @@ class Append:
         report_progress(task, 1, 1)
 
     def _look_ahead(self) -> SourceFile:
-        """Refuse lines that are not JSON objects, note what later lines do, and describe the file."""
+        """Refuse lines that are no JSON object, note which are revised, and describe the file."""
         rows, names, name = 0, set(), self._source.name
         for number, line in self._lines("Reading"):
             rows += 1
@@ -104,7 +104,8 @@ class Append:
             if fields.get("type") == "outcome" and self._batch.matcher.stored:
                 self._last_outcome[str(fields.get("participant"))] = number
             if fields.get("type") == "import":
-                names |= _file_names(fields)
+                with suppress(ValidationError):  # It is reported when it is added.
+                    names |= {file.name for file in Import.model_validate_json(line).files}
         while name in names:
             name += " (appended)"
         return SourceFile(name=name, sha256=self._source.sha256, rows=rows)
@@ -128,7 +129,7 @@ class Append:
                 Import(files=[*event.files, own], timezone=event.timezone, mapping=event.mapping)
             )
         else:
-            _put_in_order(event)
+            _sort_arms(event)
             if event.file not in self._inherited:
                 vars(event).update(file=own.name, row=number)
             if event.revises:
@@ -137,7 +138,7 @@ class Append:
                 self._add_or_match(event, number)
 
     def _add_or_match(self, event: Event, number: int) -> None:
-        """Offer a line that does not say which row it is a version of."""
+        """Add a line that does not say which row it is a version of."""
         batch, from_log = self._batch, bool(event.salt)
         is_last = event.type == "outcome" and self._last_outcome.get(event.participant) == number
         row = batch.matcher.match_line(event, from_log=from_log, is_last=is_last)
@@ -146,7 +147,7 @@ class Append:
         else:
             batch.add(event, row)
         if event.seq in self._revised:
-            self._keys[event.seq] = _kind_of(event)
+            self._keys[event.seq] = _type_and_key(event)
             self._revised[event.seq] = (
                 row or StoredRow(batch.size, event.file, (event.content(),)),
                 1,
@@ -158,7 +159,7 @@ class Append:
         check_calendar(event)
         held = [(row, 1) for row in batch.matcher.rows_like(event) if row.seq == revises]
         row, given = self._revised.get(revises) or next(iter(held), (None, 0))
-        if row is None or self._keys.get(revises, _kind_of(event)) != _kind_of(event):
+        if row is None or self._keys.get(revises, _type_and_key(event)) != _type_and_key(event):
             raise AdmissionError("revises", revises, "that is not the first version of this row")
         self._revised[revises] = row, given + 1
         if event.salt and event.content() in row.versions[given:]:
@@ -170,18 +171,12 @@ class Append:
         self._batch.problems.add_row(self._source.name, number, problem)
 
 
-def _kind_of(event: Event) -> object:
+def _type_and_key(event: Event) -> object:
     return event.type, key_of(event)
 
 
-def _file_names(header: dict[str, Any]) -> set[str]:
-    files = header.get("files")
-    files = files if isinstance(files, list) else []
-    return {str(file.get("name")) for file in files if isinstance(file, dict)}
-
-
-def _put_in_order(event: Event) -> None:
-    """The same fact must give the same bytes, in whatever order its arms were written."""
+def _sort_arms(event: Event) -> None:
+    """Sort the arms, so that the same fact gives the same bytes however it was written."""
     if event.type in ("assignment", "update"):
         fields = vars(event)
         for name in ("eligible", "active", "n", "sum", "pi", "q"):

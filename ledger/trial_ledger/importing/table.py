@@ -19,7 +19,7 @@ from trial_ledger.importing.layout import Column, Layout
 from trial_ledger.importing.mapping import CellFormat
 from trial_ledger.importing.names import normalised
 from trial_ledger.importing.numbers import NUMBER_COLUMNS, NumberReader
-from trial_ledger.importing.summary import Problems
+from trial_ledger.importing.summary import FileSummary, Problems
 from trial_ledger.progress import report_progress
 
 SPREADSHEET_ERRORS = frozenset(
@@ -38,7 +38,7 @@ class Table:
     ) -> None:
         self.source, self.layout, self._problems, self._spool = source, layout, problems, spool
         self.name = source.name
-        self.rows = self.filtered_out = 0
+        self.rows = self.filtered_out = self.pending = 0
         self.newest_first = self.is_long = False
         self.long: Table | None = None
         """Its per-arm figures, if they stand one arm to a row. If `is_long`, in the same rows."""
@@ -108,6 +108,23 @@ class Table:
         """Report a bad row."""
         self.refused_rows.add(row)
         self._problems.add_row(self.name, row, problem)
+
+    def summaries(self, events: dict[str, int]) -> list[FileSummary]:
+        """Return what was read from its file, and from its long table's if that is another."""
+        unused = self.layout.unused
+        if self.long and self.is_long:
+            unused = [name for name in unused if name in self.long.layout.unused]
+        own = FileSummary(
+            name=self.name,
+            sha256=self.source.sha256,
+            rows=self.rows,
+            filtered_out=self.filtered_out,
+            pending=self.pending,
+            events=events,
+            newest_first=self.newest_first,
+            ignored_columns=unused,
+        )
+        return [own, *self.long.summaries({})] if self.long and not self.is_long else [own]
 
     def _filtered(self, page: Page) -> Page:
         """Count and check the rows, and return those that the mapping's `where` keeps."""

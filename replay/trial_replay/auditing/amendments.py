@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from trial_ledger.design import Design
 from trial_ledger.events import Amendment, Opening
-from trial_ledger.settings import differences
+from trial_ledger.revisions import differences
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.checks import CheckedTrial, run_checks
 from trial_replay.auditing.result import Finding

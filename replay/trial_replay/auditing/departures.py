@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.errors import shown
 from trial_ledger.events import Amendment
-from trial_ledger.settings import differences
+from trial_ledger.revisions import differences
 from trial_ledger.stop_reasons import OTHER_REASONS, stop_reason
 from trial_ledger.text import plural
 from trial_replay.auditing.completeness import forced_by_eligibility, past_planned_size

@@ -24,7 +24,7 @@ from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
-from trial_ledger.writes import require_stood_at
+from trial_ledger.writes import require_end_of_write
 from trial_replay.history.clock import EARLIEST, LATEST, Spans, spans_of
 from trial_replay.history.corrections import takes_effect
 from trial_replay.history.gather import Gatherer, Positions, Table
@@ -40,7 +40,7 @@ def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None =
     gatherer, tree = Gatherer(), Tree()
     with Ledger(ledger) as store, collector_paused():
         if as_of is not None:
-            require_stood_at(store, as_of)
+            require_end_of_write(store, as_of)
         last = as_of or store.size
         for page in store.read(tree, last):
             gatherer.add(page)

@@ -16,10 +16,10 @@ from trial_ledger.revisions import (
     Changes,
     cells_of,
     changes,
+    differences,
     key_of,
     with_cells,
 )
-from trial_ledger.settings import differences
 from trial_ledger.store import PAGE_EVENTS, Ledger
 from trial_replay.history.trial import Restatement, Table
 
