@@ -13,4 +13,5 @@ class Part(BaseModel):
 
 class Result(Part):
     """A whole result. `version` is that of its JSON form."""
+
     version: Literal[1] = 1

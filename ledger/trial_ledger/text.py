@@ -15,13 +15,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def places(error: float, value: float) -> int:
+def decimals_to_show(error: float, value: float) -> int:
     """Return how many decimals show the error's first digit, or else four digits of the value."""
     scale = error if error > 1e-9 * abs(value) else abs(value) / 1000
     return min(max(-math.floor(math.log10(scale)), 0), 12) if scale > 0 else 0
 
 
-def apart(*numbers: float, digits: int = 6) -> list[str]:
+def distinct_figures(*numbers: float, digits: int = 6) -> list[str]:
     """Return the numbers as text, with `digits` digits or as many as tell unequal ones apart."""
     while True:
         texts = [f"{number:.{digits}g}" for number in numbers]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_ledger.text import apart, plural
+from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.follow_up import FollowUp, uses_outcomes
@@ -101,7 +101,7 @@ def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
                 if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
                     binary = context.trial.model.zero_or_one
                     which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
-                    slow, usual = apart(days[own].mean(), days[~own].mean(), digits=3)
+                    slow, usual = distinct_figures(days[own].mean(), days[~own].mean(), digits=3)
                     summary = (
                         f"On arm {context.trial.arms[each.arm]}, {which} took {slow} days on average "
                         f"to be known, against {usual} on the other arms. Chance does not explain that."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_ledger.text import apart
+from trial_ledger.text import distinct_figures
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import counted, finding, subject
 from trial_replay.auditing.result import Finding
@@ -35,7 +35,7 @@ def screen_external_pi(context: AuditContext) -> list[Finding]:
     if not gross.any():
         return []
     row, arm = np.unravel_index(np.where(gross, abs(recorded - simple), 0).argmax(), gross.shape)
-    theirs, ours = apart(recorded[row, arm], simple[row, arm], digits=3)
+    theirs, ours = distinct_figures(recorded[row, arm], simple[row, arm], digits=3)
     summary = (
         f"The external model's π contradicts the outcomes at {counted(context, rows[gross.any(-1)])} "
         f"of those screened. At {subject(context.trial, rows[row])}, arm {context.trial.arms[arm]} has "

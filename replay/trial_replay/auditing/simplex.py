@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trial_ledger.text import apart
+from trial_ledger.text import distinct_figures
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import counted, covered, finding, subject
 
@@ -23,7 +23,9 @@ def check_simplex(context: AuditContext) -> CheckResult:
             errors = np.maximum(np.abs(totals - 1), np.nanmax(np.abs(cells - 0.5), -1) - 0.5)
             worst = errors.argmax()
             listed = ", ".join(f"{cell:.10g}" for cell in cells[worst] if not np.isnan(cell))
-            total = f" (sum {apart(totals[worst], 1.0)[0]})" if errors[worst] < 1e300 else ""
+            total = (
+                f" (sum {distinct_figures(totals[worst], 1.0)[0]})" if errors[worst] < 1e300 else ""
+            )
             summary = (
                 f"Recorded {noun} is not a set of probabilities that sum to one at "
                 f"{counted(context, rows)}: {subject(context.trial, rows[worst])} has {listed}{total}."

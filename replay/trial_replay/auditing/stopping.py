@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.errors import shown
 from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
-from trial_ledger.text import apart, plural
+from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.agreement import UNDATED
 from trial_replay.auditing.analyses import Analyses, analyses_of
 from trial_replay.auditing.context import AuditContext, CheckResult
@@ -141,7 +141,7 @@ def _finding(
     exact, written = analyses.pi_entering[first, arm], analyses.recorded.value[first, arm]
     rules = context.replay.designs[analyses.cuts.version[first]].stopping
     limits = {key: each.threshold for key, each in rules.criteria.items()} if rules else {}
-    figures = apart(*np.nan_to_num([exact, written]), *limits.values(), digits=4)
+    figures = distinct_figures(*np.nan_to_num([exact, written]), *limits.values(), digits=4)
     had = [f"exact π = {figures[0]}"] * (not np.isnan(exact))
     had += [f"recorded π = {figures[1]}"] * (not np.isnan(written) and figures[0] != figures[1])
     against = ", ".join(f"{key} {each}" for key, each in zip(limits, figures[2:], strict=True))

@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from trial_ledger.text import apart, plural
+from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.analyses import arms_entering
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
@@ -161,7 +161,7 @@ def _late(
     np.add.at(waiting, delays.due[rows], 1)
     np.add.at(waiting, context.cuts.assigned[context.size + rows], -1)
     what = "stopped the trial" if context.stops[worst] else "took effect"
-    days = apart(delays.days[worst], allowed_days[worst], digits=3)[0]
+    days = distinct_figures(delays.days[worst], allowed_days[worst], digits=3)[0]
     summary = (
         f"{plural(len(set(context.trial.updates.name[rows])), 'update')} took effect {words}. "
         f"At worst, {subject(context.trial, context.size + worst)} {what} {days} days and "

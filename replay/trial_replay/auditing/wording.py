@@ -1,6 +1,6 @@
 """An audit in plain words, the same for the terminal and the report."""
 
-from trial_ledger.text import apart, plural
+from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.result import Audit, Finding, Moment, SourceRows
 
 MOST_RUNS = 3
@@ -44,10 +44,12 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
             )
         )
     if example := finding.example:
-        recorded, expected = apart(example.recorded, example.expected)
+        recorded, expected = distinct_figures(example.recorded, example.expected)
         if example.low < example.high:
-            recorded, low, high = apart(example.recorded, example.low, example.high)
-            recorded = max(recorded, apart(example.recorded, example.expected)[0], key=len)
+            recorded, low, high = distinct_figures(example.recorded, example.low, example.high)
+            recorded = max(
+                recorded, distinct_figures(example.recorded, example.expected)[0], key=len
+            )
             expected += f" (accepted: {low} to {high})" * (low != high)
         details.append(
             (

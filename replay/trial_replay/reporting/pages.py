@@ -16,7 +16,7 @@ from markupsafe import Markup, escape
 
 from trial_ledger.errors import InputError
 from trial_ledger.files import write_new
-from trial_ledger.text import places, plural, printable
+from trial_ledger.text import decimals_to_show, plural, printable
 from trial_replay import __version__
 from trial_replay.simulation.result import Figure
 from trial_replay.simulation.wording import percent, with_error
@@ -115,7 +115,7 @@ def _csp_hash(source: str) -> Markup:
 
 def _places(found: Figure) -> int:
     """Decimal places enough to show the Monte Carlo error, or else the mean."""
-    return places(found.se, found.mean) if found.se or found.mean % 1 else 0
+    return decimals_to_show(found.se, found.mean) if found.se or found.mean % 1 else 0
 
 
 def figure(value: float | None, form: str = ".4f") -> str:

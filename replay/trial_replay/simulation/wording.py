@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from trial_ledger.text import places
+from trial_ledger.text import decimals_to_show
 from trial_replay.simulation.result import (
     METHOD_NAMES,
     Contrast,
@@ -21,7 +21,7 @@ def with_error(found: Figure | None, sign: str = "") -> str:
         return "-"
     if not found.se and found.mean.is_integer():
         return f"{found.mean:{sign},.0f}" if found.mean else "0"
-    form = f"z,.{places(found.se, found.mean)}f"
+    form = f"z,.{decimals_to_show(found.se, found.mean)}f"
     error = f" ±{found.se:{form}}" if found.se > 1e-9 * abs(found.mean) else ""
     return f"{found.mean:{sign}{form}}{error}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trial_ledger.text import places
+from trial_ledger.text import decimals_to_show
 from trial_replay.cli.terminal import table, wrapped
 from trial_replay.cli.text.comparison import note_lines
 from trial_replay.inference.result import EstimatedContrast, Estimates, Interval
@@ -16,7 +16,7 @@ from trial_replay.simulation.wording import (
 def estimates_lines(result: Estimates) -> Iterator[str]:
     """Yield each arm's mean, and each contrast's intervals with their simulated coverage."""
     errors = [each.se for contrast in result.contrasts for each in contrast.intervals if each.se]
-    digits = places(min(errors, default=0.01) / 10, 0)
+    digits = decimals_to_show(min(errors, default=0.01) / 10, 0)
     yield f"{result.trial}: outcomes as known now. A {result.better} outcome is better."
     yield ""
     rows = [

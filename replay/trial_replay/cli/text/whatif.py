@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from trial_ledger.text import places
+from trial_ledger.text import decimals_to_show
 from trial_replay.cli.terminal import wrapped
 from trial_replay.cli.text.comparison import headings, note_lines, side_by_side
 from trial_replay.counterfactual.result import Counterfactual, Shadow, Spread, WhatIf
@@ -57,7 +57,9 @@ def _shadow(shadow: Shadow) -> Column:
 def _range(found: Spread, sign: str = "") -> str:
     if not (width := found.high - found.low):
         return with_error(Figure(mean=found.low, se=0), sign)
-    digits = 0 if found.low.is_integer() or width >= 10 else places(width / 10, found.mean)
+    digits = (
+        0 if found.low.is_integer() or width >= 10 else decimals_to_show(width / 10, found.mean)
+    )
     return f"{found.low:{sign}z,.{digits}f} to {found.high:{sign}z,.{digits}f}"
 
 
