@@ -168,3 +168,45 @@ def test_an_absurd_number_fails_with_no_warning(ledger_of, cli, tmp_path, column
     assert audit(ledger).checks["simplex"] == "failed"
     for words in (("report", "-o", tmp_path / "page.html"), ("explain", "26"), ("replay",)):
         assert cli(words[0], ledger, *words[1:]).exit_code == 0
+
+
+def test_places_may_change_once_in_a_file(ledger_of):
+    design, tables = trial(200, write=lambda value: f"{value:.6f}")
+    for row in tables["assignments"][120:]:
+        row |= {key: f"{float(row[key]):.3f}" for key in ("pi_A", "pi_B", "q_A", "q_B")}
+    assert audit(ledger_of(design, **tables)).verdict == "pass"
+
+
+def test_few_declared_draws_do_not_excuse_a_steady_bias(ledger_of):
+    def rule(pi):
+        return pi**0.7 / (pi**0.7 + (1 - pi) ** 0.7)
+
+    design, tables = trial(200, rule=rule, top={"records": {"draws": 100}})
+    for row in tables["assignments"][20:]:
+        del row["pi_A"], row["pi_B"]
+    result = audit(ledger_of(design, **tables))
+    assert (result.verdict, "more extreme" in result.ambiguous[0].summary) == ("incomplete", True)
+
+
+def test_burn_in_does_not_inherit_the_q_of_an_early_update(ledger_of):
+    design, tables = trial(60, (0.1, 0.9), updates=[(15, 15), (40, 40)], seed=2)
+    columns = ("participant", "arm", "assigned_at")
+    tables["assignments"] = [{key: row[key] for key in columns} for row in tables["assignments"]]
+    assert float(tables["updates"][0]["q_B"]) > 0.6
+    assert audit(ledger_of(design, **tables)).verdict == "pass"
+
+
+def test_a_lag_applied_to_a_recorded_cutoff_is_no_failure(ledger_of):
+    # By day 40 the outcomes of the first 33 are known: those of 50 assigned, less a lag of 17.
+    design, tables = trial(100, updates=[(40, 50)], top={"updates": {"when": [50], "lag": 17}})
+    tables["updates"][0]["data_cutoff"] = hour(50 * 24 + 1)
+    result = audit(ledger_of(design, **tables))
+    assert (result.verdict, "lag was applied" in result.ambiguous[0].summary) == (
+        "incomplete",
+        True,
+    )
+
+
+def test_ids_that_differ_only_in_case_may_be_one_person(ledger_of):
+    ledger = ledger_of(design_of(rule="fixed"), assignments="participant,arm,q P1,A,0.5 p1,B,0.5")
+    assert audit(ledger).checks["assignment"] == "ambiguous"

@@ -36,6 +36,7 @@ DOUBTS: dict[str, Callable[[AuditContext, Link, Ints], Bools]] = {
         ambiguity.fits_another_design
     ),
     "fits only if an amendment waited for the next update": ambiguity.fits_until_next_update,
+    "fits only if [updates] lag was applied to a recorded cut-off": ambiguity.fits_with_lag,
     "cannot be bounded, since too many arms are near a threshold": ambiguity.too_branched,
 }
 

@@ -169,6 +169,19 @@ def fits_until_next_update(context: AuditContext, link: Link, rows: Ints) -> Boo
     return np.asarray(fits)
 
 
+def fits_with_lag(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows under a recorded update that fit if the design's `lag` was applied to it as well."""
+    cuts = context.cuts[rows]
+    lag = context.trial.by_version(lambda each: each.schedule.lag)[cuts.version]
+    fits = (lag > 0) & (cuts.update != NONE)
+    if fits.any():
+        first = (cuts.participants - lag).clip(0)
+        cuts = replace(cuts, participants=first, most_participants=first)
+        account, values = replace(context.account(rows), cuts=cuts), context.recorded(rows)
+        fits[fits] = fits_in_some_order(context, link, account[fits], values.assuming_draws()[fits])
+    return np.asarray(fits)
+
+
 def _fits_a_smaller_n(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """Under γ = n/2N, those assigned on the day that an update took effect may not have counted."""
     cuts, fits = context.cuts[rows], np.zeros(len(rows), dtype=bool)

@@ -1,5 +1,6 @@
 """The `assignment` check: once each, before any stop, to an arm that could be given."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +30,9 @@ def check_assignment(context: AuditContext) -> CheckResult:
     zero, surely_zero = _had_no_chance(context, ~closed)
 
     twice = np.bincount(decisions.person)[decisions.person] > 1
+    alike = _alike_but_for_case(decisions.participant.tolist())
     for maybe, surely, what in (
-        (twice, twice, "belonged to a participant who was randomised more than once"),
+        (twice | alike, twice, "belonged to a participant who was randomised more than once"),
         (after_stop, surely_after_stop, "came after the trial had stopped"),
         (closed, surely_closed, "gave an arm that was not open to the participant"),
         (zero, surely_zero, "gave an arm whose q was 0"),
@@ -51,6 +53,15 @@ def impossible_arms(context: AuditContext) -> Bools:
     """The decisions whose arm was closed, or had a q of 0. This check reports them, and no other."""
     closed = ~context.cuts.eligible[np.arange(context.size), context.trial.decisions.arm]
     return np.asarray(closed | _had_no_chance(context, ~closed)[0])
+
+
+def _alike_but_for_case(ids: list[str]) -> Bools:
+    """The participants whose id is another's in other letter case, and so may be the same person."""
+    joined = "".join(ids)
+    if joined in (joined.upper(), joined.lower()):
+        return np.zeros(len(ids), dtype=bool)
+    times = Counter(map(str.casefold, ids))
+    return np.array([times[each.casefold()] > 1 for each in ids])
 
 
 def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:

@@ -10,9 +10,9 @@ from trial_replay.auditing.follow_up import follow_up, missing_or_changed
 from trial_replay.auditing.imbalance import densest_stretch
 from trial_replay.auditing.result import Finding
 from trial_replay.history.trial import Trial
-from trial_replay.numerics.arrays import Bools, Ints
+from trial_replay.numerics.arrays import Bools, Ints, groups
 
-OVER_ENROLMENT = 0.05
+OVER_ENROLMENT, MOST_FORCED = 0.05, 0.2
 NEARLY_EVERYONE, SHORTEST_CLOSURE = 0.9, 15
 CLOSURES = ((0.85, 1e-4), (0.5, 1e-8))
 """The share of a stretch that is closed, and how unlike the rest of the trial that must be."""
@@ -102,7 +102,12 @@ def _closures(context: AuditContext) -> list[Finding]:
             )
             found.append(finding(context, "completeness", summary, rows))
     forced = forced_by_eligibility(context)
-    rows = np.flatnonzero(forced) if forced.mean() > 0.5 else _nearly_all(forced)
+    rows = np.flatnonzero(forced & (context.trial.decisions.open.sum(-1) == 1))
+    if len(rows) <= MOST_FORCED * context.size:
+        members = [
+            np.arange(context.size)[part] for _, part in groups(context.trial.decisions.stratum)
+        ]
+        rows = np.sort(np.concatenate([each[_nearly_all(forced[each])] for each in members]))
     if not found and len(rows) >= SHORTEST_CLOSURE:
         summary = (
             f"Only one arm was eligible for {plural(len(rows), 'participant')} of "

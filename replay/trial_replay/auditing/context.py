@@ -20,7 +20,7 @@ from trial_replay.history.data_cuts import DataCuts, Reading
 from trial_replay.history.record import EXACT, Record
 from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks, distinct_rows, spread
 from trial_replay.replaying.engine import Replay
 from trial_replay.replaying.ties import Account
 
@@ -200,6 +200,12 @@ class AuditContext:
 
     def account(self, rows: Ints) -> Account:
         return Account(self.replay.designs, self.replay.history, self.cuts[rows])
+
+    def varied(self, rows: Ints, most: int) -> Ints:
+        """Evenly spaced rows, no two of which record the same numbers."""
+        rows = spread(rows, 100 * most)
+        cells = np.nan_to_num(np.hstack([self.record.pi.value[rows], self.record.q.value[rows]]))
+        return spread(rows[np.sort(distinct_rows(*cells.T)[0])], most)
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         return (rows[part] for part in chunks(len(rows), len(self.trial.arms)))

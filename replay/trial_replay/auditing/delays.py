@@ -24,7 +24,12 @@ def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
     people = people[~np.isnan(people.days + people.first_value)]
     found = _late_by_arm(context, people[people.is_due])
     if len(people.row) > FEWEST_HELD and uses_outcomes(context):
-        found = found or _pause(context, people) or _held_back(context, people)
+        found = (
+            found
+            or _pause(context, people)
+            or _held_back(context, people)
+            or _entered_late(context)
+        )
     return found + _too_soon(context)
 
 
@@ -39,6 +44,15 @@ def _too_soon(context: AuditContext) -> list[Finding]:
             summary = f"For {plural(len(rows), 'outcome')}, known_at is before {what}."
             found.append(finding(context, "completeness", summary, rows))
     return found
+
+
+def _entered_late(context: AuditContext) -> list[Finding]:
+    outcomes = context.trial.outcomes
+    first = (np.diff(outcomes.owner, prepend=-1) != 0) & outcomes.observed.stated
+    rows = outcomes.owner[first & (outcomes.known.start - HELD_DAYS * DAY > outcomes.observed.end)]
+    summary = f"{len(rows):,} outcomes became known over {HELD_DAYS} days after they were observed."
+    many = len(rows) >= max(FEWEST_HELD, 0.05 * first.sum())
+    return [finding(context, "completeness", summary, rows)] if many else []
 
 
 def _pause(context: AuditContext, people: FollowUp) -> list[Finding]:

@@ -10,6 +10,7 @@ from trial_replay.auditing.diagnosis import Diagnoses, Group
 from trial_replay.auditing.examples import example_of, tie_range
 from trial_replay.auditing.external import screen_external_pi
 from trial_replay.auditing.findings import counted, covered, decisions_of, effect_of, finding
+from trial_replay.auditing.monte_carlo import biased_estimates
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.tolerance import HISTORY, PI, Q_ACCURACY, Link, Q, expected_q
 from trial_replay.history.record import SYMBOLS
@@ -77,7 +78,12 @@ def _checked(compared: Compared, link: Link, groups: Diagnoses) -> CheckResult:
         covered(context, agreement.compared),
         [_failure(context, link, group) for group in groups[link]],
         [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
-        + _one_place(context, link, agreement.compared),
+        + _one_place(context, link, agreement.compared)
+        + (
+            biased_estimates(compared, link)
+            if link is not HISTORY and not context.is_external
+            else []
+        ),
     )
 
 

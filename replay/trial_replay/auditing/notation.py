@@ -4,26 +4,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtrc
 
-from trial_replay.auditing.agreement import DRAWS, Agreement, Compared, compare
+from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.ambiguity import fits_with_ties
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
-    ORDINARY_SDS,
     PI,
     PI_ACCURACY,
     Q_ACCURACY,
-    Link,
     Q,
     RecordedValues,
     is_malformed,
-    q_limits,
 )
-from trial_replay.history.record import SECTIONS, SYMBOLS, UNDECLARED, Quantity
+from trial_replay.history.record import SECTIONS, SYMBOLS, Quantity
 from trial_replay.history.rounding import Notation, Written
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Floats, Ints, any_arm, distinct_rows, spread
+from trial_replay.numerics.arrays import Ints
 
 Notations = Mapping[tuple[Quantity, int], Notation]
 """By quantity and section. Those left out were rounded."""
@@ -48,13 +44,14 @@ def with_best_notation(compared: Compared) -> Compared:
         return compared
     sample, chosen = _Sample(compared), dict[tuple[Quantity, int], Notation]()
     least = plain = sample.misfit(chosen)
-    for _ in range(MOST_CHANGES if sample.may_be_notation() else 0):
+    hoped = sample.least_conceivable()
+    for _ in range(MOST_CHANGES if hoped <= max(plain / 2, plain - 3 * FAILURE) else 0):
         tried = [(sample.misfit(each), each) for each in sample.changes(chosen)] if least else []
         misfit, best = min(tried, key=lambda pair: pair[0], default=(least, chosen))
         if misfit >= least:
             break
         least, chosen = misfit, dict(best)
-    if least > plain / 2 or not chosen:
+    if least > (plain + hoped) / 2 or not chosen:
         return compared
     pi, q = (_noted(getattr(context.record, each), each, chosen) for each in SYMBOLS)
     other = compare(
@@ -83,7 +80,7 @@ class _Sample:
         kind = np.where(context.has_q, q.section, pi.section) * 2 + unfit
         kind[~(context.has_pi | context.has_q)] = NONE
         parts = [np.flatnonzero(kind == each) for each in range(2 * len(SECTIONS))]
-        self.rows = np.sort(np.concatenate([_varied(context, part, SAMPLE) for part in parts]))
+        self.rows = np.sort(np.concatenate([context.varied(part, SAMPLE) for part in parts]))
         self.unfit = unfit[self.rows]
         self.comparison = context.comparison(self.rows)
         claim = self.comparison.recorded
@@ -103,14 +100,12 @@ class _Sample:
             return np.inf
         return FAILURE * int(malformed.sum()) + self._misfit(replace(claim, pi=pi, q=q))
 
-    def may_be_notation(self) -> bool:
-        """Whether far wider rounding, or rounding π first, would help. For most faults it does not."""
-        claim, plain = self.comparison.recorded, self.misfit({})
-        lost = np.log10(2 * len(self.context.trial.arms))
+    def least_conceivable(self) -> float:
+        """The misfit under far wider rounding, or with π rounded first. Most faults gain nothing."""
+        claim, lost = self.comparison.recorded, np.log10(2 * len(self.context.trial.arms))
         pi, q = (replace(each, places=each.places - lost) for each in (claim.pi, claim.q))
         others = [each for each in self.changes({}) if max(each.values()) >= Notation.ONE_PLACE]
-        wide = self._misfit(replace(claim, pi=pi, q=q))
-        return wide <= plain / 2 or any(self.misfit(each) < plain for each in others)
+        return min([self._misfit(replace(claim, pi=pi, q=q)), *map(self.misfit, others)])
 
     def changes(self, chosen: Notations) -> Iterator[Notations]:
         """Each notation for the whole record, for one quantity, and for one section."""
@@ -160,59 +155,3 @@ class _Sample:
             tied = fits_with_ties(context, link, account, doubtful.recorded, ORDERS_TRIED)
             total += (FAILURE - 1) * int((~tied).sum())
         return total
-
-
-def _varied(context: AuditContext, rows: Ints, most: int) -> Ints:
-    """Evenly spaced rows, no two of which record the same numbers."""
-    rows = spread(rows, 100 * most)
-    cells = np.nan_to_num(np.hstack([context.record.pi.value[rows], context.record.q.value[rows]]))
-    return spread(rows[np.sort(distinct_rows(*cells.T)[0])], most)
-
-
-def without_disproved_draws(compared: Compared) -> Compared:
-    """The comparison with no allowance for undeclared draws, if the record shows π to be exact.
-
-    It does if many more rows match than could under the noise that the other rows would need.
-    """
-    context = compared.context
-    if not any(_shows_no_draws(context, link, compared.links[link]) for link in (PI, Q)):
-        return compared
-    record = context.record
-    doubtful = np.where(record.draws == UNDECLARED, UNDECLARED, record.doubtful_draws)
-    return compare(
-        AuditContext(context.replay, context.alpha, replace(record, doubtful_draws=doubtful))
-    )
-
-
-def _shows_no_draws(context: AuditContext, link: Link, agreement: Agreement) -> bool:
-    if DRAWS not in agreement.in_doubt:
-        return False
-    rows = np.sort(np.append(agreement.passed, agreement.in_doubt[DRAWS]))
-    rows = rows[context.record.draws[rows] == UNDECLARED]
-    if link is Q:  # A q that follows from a recorded π says nothing of where that came from.
-        rows = rows[~context.record.pi.present[rows]]
-    rows = _varied(context, rows, 400)
-    if not (missed := ~np.isin(rows, agreement.passed)).any():
-        return False
-    gap, sd, rounding = _against_noise(context, link, rows)
-    needed = np.median(gap[missed] / sd[missed])
-    chance = rounding / np.maximum(needed * sd, 1e-300)
-    telling = chance < 0.1
-    matches = int((telling & ~missed).sum())
-    return matches > 0 and bdtrc(matches - 1, int(telling.sum()), chance[telling].max()) < 1e-9
-
-
-def _against_noise(context: AuditContext, link: Link, rows: Ints) -> tuple[Floats, Floats, Floats]:
-    """Each row's largest difference, its SD under the assumed draws, and its rounding."""
-    comparison = context.comparison(rows)
-    claim = comparison.recorded.assuming_draws()
-    recorded, expected = link.sides(comparison)
-    if link is PI:
-        sd, written = np.sqrt(expected * (1 - expected).clip(0) / claim.draws[:, None]), claim.pi
-    else:
-        reach, written = q_limits(replace(comparison, recorded=claim), ordinary=True), claim.q
-        # Near a threshold the band is wide though nearly every estimate gives the same q.
-        sd = np.minimum(reach.high - expected, expected - reach.low) / ORDINARY_SDS
-    sd = np.where(np.isnan(recorded), 0, sd)
-    gap, rounding = np.nan_to_num(np.abs(recorded - expected)), written.rounding + Q_ACCURACY
-    return gap.max(-1), sd.max(-1).clip(1e-12), rounding.max(-1) * any_arm(~np.isnan(recorded))

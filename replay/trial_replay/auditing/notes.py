@@ -70,6 +70,14 @@ def assumptions(context: AuditContext) -> list[str]:
             f"With {trial.size:,} of the planned {planned:,} enrolled and no stop recorded, the "
             "trial is taken to be still running."
         )
+    if (
+        len(trial.updates.name)
+        and not trial.live
+        and any(each.schedule.lag for each in trial.designs)
+    ):
+        notes.append(
+            "Recorded cut-offs decide what each update saw, so [updates] lag is not applied."
+        )
     if trial.timezone:
         notes.append(f"Times without a zone are in {trial.timezone}.")
     if trial.voids:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.assignments import check_assignment
 from trial_replay.auditing.context import AuditContext
-from trial_replay.auditing.notation import with_best_notation, without_disproved_draws
+from trial_replay.auditing.monte_carlo import without_disproved_draws
+from trial_replay.auditing.notation import with_best_notation
 from trial_replay.auditing.stopping import check_stopping
 from trial_replay.auditing.timeliness import check_timeliness
 from trial_replay.auditing.updates import check_update

@@ -46,7 +46,7 @@ def shortcomings(record: Compared) -> list[str]:
         found.append(f"none of {decisions} had a recorded q to compare")
     elif lacking := int((rested & ~has_q).sum()):
         found.append(f"{lacking:,} of {decisions} adapted, but had no q recorded for the arm given")
-    if unchecked := int((rested & has_q & ~compared).sum()):
+    if context.is_external and (unchecked := int((rested & has_q & ~compared).sum())):
         found.append(
             f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
         )

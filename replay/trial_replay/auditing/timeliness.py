@@ -134,7 +134,7 @@ def _long_delays(context: AuditContext, served: Served, among: Bools) -> list[Fi
     long = (
         (days > LONGEST_DAYS)
         | ((share > 0.5) & (waited >= 2 * FEW))
-        | ((share > 0.2) & (waited >= np.maximum(2 * interval, 10 * FEW)))
+        | ((share > 0.2) & (waited >= np.maximum(interval, 5 * FEW)))
         | ((days > ORDINARY_DAYS) & ((share > 0.25) | (waited >= interval)))
         | ((days > URGENT_DAYS) & (urgent | (days > 4 * np.median(days))))
         | (urgent & (share > 0.25) & (waited > 5 * FEW))

@@ -84,7 +84,7 @@ def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
             for side, end in ((-1, low), (1, high))
         )
     low, high = (np.asfortranarray(np.where(missing, 0.0, end.clip(-1, 2))) for end in (low, high))
-    partial = any_arm(span & missing)
+    partial = any_arm(span & missing) | ((~missing).sum(-1) == 1)
 
     def sums_to_one(among: Bools | bool) -> Bools:
         least, most = (low * among).sum(-1), (high * among).sum(-1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.design import Decimals, Records
 from trial_replay.history.data_cuts import DataCuts
-from trial_replay.history.rounding import Written, precision_of
+from trial_replay.history.rounding import Written, change_of_places, precision_of
 from trial_replay.history.trial import NONE, Origins, Trial
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, groups
 
@@ -59,6 +59,16 @@ class RecordReader:
         open_to_all = ~any_arm(update_cuts.active[source] & cuts.active & ~cuts.eligible)
         renormalised = self.trial.by_version(lambda each: each.renormalises)[cuts.version]
         inherits = under & (open_to_all | renormalised)
+        # An update made during burn-in may record the q that it will give afterwards.
+        start = self.trial.by_version(lambda each: each.start_weights)[update_cuts.version]
+        start = (
+            start
+            * update_cuts.active
+            / (start * update_cuts.active).sum(-1, keepdims=True).clip(1e-300)
+        )
+        inherits &= (
+            cuts.adaptive | ~any_arm(np.abs(their_q.value.clip(0, 1) - start) > 0.02)[source]
+        )
         # An amendment since the update may have given a decision its own q, from another π.
         amended = q.present & (update_cuts.version[source] != cuts.version)
         pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
@@ -90,10 +100,15 @@ class RecordReader:
         declared = np.array(
             [declared_decimals(each.design.records, quantity) or 0 for each in self.trial.versions]
         )
-        shape = (len(self.trial.sources) + 1, declared.max() + 1, 2)
-        key = np.ravel_multi_index((origin.source + 1, declared[cuts.version], adapting), shape)
+        changed = np.arange(len(cells)) >= change_of_places(
+            cells, np.flatnonzero(foreign & adapting)
+        )
+        shape = (len(self.trial.sources) + 1, declared.max() + 1, 2, 2)
+        key = np.ravel_multi_index(
+            (origin.source + 1, declared[cuts.version], adapting, changed), shape
+        )
         keys = np.flatnonzero(np.bincount(key))
-        group, (_, decimals, phase) = np.searchsorted(keys, key), np.unravel_index(keys, shape)
+        group, (_, decimals, phase, _) = np.searchsorted(keys, key), np.unravel_index(keys, shape)
         precision = precision_of(cells, group, np.where(decimals == 1, 1, 2))
         most, words = precision.seen.max(-1), precision.in_words()
         for each in np.flatnonzero(np.bincount(group[foreign])):

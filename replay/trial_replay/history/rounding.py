@@ -17,7 +17,7 @@ SINGLE_NOISE = 2.0**-23
 DOUBLE_NOISE = 2e-15
 DECADES = 7
 """Values from 0.1 to 1 are in decade 0, and so on. A smaller value than these shows nothing."""
-_SAMPLE = 256
+_SAMPLE, _RUN = 256, 40
 
 
 class Notation(IntFlag):
@@ -190,6 +190,21 @@ def precision_of(value: Floats, group: Ints, fewest: Ints) -> Precision:
             size, places = _size(value[rows]), seen.max(-1)[group[rows], None]
             single[group[rows][any_arm(abs(size - size.astype(np.float32)) > 0.1**places)]] = False
     return Precision(seen, single, fewest)
+
+
+def change_of_places(value: Floats, rows: Ints) -> int:
+    """The row from which some rows have another number of places, as after a change of software.
+
+    It is past the last row if they begin and end alike, or with too few values to tell.
+    """
+    ends = [np.unique(_size(value[each])) for each in (rows[:_RUN], rows[-_RUN:])]
+    if len(rows) < 2 * _RUN or min(map(len, ends)) < _RUN / 4:
+        return len(value)
+    first, last = (min(int(_places_of(each).max()), 12) for each in ends)
+    if first == last:
+        return len(value)
+    finer = rows[any_arm(~_is_round(_size(value[rows]), np.array(min(first, last))))]
+    return int(finer[-1] + 1 if first > last else finer[0])
 
 
 def _size(value: Floats) -> Floats:

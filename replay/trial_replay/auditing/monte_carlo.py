@@ -1,0 +1,92 @@
+"""Whether a record's differences from exact π, taken together, look like the noise of posterior draws."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import bdtrc
+
+from trial_ledger.text import plural
+from trial_replay.auditing.agreement import DRAWS, Compared, compare
+from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.findings import finding
+from trial_replay.auditing.result import Finding
+from trial_replay.auditing.tolerance import ORDINARY_SDS, PI, Q_ACCURACY, Link, Q, q_limits
+from trial_replay.history.record import UNDECLARED
+from trial_replay.numerics.arrays import Floats, Ints
+
+SAMPLE = 200
+LEAST_BIAS, BIAS_SDS = 0.6, 6
+"""A bias is doubted from this many SDs of one estimate, and this many of their mean."""
+
+
+def without_disproved_draws(compared: Compared) -> Compared:
+    """The comparison with no allowance for undeclared draws, if the record shows π to be exact.
+
+    It does if many more rows match than could under the noise that the other rows would need.
+    """
+    if not any(_shows_no_draws(compared, link) for link in (PI, Q)):
+        return compared
+    record = compared.context.record
+    doubtful = np.where(record.draws == UNDECLARED, UNDECLARED, record.doubtful_draws)
+    return compare(replace(compared.context, record=replace(record, doubtful_draws=doubtful)))
+
+
+def _shows_no_draws(compared: Compared, link: Link) -> bool:
+    context, agreement = compared.context, compared.links[link]
+    if DRAWS not in agreement.in_doubt:
+        return False
+    rows = np.sort(np.append(agreement.passed, agreement.in_doubt[DRAWS]))
+    rows = _estimates(context, link, rows[context.record.draws[rows] == UNDECLARED])
+    if not (missed := ~np.isin(rows, agreement.passed)).any():
+        return False
+    _, gap, sd, rounding = (np.abs(each).max(-1) for each in _errors(context, link, rows))
+    needed = np.median(gap[missed] / sd[missed].clip(1e-12))
+    chance = rounding / np.maximum(needed * sd, 1e-300)
+    telling = chance < 0.1
+    matches = int((telling & ~missed).sum())
+    return matches > 0 and bdtrc(matches - 1, int(telling.sum()), chance[telling].max()) < 1e-9
+
+
+def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
+    """A doubt if declared draws excuse each row, yet the errors keep to one side of the leading arm."""
+    context, passed = compared.context, compared.links[link].passed
+    passed = passed[(context.record.draws[passed] > 0) & context.cuts.adaptive[passed]]
+    if len(rows := _estimates(context, link, passed)) < BIAS_SDS or len(compared.failed):
+        return []
+    exact, gap, sd, rounding = _errors(context, link, rows)
+    cell = np.arange(len(rows)), sd.argmax(-1)
+    share = 1 / context.cuts.eligible[rows].sum(-1).clip(1)
+    z = (gap * np.sign(exact - share[:, None]) / np.hypot(sd, rounding))[cell][sd[cell] > 0]
+    if not len(z) or abs(z.mean()) < max(LEAST_BIAS, BIAS_SDS / np.sqrt(len(z))):
+        return []
+    summary = (
+        f"The declared draws allow for each recorded {link.noun}, but not for all together: over "
+        f"{plural(len(z), 'comparison')} it is {'more' if z.mean() > 0 else 'less'} extreme than "
+        f"the exact one, by {abs(z.mean()):.1f} Monte Carlo errors on average."
+    )
+    return [finding(context, link.name, summary, passed)]
+
+
+def _estimates(context: AuditContext, link: Link, rows: Ints) -> Ints:
+    """A sample of distinct estimates. A q that follows from a recorded π is no estimate of its own."""
+    if link is Q and len(rows):
+        rows = rows[~context.record.pi.present[rows]]
+    return context.varied(rows, SAMPLE) if len(rows) else rows
+
+
+def _errors(context: AuditContext, link: Link, rows: Ints) -> tuple[Floats, ...]:
+    """Each cell's exact value, error, SD under the draws, and rounding. All 0 where none is recorded."""
+    comparison = context.comparison(rows)
+    values = comparison.recorded.assuming_draws()
+    recorded, exact = link.sides(comparison)
+    if link is PI:
+        sd, written = np.sqrt(exact * (1 - exact).clip(0) / values.draws[:, None]), values.pi
+    else:
+        reach, written = q_limits(replace(comparison, recorded=values), ordinary=True), values.q
+        # Near a threshold the band is wide though nearly every estimate gives the same q.
+        sd = np.minimum(reach.high - exact, exact - reach.low).clip(0) / ORDINARY_SDS
+    cells = (exact, recorded - exact, sd, written.rounding + Q_ACCURACY)
+    return tuple(
+        np.where(np.isnan(recorded), tiny, each)
+        for tiny, each in zip((0, 0, 0, 1e-12), cells, strict=True)
+    )
