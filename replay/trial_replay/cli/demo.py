@@ -10,9 +10,7 @@ from typing import Annotated
 from typer import Argument, Context, Typer
 
 from trial_ledger.errors import InputError
-from trial_replay.cli.options import (
-    AsJson,
-)
+from trial_replay.cli.options import AsJson
 from trial_replay.cli.terminal import say
 
 commands = Typer()

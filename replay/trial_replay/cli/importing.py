@@ -10,13 +10,7 @@ from typer import Argument, Exit, Option, Typer
 import trial_replay
 from trial_ledger.text import plural
 from trial_replay.cli.exits import EXIT_BAD_INPUT
-from trial_replay.cli.options import (
-    Actor,
-    AsJson,
-    LedgerPath,
-    Timezone,
-    with_options,
-)
+from trial_replay.cli.options import Actor, AsJson, LedgerPath, Timezone, with_options
 from trial_replay.cli.terminal import emit
 
 if TYPE_CHECKING:

@@ -8,12 +8,7 @@ from typer import Argument, Option, Typer
 
 import trial_replay
 from trial_ledger.errors import InputError, shown
-from trial_replay.cli.options import (
-    Actor,
-    AsJson,
-    LedgerPath,
-    Participant,
-)
+from trial_replay.cli.options import Actor, AsJson, LedgerPath, Participant
 from trial_replay.cli.terminal import emit, table
 
 if TYPE_CHECKING:

@@ -80,12 +80,12 @@ def showing_progress() -> Iterator[None]:
 
     def show(task: str, done: int, total: int) -> None:
         nonlocal due, bar
+        task = printable(task)
         if done >= total:
             on_screen.close()
             bar = None
         elif monotonic() >= due and sys.stderr.isatty():
-            bar = bar or on_screen.enter_context(_progress_bar())
-            task = printable(task)
+            bar = bar or on_screen.enter_context(_progress_bar(task, done, total))
             bar.update(bar.task_ids[0], description=task, completed=done, total=total, refresh=True)
             due = monotonic() + REDRAW_SECONDS
         elif monotonic() >= due:
@@ -96,7 +96,7 @@ def showing_progress() -> Iterator[None]:
         yield
 
 
-def _progress_bar() -> "Progress":
+def _progress_bar(task: str, done: int, total: int) -> "Progress":
     """Return a bar for standard error. It has no thread of its own, since workers may be forked."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -110,5 +110,5 @@ def _progress_bar() -> "Progress":
         transient=True,
         redirect_stdout=False,
     )
-    bar.add_task("")
+    bar.add_task(task, completed=done, total=total)
     return bar

@@ -7,10 +7,7 @@ from itertools import accumulate, islice
 from rich.cells import cell_len
 
 from trial_replay.cli.terminal import WIDTH, table, wrapped
-from trial_replay.simulation.wording import (
-    Column,
-    sections,
-)
+from trial_replay.simulation.wording import Column, sections
 
 LONGEST_HEADING = 20
 

@@ -7,10 +7,7 @@ from trial_replay.cli.terminal import table, wrapped
 from trial_replay.cli.text.comparison import note_lines
 from trial_replay.inference.result import EstimatedContrast, Estimates, Interval
 from trial_replay.simulation.result import METHOD_NAMES
-from trial_replay.simulation.wording import (
-    percent,
-    with_error,
-)
+from trial_replay.simulation.wording import percent, with_error
 
 
 def estimates_lines(result: Estimates) -> Iterator[str]:

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from trial_replay.cli.terminal import wrapped
 from trial_replay.cli.text.comparison import headings, note_lines, side_by_side
 from trial_replay.simulation.result import SimulatedDesign, Simulation
-from trial_replay.simulation.wording import (
-    Column,
-    performance_cells,
-)
+from trial_replay.simulation.wording import Column, performance_cells
 
 
 def simulation_lines(result: Simulation) -> Iterator[str]:

@@ -8,12 +8,7 @@ from trial_replay.cli.terminal import wrapped
 from trial_replay.cli.text.comparison import headings, note_lines, side_by_side
 from trial_replay.counterfactual.result import Counterfactual, Shadow, Spread, WhatIf
 from trial_replay.simulation.result import Figure, Performance
-from trial_replay.simulation.wording import (
-    Column,
-    benefit,
-    precision_and_reliability,
-    with_error,
-)
+from trial_replay.simulation.wording import Column, benefit, precision_and_reliability, with_error
 
 EXPECTED, COUNTS = "Expected counts, Σq", "Realised counts"
 
