@@ -10,7 +10,7 @@ def assignments(q, arm, burn_in=0):
     arm, place = np.asarray(arm), np.arange(len(arm))
     q = np.array(np.broadcast_to(q, (len(arm), np.shape(q)[-1])))
     update = np.diff(q, axis=0, prepend=0).any(1).cumsum()
-    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in, update)
+    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in, update, place // 3)
 
 
 def evidence(q, arm, site=None, burn_in=0, alarm=2000, sites=None):

@@ -8,9 +8,10 @@ import sequences as simulated
 from folders import design_of, hour
 from sequences import assignments, blocks, drawn, drifting, equal, evidence, status, within
 from trial_replay import audit
-from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
+from trial_replay.auditing.allocation.alternatives import group_biases, trial_biases
 from trial_replay.auditing.allocation.blocks import fitting_blocks
 from trial_replay.auditing.allocation.evenness import EVENING_OUT
+from trial_replay.auditing.allocation.patterns import reused_draws, short_patterns
 from trial_replay.auditing.allocation.quota import waves_of
 from trial_replay.auditing.allocation.sequences import Grouping, batches
 from trial_replay.intake import import_folder
@@ -22,20 +23,24 @@ def random():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("family", [trial_biases(4), group_biases(4), patterns(4), EVENING_OUT])
+@pytest.mark.parametrize(
+    "family", [trial_biases(4), group_biases(4), short_patterns(4), EVENING_OUT, None]
+)
 def test_every_alternative_sums_to_one_at_every_decision(family, random):
     q = random.dirichlet([0.3] * 4, 20).clip(1e-4) * (random.random((20, 4)) > 0.2)
     q /= q.sum(1, keepdims=True)
     arm = drawn(random, q)
 
     def ratios(arms):
-        (batch,) = batches(assignments(q[: len(arms)], arms), Grouping.whole_trial(len(arms)))
-        return np.exp(np.concatenate(list(family.log_ratios(batch))).sum((1, 2)))
+        data, trial = assignments(q[: len(arms)], arms), Grouping.whole_trial(len(arms))
+        (batch,) = batches(data, trial)
+        log_ratios = (family or reused_draws(data, trial)).log_ratios(batch)
+        return np.exp(np.concatenate(list(log_ratios)).sum((1, 2)))
 
-    assert family.weights.sum() == pytest.approx(1)
-    for step in range(20):
+    assert not family or family.weights.sum() == pytest.approx(1)
+    for step in range(20 if family else 14):  # Beyond that, the long lag is chosen from the arms.
         mean = sum(q[step, j] * ratios([*arm[:step], j]) for j in np.flatnonzero(q[step]))
-        assert mean == pytest.approx(ratios(arm[:step]) if step else np.ones(len(family.weights)))
+        assert mean == pytest.approx(ratios(arm[:step]) if step else 1)
 
 
 @pytest.mark.parametrize("site", [None, [0, 1, 1, 0, 1]])
@@ -119,6 +124,29 @@ def test_a_repeating_sequence_fails(random, period, where):
     rows = {"all": np.arange(600), "site": np.flatnonzero(site == 1)}.get(where, np.r_[300:420])
     arm[rows] = np.resize(list(map(int, period)), len(rows))
     assert status(q, arm, site) == "failed"
+
+
+@pytest.mark.parametrize(("size", "period"), [(200, 13), (600, 37), (600, 500), (30_000, 9973)])
+@pytest.mark.parametrize("sites", [1, 3])
+def test_random_numbers_with_a_long_period_fail(random, size, period, sites):
+    site, q = random.integers(sites, size=size * sites), drifting(random, size * sites, 3, 25)
+    u = within(site, lambda count: np.resize(random.integers(1000, size=period), count)) / 1000
+    fault = evidence(q, (u[:, None] > q.cumsum(1)).sum(1), site if sites > 1 else None).fault
+    assert fault.alternative.lag == period
+
+
+@pytest.mark.parametrize("restart", ["update", "day"])
+def test_random_numbers_that_start_again_fail(ledger_of, random, restart):
+    sizes, stream = random.permutation(np.arange(5, 30)), letters(drawn(random, equal(3), 30))
+    hours = 24 if restart == "day" else 0.5
+    rows = trial([arm for size in sizes for arm in stream[:size]])
+    for row, period in zip(rows, np.arange(len(sizes)).repeat(sizes), strict=True):
+        row["assigned_at"] = hour(hours * period + 0.2)
+    times = [hour(hours * period + 0.1) for period in range(len(sizes)) if restart == "update"]
+    updates = [{"update": time, "data_cutoff": time, "effective_at": time} for time in times]
+    design = design_of("ABC", rule="fixed", top={"updates": {"when": "recorded"}} if times else {})
+    (finding,) = audit(ledger_of(design, assignments=rows, updates=updates)).findings
+    assert finding.explanations == [f"most like random numbers that start again at each {restart}"]
 
 
 @pytest.mark.parametrize(("arms", "chance"), [(2, 0.8), (3, 1), (6, 1)])

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from trial_replay.auditing.allocation.sequences import STEP, Batch, step_logs, step_sums
+from trial_replay.auditing.allocation.sequences import Batch, step_logs, step_sums
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even"]
@@ -16,9 +16,6 @@ Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", 
 POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)
 TILTS, GROUP_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
 OVERRIDES, GROUP_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
-LONGEST_PERIOD = 12
-REPEATS = (0.2, 0.6, 0.98)
-AVOIDANCES = (0.6, 0.25, 0.02)
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,15 @@ class Alternative:
     """How many decisions back it looks."""
     shift: int = 0
     """How many arms on from that decision's it points, in the design's order."""
+    restart: str = ""
+    """Either "update" or "day", if it looks back to the same position in the previous one."""
 
 
 @dataclass(frozen=True)
 class Family:
     alternatives: list[Alternative]
     weights: Floats
-    """They sum to one."""
+    """They sum to at most one."""
     log_ratios: Callable[[Batch], Iterator[Floats]]
     """log r(A)/q(A) as (alternatives, pieces, steps), a few alternatives at a time, in order."""
 
@@ -111,47 +110,3 @@ def _swaps(batch: Batch, one: Ints, other: Ints) -> Floats:
     given, gains = 1.0 * batch.given.reshape(shape), gains.reshape(shape)
     moved = given.transpose(1, 2, 0, 3) @ gains.transpose(1, 2, 3, 0)
     return np.asarray((moved[..., one, other] + moved[..., other, one]).transpose(2, 0, 1))
-
-
-@cache
-def patterns(arms: int) -> Family:
-    """Repeating the arm of some decisions ago, moving on to the next arm, and avoiding recent arms."""
-    lags = sorted({*range(1, LONGEST_PERIOD + 1), arms, 2 * arms})
-    pointers = [(lag, 0) for lag in lags] + [(1, 1), (1, -1)] * (arms > 2)
-    memories = range(1, min(arms, 4))
-
-    def log_ratios(batch: Batch) -> Iterator[Floats]:
-        yield from _repeats(batch, pointers)
-        recent = np.zeros_like(batch.given)
-        for lag in memories:
-            recent[..., lag:] |= batch.given[..., :-lag]
-            yield tilted(batch, recent, AVOIDANCES)
-
-    repeats = [
-        Alternative("cycle" if shift else "repeat", share, lag=lag, shift=shift)
-        for share in REPEATS
-        for lag, shift in pointers
-    ]
-    avoids = [Alternative("avoid", tilt, lag=lag) for lag in memories for tilt in AVOIDANCES]
-    alternatives = repeats + avoids
-    # Runs, and periods up to the number of arms, are the likeliest.
-    weights = np.array([1 / max(each.lag - arms + 1, 1) for each in alternatives])
-    return Family(alternatives, weights / weights.sum(), log_ratios)
-
-
-def _repeats(batch: Batch, pointers: list[tuple[int, int]]) -> Iterator[Floats]:
-    """r gives a share of decisions to the arm pointed to if that is open, and is q otherwise."""
-    followed, possible = np.zeros((2, len(pointers), *batch.arm.shape), dtype=bool)
-    for index, (lag, shift) in enumerate(pointers):
-        pointed = np.roll(batch.given[..., :-lag], shift, 0) if shift else batch.given[..., :-lag]
-        followed[index, :, lag:] = (pointed & batch.given[..., lag:]).any(0)
-        possible[index, :, lag:] = (pointed & batch.open[..., lag:]).any(0)
-    # A step's log ratio is linear in which decisions followed the pointer, and which could have.
-    shares = np.array(REPEATS)
-    odds = shares / (1 - shares)
-    bonus = np.log1p(odds[:, None] / batch.chosen.reshape(-1)).T.reshape(-1, STEP, len(shares))
-    gains = followed.reshape(len(pointers), -1, STEP).transpose(1, 0, 2) @ bonus
-    gains = gains.T.reshape(len(shares), len(pointers), *batch.log_slack.shape)
-    chances = step_sums(possible)
-    for share, gain in zip(shares, gains, strict=True):
-        yield gain + chances * np.log1p(-share)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.auditing.context import AuditContext
@@ -60,7 +61,8 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
         q[part] = np.where((whole & ~follows_rule)[:, None], padded, rule)
     upper[impossible | ~(upper > 0)] = np.nan
     cuts = context.cuts[:size]
-    data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned)
+    day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
+    data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day)
     return data, recomputed & ~np.isnan(upper)
 
 

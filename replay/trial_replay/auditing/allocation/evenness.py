@@ -6,14 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import gammaln
 
-from trial_replay.auditing.allocation.alternatives import (
-    AVOIDANCES,
-    Alternative,
-    Family,
-    equally,
-    tilted,
-)
+from trial_replay.auditing.allocation.alternatives import Alternative, Family, equally, tilted
 from trial_replay.auditing.allocation.evalue import Term
+from trial_replay.auditing.allocation.patterns import AVOIDANCES
 from trial_replay.auditing.allocation.sequences import (
     PIECE,
     Assignments,

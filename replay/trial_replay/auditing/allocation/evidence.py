@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trial_replay.auditing.allocation.alternatives import group_biases, patterns, trial_biases
+from trial_replay.auditing.allocation.alternatives import group_biases, trial_biases
 from trial_replay.auditing.allocation.blocks import Blocks, fitting_blocks
 from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
 from trial_replay.auditing.allocation.evenness import EVENING_OUT, allowing_for_evenness
+from trial_replay.auditing.allocation.patterns import reused_draws, short_patterns
 from trial_replay.auditing.allocation.quota import Waves, waves_of
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping, batches
 
-BIASES = 0.75
-"""The weight on biases. The rest is on patterns."""
+BIASES, SHORT_PATTERNS, REUSED_DRAWS = 0.75, 0.23, 0.02
+"""The weights of the families in the e-value for a fault."""
 GROUPS = 0.35
 """The weight on groupings, if there are any. The rest is on the trial as one sequence."""
 URNS, BLOCKS, QUOTAS = 0.4, 0.5, 0.1
@@ -57,13 +58,14 @@ def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: floa
         biases = trial_biases(arms) if grouping is trial else group_biases(arms)
         mixtures = (
             Mixture(biases, grouping, share * BIASES, log_alarm),
-            Mixture(patterns(arms), grouping, share * (1 - BIASES), log_alarm),
+            Mixture(short_patterns(arms), grouping, share * SHORT_PATTERNS, log_alarm),
+            Mixture(reused_draws(data, grouping), grouping, share * REUSED_DRAWS, log_alarm),
             Mixture(EVENING_OUT, grouping, URNS / len(groupings), _log_too_even(log_alarm)),
         )
         for batch in batches(data, grouping):
             for mixture in mixtures:
                 mixture.add(batch)
-        for terms, mixture in zip((biased, patterned, even), mixtures, strict=True):
+        for terms, mixture in zip((biased, patterned, patterned, even), mixtures, strict=True):
             terms += mixture.terms()
     explained = None
     if log_total(biased + patterned) >= log_alarm and (

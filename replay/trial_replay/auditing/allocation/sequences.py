@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints, Texts
 
 STEP = 8
 """Windows begin and end at multiples of this many decisions."""
@@ -30,6 +30,8 @@ class Assignments:
     burn_in: Bools
     update: Ints
     """A number that changes with each update."""
+    day: Texts
+    """The date of the assignment as written, or empty."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,15 @@ class Grouping:
         return cls("trial", [""], np.zeros(size, dtype=np.int64))
 
     @cached_property
+    def order(self) -> Ints:
+        """The decisions, sorted by level and then by time."""
+        return np.argsort(self.level, kind="stable")
+
+    @cached_property
     def members(self) -> list[Ints]:
         """Each level's decisions, in order."""
         ends = np.bincount(self.level, minlength=len(self.levels)).cumsum()
-        return np.split(np.argsort(self.level, kind="stable"), ends[:-1])
+        return np.split(self.order, ends[:-1])
 
 
 class Batch:
@@ -99,6 +106,13 @@ def batches(data: Assignments, grouping: Grouping) -> Iterator[Batch]:
         alike = sum(4 * len(rows) + STEP > longest for _, _, rows in pieces[: PIECE // longest])
         yield Batch(data, pieces[:alike])
         pieces = pieces[alike:]
+
+
+def runs(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Return the start and the length of each run of rows that are the same in every column."""
+    changes = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    edges = np.flatnonzero(np.concatenate([[True], changes, [len(columns[0]) > 0]]))
+    return edges[:-1], np.diff(edges)
 
 
 def step_sums(terms: Floats | Bools) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.allocation.blocks import Blocks
 from trial_replay.auditing.allocation.evalue import Term
+from trial_replay.auditing.allocation.patterns import LONGEST_SHORT_LAG, earlier_arm
 from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.numerics.arrays import Bools
 
@@ -43,7 +44,8 @@ def seen(term: Term, data: Assignments, arms: list[str]) -> tuple[str, float]:
             f" An arm with q under {RARE} was given {plural(rare, 'time')} against "
             f"{_expected(expected)} expected."
         )
-    if term.alternative.kind in ("repeat", "cycle") and term.level is not None:
+    short = 0 < term.alternative.lag <= max(LONGEST_SHORT_LAG, 2 * len(arms))
+    if term.alternative.kind in ("repeat", "cycle") and short and term.level is not None:
         middle = rows[max(len(rows) - SHOWN, 0) // 2 :][:SHOWN]
         sentence += f" Part of it runs {', '.join(arms[arm] for arm in data.arm[middle])}."
     return sentence, gaps[0]
@@ -62,32 +64,37 @@ def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
         sign, end = (1, "highest") if alternative.strength > 1 else (-1, "lowest")
         ranked = np.where(data.eligible[term.rows], sign * q, -np.inf)
         return {f"an arm with the {end} q": ranked == ranked.max(1, keepdims=True)}
-    lag, parts = alternative.lag, []
-    for rows in term.sequences:
-        given = one_hot[data.arm[rows]]
-        cells = np.zeros_like(given)
-        if alternative.kind == "even":
-            excess = np.nancumsum(given - data.q[rows], 0)[:-1]
+    lag, restart, grouping = alternative.lag, alternative.restart, term.grouping
+    if alternative.kind == "even":
+        behind = np.zeros((len(data.arm), len(arms)), dtype=bool)
+        for rows in term.sequences:
+            excess = np.nancumsum(one_hot[data.arm[rows]] - data.q[rows], 0)[:-1]
             total = excess.cumsum(0)
             total[lag:] -= total[:-lag].copy()
-            cells[1:] = one_hot[(excess - total / lag).argmin(1)]
-        else:
-            for back in range(1 if alternative.kind == "avoid" else lag, lag + 1):
-                cells[back:] |= np.roll(given[:-back], alternative.shift, 1)
-        parts.append(cells[term.window])
+            behind[rows[1:]] = one_hot[(excess - total / lag).argmin(1)]
+        return {"the arm furthest behind its share": behind[term.rows]}
+    lags = range(1 if alternative.kind == "avoid" else lag, lag + 1)
+    earlier = np.array([earlier_arm(data, grouping, back, restart)[term.rows] for back in lags])
+    cells = np.roll((earlier[..., None] == np.arange(len(arms))).any(0), alternative.shift, 1)
+    when = (
+        f"at that position in the previous {restart}"
+        if restart
+        else f"{plural(lag, 'decision')} earlier"
+    )
     names = {
-        "even": "the arm furthest behind its share",
         "cycle": f"the arm {'after' if alternative.shift > 0 else 'before'} the previous one",
-        "repeat": f"the same arm as {plural(lag, 'decision')} earlier",
+        "repeat": f"the same arm as {when}",
         "avoid": "the previous arm" if lag == 1 else f"an arm of the previous {lag} decisions",
     }
-    return {names[alternative.kind]: np.concatenate(parts)}
+    return {names[alternative.kind]: cells}
 
 
 def likeness(term: Term, arms: list[str]) -> str:
     """The term's alternative, as a phrase."""
     alternative = term.alternative
     strength, named = alternative.strength, " and ".join(arms[arm] for arm in alternative.arms)
+    if alternative.restart:
+        return f"random numbers that start again at each {alternative.restart}"
     return {
         "power": f"q raised to a power near {strength:g}",
         "tilt": f"{'more' if strength > 1 else 'fewer'} on arm {named} than q gives",
