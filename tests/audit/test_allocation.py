@@ -126,7 +126,7 @@ def test_a_repeating_sequence_fails(random, period, where):
     assert status(q, arm, site) == "failed"
 
 
-@pytest.mark.parametrize(("size", "period"), [(200, 13), (600, 37), (1000, 500), (30_000, 9973)])
+@pytest.mark.parametrize(("size", "period"), [(200, 13), (600, 37), (2000, 500), (30_000, 9973)])
 @pytest.mark.parametrize("sites", [1, 3])
 def test_random_numbers_with_a_long_period_fail(random, size, period, sites):
     site, q = random.integers(sites, size=size * sites), drifting(random, size * sites, 3, 25)
