@@ -7,10 +7,10 @@ from operator import attrgetter
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from trial_ledger.database import newer_format
 from trial_ledger.documents import parse_json
 from trial_ledger.errors import IntegrityError, described
 from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event, Update
-from trial_ledger.schema import newer_format
 from trial_ledger.times import now
 
 SALT_DIGITS = 32

@@ -1,4 +1,7 @@
-"""A connection to SQLite that waits its turn, and says in plain words what went wrong."""
+"""The SQLite file: its layout, and a connection that waits its turn and explains its errors.
+
+Only the table `events` is ever read. The views are for people who browse the file.
+"""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -8,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from trial_ledger.errors import InputError
+from trial_ledger.events import FORMAT_VERSION
 
 LOCK_WAIT_SECONDS = 600
 _POLL_SECONDS = 0.05
@@ -26,6 +30,36 @@ _PROBLEMS = {
     sqlite3.SQLITE_READONLY_DBMOVED: "the file was moved or replaced while it was open",
     sqlite3.SQLITE_READONLY_ROLLBACK: "a write was interrupted, and undoing it needs write access: "
     "copy the ledger and its -journal file to a writable folder, and open it there",
+}
+
+APPLICATION_ID = int.from_bytes(b"TLDG")
+_COLUMNS = [("seq", "INTEGER", 1, 0), ("body", "TEXT", 0, 0), ("hash", "TEXT", 0, 0)]
+"""Name, type, whether it is the primary key, and whether it is generated."""
+
+_REFUSALS = {
+    "events_are_never_changed": "BEFORE UPDATE ON events",
+    "events_are_never_deleted": "BEFORE DELETE ON events",
+    # INSERT OR REPLACE would slip past the two above.
+    "events_are_added_at_the_end": "BEFORE INSERT ON events "
+    "WHEN new.seq IS NOT ifnull((SELECT max(seq) FROM events), 0) + 1",
+}
+_LATEST_VERSIONS = (
+    "SELECT max(seq) FROM events GROUP BY ifnull(json_extract(body, '$.revises'), seq)"
+)
+_VIEWS = {
+    "designs": (("design", "amendment"), "effective_at reason design"),
+    "imports": (("import",), "files timezone"),
+    "assignments": (
+        ("assignment",),
+        "participant arm assigned_at order stratum eligible update pi q q_assigned "
+        "decision.number decision.u file row",
+    ),
+    "outcomes": (("outcome",), "participant value known_at observed_at reason file row"),
+    "updates": (
+        ("update",),
+        "update data_cutoff effective_at stratum active stopped draws n sum pi q file row",
+    ),
+    "voids": (("void",), "participant effective_at reason"),
 }
 
 
@@ -64,3 +98,66 @@ def sqlite_errors(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {problem}") from error
     except UnicodeDecodeError as error:  # SQLite's message quoted a damaged part of the schema.
         raise InputError(f"{subject}: {_PROBLEMS[sqlite3.SQLITE_CORRUPT]}") from error
+
+
+def create_schema(connection: sqlite3.Connection) -> None:
+    """Create the events table, and the triggers that keep it append-only."""
+    from sqlite_utils import Database
+
+    database = Database(connection, execute_plugins=False)
+    database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    columns = {"seq": int, "body": str, "hash": str}
+    database.create_table("events", columns, pk="seq", not_null=["body", "hash"])
+    for name, when in _REFUSALS.items():
+        refusal = "SELECT RAISE(ABORT, 'a ledger is append-only')"
+        database.execute(f"CREATE TRIGGER {name} {when} BEGIN {refusal}; END")
+
+
+def upgrade_schema(connection: sqlite3.Connection) -> None:
+    """Mark a file that is about to take events as being in this format, and give it the views."""
+    if run(connection, "PRAGMA user_version")[0][0] >= FORMAT_VERSION:
+        return
+    run(connection, f"PRAGMA user_version = {FORMAT_VERSION}")
+    views = {"log": _select("type recorded_at actor participant reason revises")}
+    for name, (types, fields) in _VIEWS.items():
+        among = ", ".join(map(repr, types))
+        where = f"WHERE json_extract(body, '$.type') IN ({among}) AND seq IN ({_LATEST_VERSIONS})"
+        views[name] = f"{_select(f'{fields} recorded_at actor revises')}\n{where}"
+    for name, query in views.items():
+        run(connection, f"DROP VIEW IF EXISTS {name}")
+        run(connection, f"CREATE VIEW {name} AS {query}")
+
+
+def _select(fields: str) -> str:
+    columns = [
+        f"json_extract(body, '$.{field}') AS \"{field.split('.')[-1]}\"" for field in fields.split()
+    ]
+    return ",\n  ".join(["SELECT seq", *columns]) + "\nFROM events"
+
+
+def has_schema(connection: sqlite3.Connection, name: object) -> bool:
+    """Return True for a ledger and False for an empty file. Anything else is an InputError."""
+    application, version, objects, tables = run(
+        connection,
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), "
+        "(SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = 'events') "
+        "FROM pragma_application_id, pragma_user_version",
+    )[0]
+    if application == APPLICATION_ID and version > FORMAT_VERSION:
+        raise newer_format(f"{name}: the file", version)
+    if not objects:
+        return False
+    query = "SELECT name, upper(type), pk, hidden FROM pragma_table_xinfo('events')"
+    if not tables or run(connection, query) != _COLUMNS:
+        raise InputError(
+            f"{name}: this database is not a trial ledger: it has no table events(seq, body, hash)"
+        )
+    return True
+
+
+def newer_format(subject: str, version: int) -> InputError:
+    """Return the error for a file or an event that needs a later release."""
+    return InputError(
+        f"{subject} is in ledger format {version}, and this release reads up to format "
+        f"{FORMAT_VERSION}: upgrade trial-ledger"
+    )

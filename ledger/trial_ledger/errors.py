@@ -13,10 +13,12 @@ class InputError(Exception):
 
 
 class IntegrityError(InputError):
-    """The ledger's events do not match their hashes, or a checkpoint."""
+    """The events do not match their hashes, or a checkpoint. `seq` is 0 if no event is at fault."""
 
     def __init__(self, seq: int, problem: str) -> None:
-        super().__init__(f"the ledger does not verify at event {seq}: {problem}")
+        super().__init__(
+            f"the ledger does not verify at event {seq}: {problem}" if seq else problem
+        )
         self.seq = seq
         self.problem = problem
 

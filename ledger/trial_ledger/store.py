@@ -4,17 +4,24 @@ import gc
 import getpass
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from trial_ledger import bodies
-from trial_ledger.database import connect, primary_code, run, sqlite_errors
+from trial_ledger.database import (
+    connect,
+    create_schema,
+    has_schema,
+    primary_code,
+    run,
+    sqlite_errors,
+    upgrade_schema,
+)
 from trial_ledger.errors import InputError, IntegrityError, shown
 from trial_ledger.events import Event
 from trial_ledger.merkle import Tree, peak_rows
-from trial_ledger.schema import create_schema, has_schema, upgrade_schema
 
 PAGE_EVENTS = 256
 """Few enough that a page of events stays in the processor's cache."""
@@ -32,7 +39,7 @@ _ROW = (
 )
 
 
-class Ledger:
+class Ledger(AbstractContextManager["Ledger"]):
     """An open ledger. Use it in a `with` block."""
 
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
@@ -54,25 +61,19 @@ class Ledger:
             self.connection.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
         """Close the file. One that was created here and never written to is removed."""
         if self._created and self._is_empty:
-            self._remove_if_empty()
+            # Under the lock, since another program may be about to make it a ledger.
+            with suppress(sqlite3.Error, OSError):
+                self.connection.execute("PRAGMA journal_mode = MEMORY")
+                self.connection.execute("BEGIN IMMEDIATE")
+                if self.path.stat().st_size == 0:
+                    self.path.unlink()
         self.connection.close()
-
-    def _remove_if_empty(self) -> None:
-        """Under the lock, since another program may be about to make it a ledger."""
-        with suppress(sqlite3.Error, OSError):
-            self.connection.execute("PRAGMA journal_mode = MEMORY")
-            self.connection.execute("BEGIN IMMEDIATE")
-            if self.path.stat().st_size == 0:
-                self.path.unlink()
 
     def _query(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         with sqlite_errors(self.path):

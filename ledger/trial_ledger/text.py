@@ -1,6 +1,7 @@
 """Formatting counts, numbers and users' text for messages."""
 
 import math
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -13,6 +14,12 @@ def printable(text: str) -> str:
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun: 1 row, 1,200 rows."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    """Return up to `most` items and a count of the rest: a, b and 1,200 more."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
 
 
 def decimals_to_show(error: float, value: float) -> int:

@@ -1,20 +1,27 @@
-"""Whether a ledger agrees with its own hashes, and with checkpoints that were kept elsewhere."""
+"""Checking a ledger against its own hashes, and against checkpoints that were kept elsewhere.
 
+A checkpoint is a signed statement of a ledger's size and root (c2sp.org/tlog-checkpoint).
+"""
+
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from trial_ledger.checkpoints import Checkpoint, origin_of, read_checkpoint
 from trial_ledger.errors import InputError, IntegrityError
 from trial_ledger.events import Opening
-from trial_ledger.files import write_new
-from trial_ledger.keys import read_private_key, read_public_key
+from trial_ledger.files import read_key_file, write_new
+from trial_ledger.keys import PublicKey, read_private_key, read_public_key
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.results import Result
 from trial_ledger.store import Ledger
+
+_STATEMENT = re.compile(r"(.+)\n([1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
+_SIGNATURE = re.compile(r"^— (\S+) ([A-Za-z0-9+/]{91}=)$", re.MULTILINE)
 
 
 class Verification(Result):
@@ -43,6 +50,15 @@ class SignedCheckpoint(Result):
     text: str = Field(description="The signed note, to be kept by someone else.")
 
 
+class Checkpoint(NamedTuple):
+    """What the checkpoint in a file says: which ledger, how many events, and their Merkle root."""
+
+    path: Path
+    origin: str
+    size: int
+    root: bytes
+
+
 def verify(
     ledger: Path | str, checkpoints: Sequence[Path] = (), public_key: Path | None = None
 ) -> Verification:
@@ -57,7 +73,7 @@ def verify(
             _read_through(store, tree, size)
             root = tree.root().hex()
             # One at a time, so that those before a failure still count.
-            for each in _confirmed(store, size, _read_all(checkpoints, public_key)):
+            for each in _confirmed(store, size, checkpoints, public_key):
                 anchored = each
         except IntegrityError as error:
             fault = error
@@ -80,7 +96,7 @@ def anchor(
 
     Raises IntegrityError if any checkpoint disagrees with the ledger, even beyond `size`.
     """
-    confirmed = list(_confirmed(ledger, size, _read_all(checkpoints, public_key)))
+    confirmed = list(_confirmed(ledger, size, checkpoints, public_key))
     return min(confirmed[-1], size) if confirmed else None
 
 
@@ -89,11 +105,18 @@ def checkpoint(ledger: Path | str, key: Path | str, output: Path | None = None) 
     signer, tree = read_private_key(Path(key)), Tree()
     with Ledger(ledger) as store:
         _read_through(store, tree, store.size)
-        origin = origin_of(store.stored_tree(1).root())
-    text = Checkpoint(origin, tree.size, tree.root()).signed_with(signer)
+        origin = _origin(store)
+    statement = f"{origin}\n{tree.size}\n{b64encode(tree.root()).decode()}\n"
+    signature = b64encode(signer.public.id + signer.sign(statement.encode())).decode()
+    text = f"{statement}\n— {signer.public.name} {signature}\n"
     if output:
         write_new(output, text)
     return SignedCheckpoint(origin=origin, events=tree.size, root=tree.root().hex(), text=text)
+
+
+def _origin(ledger: Ledger) -> str:
+    """A ledger's name in checkpoints. Its first event is salted, so this reveals nothing."""
+    return f"trial-ledger/{ledger.stored_tree(1).root().hex()}"
 
 
 def _read_through(ledger: Ledger, tree: Tree, last: int) -> None:
@@ -104,37 +127,49 @@ def _read_through(ledger: Ledger, tree: Tree, last: int) -> None:
         report_progress("Verifying events", tree.size, last)
 
 
-def _read_all(paths: Sequence[Path], public_key: Path | None) -> list[tuple[Path, Checkpoint]]:
-    if bool(paths) != bool(public_key):
-        raise InputError("give --checkpoint and --public-key together: each needs the other")
-    if public_key is None:
-        return []
-    key = read_public_key(Path(public_key))
-    found = [(path, read_checkpoint(Path(path), key)) for path in paths]
-    return sorted(found, key=lambda pair: pair[1].size)
+def _read_checkpoint(path: Path, key: PublicKey) -> Checkpoint:
+    """The checkpoint in a file, if `key` signed it. Other signatures are ignored."""
+    statement, gap, lines = read_key_file(path, "a checkpoint").rstrip().rpartition("\n\n")
+    if not gap:
+        raise InputError(f"{path}: not a checkpoint as `trial-ledger checkpoint` prints them")
+    statement += "\n"
+    named = [b64decode(text) for name, text in _SIGNATURE.findall(lines) if name == key.name]
+    signatures = [each.removeprefix(key.id) for each in named if each.startswith(key.id)]
+    if not signatures:
+        raise IntegrityError(0, f"checkpoint {path} has no signature by this public key")
+    if not all(key.verifies(statement.encode(), signature) for signature in signatures):
+        raise IntegrityError(0, f"checkpoint {path} does not match its signature")
+    if not (found := _STATEMENT.fullmatch(statement)):
+        raise InputError(f"{path}: a signed note, but not a checkpoint")
+    return Checkpoint(path, found[1], int(found[2]), b64decode(found[3]))
 
 
 def _confirmed(
-    ledger: Ledger, verified: int, checkpoints: list[tuple[Path, Checkpoint]]
+    ledger: Ledger, verified: int, paths: Sequence[Path], public_key: Path | None
 ) -> Iterator[int]:
-    """The size of each checkpoint that holds, smallest first."""
-    sound, size = 1, ledger.size
-    for path, claim in checkpoints:
-        if claim.origin != origin_of(ledger.stored_tree(1).root()):
+    """The size of each checkpoint that holds, smallest first. One that fails raises IntegrityError."""
+    if bool(paths) != bool(public_key):
+        raise InputError("give --checkpoint and --public-key together: each needs the other")
+    if public_key is None:
+        return
+    key, sound, size = read_public_key(Path(public_key)), 1, ledger.size
+    checkpoints = [_read_checkpoint(Path(path), key) for path in paths]
+    for path, origin, events, root in sorted(checkpoints, key=lambda each: each.size):
+        if origin != _origin(ledger):
             problem = f"checkpoint {path} is of another ledger, or this one was rewritten from here"
             raise IntegrityError(1, problem)
-        if claim.size > size:
+        if events > size:
             raise IntegrityError(
                 size + 1,
-                f"checkpoint {path} covers {claim.size} events and the ledger has {size}: "
+                f"checkpoint {path} covers {events} events and the ledger has {size}: "
                 "events were removed, from the end or before it",
             )
-        if claim.size > verified:
-            _read_through(ledger, ledger.stored_tree(verified), claim.size)
-            verified = claim.size
-        if ledger.stored_tree(claim.size).root() != claim.root:
-            first = min(sound + 1, claim.size)
-            which = f"one or more of events {first} to {claim.size}" if first < claim.size else "it"
+        if events > verified:
+            _read_through(ledger, ledger.stored_tree(verified), events)
+            verified = events
+        if ledger.stored_tree(events).root() != root:
+            first = min(sound + 1, events)
+            which = f"one or more of events {first} to {events}" if first < events else "it"
             raise IntegrityError(first, f"{which} changed after checkpoint {path} was signed")
-        sound = claim.size
+        sound = events
         yield sound

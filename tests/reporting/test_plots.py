@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from trial_replay import replay
 from trial_replay.auditing.context import AuditContext
 from trial_replay.reporting.audit_plots import AuditPlots
-from trial_replay.reporting.charts import axis
-from trial_replay.reporting.thinning import extremes, stretches
+from trial_replay.reporting.charts import axis, extremes, stretches
 
 
 @given(st.integers(3, 50_000), st.data(), st.sampled_from([-1.0, 1.0]))

@@ -2,6 +2,7 @@
 
 from trial_ledger.errors import InputError
 from trial_ledger.results import Part, Result
+from trial_ledger.text import first_few
 
 MAX_PROBLEMS = 1000
 MAX_BAD_CELLS = 100_000
@@ -89,5 +90,4 @@ class Problems:
         return InputError("\n".join([*lines, "Nothing was written."]))
 
     def _named(self, rows: list[int]) -> str:
-        more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
-        return f"{self._unit}{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:ROWS_NAMED]))}{more}"
+        return f"{self._unit}{'s' * (len(rows) > 1)} {first_few(rows, ROWS_NAMED)}"

@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option, Typer
 
 import trial_replay
 from trial_ledger.errors import InputError, shown
-from trial_replay.cli.exits import EXIT_FAILED, EXIT_INCOMPLETE
 from trial_replay.cli.options import (
     AUDIT_OPTIONS,
     AsJson,
@@ -18,11 +17,10 @@ from trial_replay.cli.options import (
     Timezone,
     with_options,
 )
-from trial_replay.cli.terminal import emit
+from trial_replay.cli.terminal import ExitCode, emit
+from trial_replay.cli.text.decision import calculation_lines, explanation_lines
 
 commands = Typer()
-
-EXIT_CODES = {"pass": 0, "fail": EXIT_FAILED, "incomplete": EXIT_INCOMPLETE}
 
 
 @commands.command()
@@ -36,7 +34,7 @@ def audit(ledger: LedgerPath, as_json: AsJson = False, **options: Any) -> None:
 
     result = trial_replay.audit(ledger, **options)
     emit(result, as_json, audit_lines(result))
-    raise Exit(EXIT_CODES[result.verdict])
+    raise Exit(ExitCode[result.verdict.upper()])
 
 
 @commands.command()
@@ -80,8 +78,6 @@ def explain(
     ledger: LedgerPath, participant: Participant, as_json: AsJson = False, **options: Any
 ) -> None:
     """Tell one decision's story: what was known, π, each step to q, and the record."""
-    from trial_replay.cli.text.decision import explanation_lines
-
     result = trial_replay.explain(ledger, participant, **options)
     emit(result, as_json, explanation_lines(result))
 
@@ -116,7 +112,6 @@ def calc(
     as_json: AsJson = False,
 ) -> None:
     """Work out π and q without a ledger, or the fixed-count benchmark."""
-    from trial_replay.cli.text.decision import calculation_lines
     from trial_replay.designs import compile_design
     from trial_replay.explaining import Calculation, calculate
 

@@ -9,9 +9,8 @@ from typer import Argument, Exit, Option, Typer
 
 import trial_replay
 from trial_ledger.text import plural
-from trial_replay.cli.exits import EXIT_BAD_INPUT
 from trial_replay.cli.options import Actor, AsJson, LedgerPath, Timezone, with_options
-from trial_replay.cli.terminal import emit
+from trial_replay.cli.terminal import ExitCode, emit
 
 if TYPE_CHECKING:
     from trial_ledger.importing.summary import FileSummary, ImportResult
@@ -74,7 +73,7 @@ def starter(
 def _finish(result: "ImportResult", as_json: bool) -> None:
     emit(result, as_json, _import_lines(result))
     if result.problems:
-        raise Exit(EXIT_BAD_INPUT)
+        raise Exit(ExitCode.BAD_INPUT)
 
 
 def _import_lines(result: "ImportResult") -> Iterator[str]:

@@ -11,9 +11,8 @@ from typer import Argument, Exit, Option, Typer, echo
 
 import trial_replay
 from trial_ledger.errors import InputError, IntegrityError
-from trial_ledger.keys import DEFAULT_KEY_NAME
+from trial_ledger.keys import DEFAULT_KEY_NAME, keygen
 from trial_ledger.text import printable
-from trial_replay.cli.exits import EXIT_FAILED
 from trial_replay.cli.options import (
     AUDIT_OPTIONS,
     CHECKPOINT_OPTIONS,
@@ -21,7 +20,7 @@ from trial_replay.cli.options import (
     LedgerPath,
     with_options,
 )
-from trial_replay.cli.terminal import emit, say
+from trial_replay.cli.terminal import ExitCode, emit, say
 
 if TYPE_CHECKING:
     from trial_ledger.verification import Verification
@@ -36,7 +35,7 @@ def _failing_if_unverified() -> Iterator[None]:
         yield
     except IntegrityError as error:
         say(f"FAILED: {error}", err=True)
-        raise Exit(EXIT_FAILED) from error
+        raise Exit(ExitCode.FAIL) from error
 
 
 @commands.command()
@@ -79,7 +78,7 @@ def verify(ledger: LedgerPath, as_json: AsJson = False, **options: Any) -> None:
     """Check the events against their hashes, and against checkpoints."""
     result = trial_replay.verify(ledger, **options)
     emit(result, as_json, _verification_lines(result))
-    raise Exit(0 if result.ok else EXIT_FAILED)
+    raise Exit(ExitCode.PASS if result.ok else ExitCode.FAIL)
 
 
 def _verification_lines(result: "Verification") -> Iterator[str]:
@@ -100,15 +99,13 @@ def _verification_lines(result: "Verification") -> Iterator[str]:
         yield f"Anchored through event {anchored}, the last."
 
 
-@commands.command()
-def keygen(
+@commands.command("keygen")
+def make_key(
     file: Annotated[Path, Argument(metavar="FILE", help="Where to put the private key.")],
     name: Annotated[str, Option(help="The signer, as checkpoints name it.")] = DEFAULT_KEY_NAME,
     as_json: AsJson = False,
 ) -> None:
     """Make a key for signing checkpoints: FILE and FILE.pub."""
-    from trial_ledger.keys import keygen
-
     result = keygen(file, name)
     lines = [
         f"Private key: {result.private_file} (keep it to yourself)",
@@ -131,10 +128,8 @@ def checkpoint(
 
     with _failing_if_unverified():
         result = checkpoint(ledger, key, output)
-    if as_json:
-        emit(result, as_json, ())
-    else:
-        # The signature is of these very bytes, whatever the terminal's encoding.
+    emit(result, as_json, ())
+    if not as_json:  # The signature is of these very bytes, whatever the terminal's encoding.
         echo(result.text.encode(), nl=False)
 
 
@@ -170,7 +165,7 @@ def export(
 
     result = copy_ledger(ledger, destination)
     emit(result, as_json, [f"Copied to {destination}.", *_verification_lines(result)])
-    raise Exit(0 if result.ok else EXIT_FAILED)
+    raise Exit(ExitCode.PASS if result.ok else ExitCode.FAIL)
 
 
 def _pack_lines(pack: "Pack", folder: Path) -> Iterator[str]:

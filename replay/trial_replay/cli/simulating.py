@@ -121,7 +121,7 @@ def simulate(
     **options: Any,
 ) -> None:
     """Compare designs' benefit, precision and reliability under a scenario."""
-    from trial_replay.cli.text.simulation import simulation_lines
+    from trial_replay.cli.text.comparison import simulation_lines
     from trial_replay.simulation.variants import parse_changes
 
     changes = parse_changes(settings or ())

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import IntEnum
 from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 QUIET_SECONDS, REDRAW_SECONDS, LOG_SECONDS = 1.0, 0.1, 5.0
+
+
+class ExitCode(IntEnum):
+    """Every kind of failure has its own code, so a crash never looks like a failed audit."""
+
+    PASS, FAIL, BAD_INPUT, INCOMPLETE, BUG = 0, 1, 2, 3, 4
+    INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 def say(*lines: str, err: bool = False) -> None:

@@ -82,28 +82,34 @@ class BetaDensity(Density):
 
     @property
     def mode(self) -> Floats:
+        """The logit of alpha / (alpha + beta)."""
         return np.log(self.parameters[0] / self.parameters[1])
 
     @property
     def tail_rate(self) -> Floats:
+        """The smaller of alpha and beta."""
         return np.minimum(self.parameters[0], self.parameters[1])
 
     def centre_width(self) -> tuple[Floats, Floats]:
+        """Return the mode and approximate SD that one more outcome of each kind would give."""
         a, b = (parameter + 1 for parameter in self.parameters)
         return np.log(a / b), np.sqrt(1 / a + 1 / b)
 
     def reach(self, spread: Floats, unit: Floats) -> Floats:
+        """Return asinh(distance / unit), far enough out for the exponential tails."""
         inverse = 1 / self.parameters[0] + 1 / self.parameters[1]
         reach: Floats = np.arcsinh((spread + 8 * np.sqrt(inverse) + 35 * inverse) / unit)
         return reach
 
     def log_peak(self) -> Floats:
+        """Return the log density at the mode, by Stirling's series so that large terms cancel."""
         a, b = self.parameters
         whole, first, second = stirling_error(np.array([a + b, a, b]))
         errors: Floats = whole - first - second
         return 0.5 * np.log(a * b / (a + b)) - LOG_ROOT_TAU + errors
 
     def log_kernel(self, offset: Floats) -> Floats:
+        """Return the log density minus its value at the mode."""
         # Mirrored so that the smaller parameter leads, the two terms cancel least.
         a, b = self.parameters
         least = np.minimum(a, b)
@@ -120,6 +126,7 @@ class BetaDensity(Density):
         return step
 
     def log_cdf(self, offset: Floats) -> Floats:
+        """Return the log incomplete beta function, by its continued fraction in the far tails."""
         a, b, offset, logit = np.broadcast_arrays(*self.parameters, offset, self.mode + offset)
         cdf = betainc(a, b, expit(logit))
         if (high := logit > 4).any():  # here x has lost the digits of 1 − x
@@ -133,7 +140,7 @@ class BetaDensity(Density):
         return logs
 
     def hazard(self, offset: Floats, terms: int) -> Floats:
-        # The even part of the incomplete beta function's continued fraction, divided through by x.
+        """Return density over CDF, by the even part of the incomplete beta's continued fraction."""
         a, b = self.parameters
         m = np.arange(terms + 1.0).reshape(-1, *[1] * a.ndim)
         rising = (a + m) * (a + b + m) / (a + 2 * m + 1)
@@ -153,21 +160,27 @@ class NormalDensity(Density):
     """A normal variable. Its parameters are the mean and SD."""
 
     def reach(self, spread: Floats, unit: Floats) -> Floats:
+        """Return asinh(distance / unit), for 9 SDs past `spread`."""
         return np.arcsinh((spread + 9 * self.parameters[1]) / unit)
 
     def log_peak(self) -> Floats:
+        """Return the log density at the mean."""
         return -np.log(self.parameters[1]) - LOG_ROOT_TAU
 
     def score(self, offset: Floats) -> Floats:
+        """Return the z-score."""
         return offset / self.parameters[1]
 
     def log_kernel(self, offset: Floats) -> Floats:
+        """Return −z²/2."""
         return -0.5 * self.score(offset) ** 2
 
     def log_cdf(self, offset: Floats) -> Floats:
+        """Return log Φ(z)."""
         return log_ndtr(self.score(offset))
 
     def hazard(self, offset: Floats, terms: int) -> Floats:
+        """Return density over CDF, by Laplace's continued fraction for the Mills ratio."""
         rest = depth = -self.score(offset)
         for term in range(terms + 2, 0, -1):
             rest = depth + term / rest
@@ -181,22 +194,27 @@ class StudentDensity(Density):
 
     @property
     def tail_rate(self) -> Floats:
+        """The degrees of freedom."""
         return self.parameters[0]
 
     def reach(self, spread: Floats, unit: Floats) -> Floats:
+        """Return asinh(distance / unit), for 9 scales past `spread` and then the power tail."""
         df, _, scale = self.parameters
         return np.arcsinh((spread + 9 * scale) / unit) + 30 / df
 
     def log_peak(self) -> Floats:
+        """Return the log density at the location."""
         df, _, scale = self.parameters
         upper, lower = stirling_error(np.array([df + 1, df]) / 2)
         errors: Floats = upper - lower
         return df / 2 * np.log1p(1 / df) - 0.5 - LOG_ROOT_TAU + errors - np.log(scale)
 
     def score(self, offset: Floats) -> Floats:
+        """Return Wallace's normal deviate, ±√(df · log(1 + z²/df))."""
         return np.copysign(np.sqrt(self.parameters[0] * np.log1p(self._odds(offset))), offset)
 
     def log_kernel(self, offset: Floats) -> Floats:
+        """Return −(df + 1)/2 · log(1 + z²/df)."""
         return -(self.parameters[0] + 1) / 2 * np.log1p(self._odds(offset))
 
     def log_cdf(self, offset: Floats, stretch: Floats | float = 0.0) -> Floats:
@@ -207,6 +225,7 @@ class StudentDensity(Density):
         return logs
 
     def hazard(self, offset: Floats, terms: int) -> Floats:
+        """Return density over CDF, from that of the Beta with the same tail."""
         beta, place = self._as_beta(offset)
         return -2 * beta.hazard(place, terms) / offset
 

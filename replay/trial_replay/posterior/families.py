@@ -16,18 +16,21 @@ class Beta:
 
     @property
     def mean(self) -> Floats:
+        """Each arm's posterior mean."""
         return self.alpha / (self.alpha + self.beta)
 
     @property
     def variance(self) -> Floats:
+        """Each arm's posterior variance."""
         total = self.alpha + self.beta
         return (self.alpha / total) * (self.beta / total) / (total + 1)
 
     def mirrored(self) -> "Beta":
-        """The posterior of 1 − θ."""
+        """Return the posterior of 1 − θ, for when lower outcomes are better."""
         return Beta(self.beta, self.alpha)
 
     def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        """Return posterior draws, shaped (runs, ..., arms)."""
         return rng.beta(self.alpha, self.beta, (runs, *self.alpha.shape))
 
 
@@ -40,17 +43,20 @@ class Normal:
 
     @property
     def mean(self) -> Floats:
+        """Each arm's posterior mean."""
         return self.loc
 
     @property
     def variance(self) -> Floats:
+        """Each arm's posterior variance."""
         return self.scale**2
 
     def mirrored(self) -> "Normal":
-        """The posterior of −θ."""
+        """Return the posterior of −θ, for when lower outcomes are better."""
         return Normal(-self.loc, self.scale)
 
     def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        """Return posterior draws, shaped (runs, ..., arms)."""
         return self.loc + self.scale * rng.standard_normal((runs, *self.loc.shape))
 
 
@@ -64,19 +70,22 @@ class StudentT:
 
     @property
     def mean(self) -> Floats:
+        """Each arm's posterior mean: infinite unless df > 1."""
         return np.where(self.df > 1, self.loc, np.inf)
 
     @property
     def variance(self) -> Floats:
+        """Each arm's posterior variance: infinite unless df > 2."""
         missing = np.full(self.df.shape, np.inf)
         np.divide(self.scale**2 * self.df, self.df - 2, out=missing, where=self.df > 2)
         return missing
 
     def mirrored(self) -> "StudentT":
-        """The posterior of −θ."""
+        """Return the posterior of −θ, for when lower outcomes are better."""
         return StudentT(self.df, -self.loc, self.scale)
 
     def sample(self, rng: np.random.Generator, runs: int) -> Floats:
+        """Return posterior draws, shaped (runs, ..., arms)."""
         return self.loc + self.scale * rng.standard_t(self.df, (runs, *self.loc.shape))
 
 

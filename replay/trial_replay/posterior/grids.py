@@ -2,6 +2,11 @@
 
 The coordinate is u, with θ = centre + unit · sinh u about the arm whose lower tail ends highest.
 Any narrower arm lies below that one, so what lies above it widens with distance, as sinh does.
+
+A pilot pass over a few points learns where the integrands lie. Its arrays are shaped (arms, points,
+grids). A window is the range that a grid will span. A cost is the number of panels needed between
+two neighbouring points, and is 0 outside the window. `slack` is how many widths the posteriors that
+will use a grid may lie from the pilot's.
 """
 
 from dataclasses import dataclass
@@ -10,7 +15,6 @@ import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior.densities import FAR, Density
-from trial_replay.posterior.pilot import Pilot
 
 POINTS = 28
 MAX_PILOTS = 8
@@ -18,6 +22,27 @@ MAX_PANELS = 80
 # A pilot is repeated, closer in, until no interval costs more panels than this.
 SHARED_COST = 1.3
 ONE_ARM_COST = 0.6
+
+# Logs of the mass that a window may leave out: as it is, and as a share of the arm's π.
+ABSOLUTE_CUT = -27.0
+RELATIVE_CUT = -22.0
+SLACK_CUT = -7.0  # added for each width of slack
+# A shared window takes no arm that needs a lower log ΠF, or has a lower log π.
+SHARED_DEPTH = -110.0
+SHARED_PEAK = -250.0
+
+# A CDF comes from its continued fraction if the whole window is below the first score, or a
+# whole panel below the second. It is 1 above the third.
+TAIL_SCORE = -3.5
+STEEP_SCORE = -13.0
+FULL_SCORE = 6.5
+
+# How much change one panel can follow: in an arm's score, in log ΠF, in the score of the
+# integrand's own peak, and in the asinh of the distance from an arm's centre.
+SCORE_SPAN = 5.0
+CDF_SPAN = 14.0
+PEAK_SPAN = 6.0
+BEND_SPAN = 1.65
 
 
 @dataclass
@@ -76,3 +101,105 @@ def equal_shares(points: Floats, total_cost: Floats, parts: int) -> Floats:
     starts = 2.0 * np.arange(points.shape[1])  # end to end, so that one call does every column
     wanted = starts[:, None] + np.linspace(1e-9, 1 - 1e-9, parts + 1)
     return np.interp(wanted, (total_cost / total_cost[-1] + starts).T.ravel(), points.T.ravel())
+
+
+class Pilot:
+    """Rough logs of F, 1 − F and ΠF. An arm's integrand rises and falls with (1 − F) · ΠF."""
+
+    def __init__(self, arms: Density, centre: Floats, unit: Floats, u: Floats, slack: Floats):
+        self.arms, self.slack = arms, slack
+        step = unit * np.sinh(np.clip(u, -FAR, FAR))
+        self.score = arms.score(centre - arms.mode + step)
+        middle, width = arms.centre_width()
+        # Student's t has poles, which come closer to the line as df falls.
+        width = width * (2 if arms.log_concave else np.minimum(2, 0.15 + arms.tail_rate / 5))
+        self.bend = np.arcsinh((centre - middle + step) / width)
+        if (excess := np.maximum(np.abs(u) - FAR, 0)).any():
+            squared = self.score**2 + 2 * arms.tail_rate * excess
+            self.score = np.copysign(np.sqrt(squared), self.score)
+            self.bend += np.copysign(2 * np.log1p(excess * arms.tail_rate.min(axis=0)), u)
+        self.cdf, self.above = rough_tails(self.score, arms.tail_rate)
+        self.joint = self.cdf.sum(axis=0)
+
+    def all_arms(self, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
+        """Return the costs of one window for all arms, and which arms of `covers` still fit in it."""
+        needed, peak_cost, peak = self.integrands(None)
+        floor = np.log(np.clip(tolerance, 1e-300, 1e-10)) - 4 + SLACK_CUT * self.slack
+        beyond = self.joint[1:] < np.maximum(floor, SHARED_DEPTH)
+        covers = covers & ~(needed & beyond).any(axis=1) & (peak > SHARED_PEAK)
+        # Going down until ΠF is under the tolerance settles the other arms too.
+        floored = ~covers.all(axis=0) & (floor > SHARED_DEPTH)
+        unfinished = self.above[:, :-1].max(axis=0) > ABSOLUTE_CUT + SLACK_CUT * self.slack
+        central = unfinished & ~beyond & (floored | (self.joint[1:] > -1))
+        inside = first_to_last((needed & covers[:, None]).any(axis=0) | central)
+        peak_cost *= ((covers | floored) & (peak > floor))[:, None]
+        return inside * np.maximum(peak_cost.max(axis=0), self.cdf_cost(inside, True)), covers
+
+    def one_arm(self, target: Ints) -> Floats:
+        """Return the costs, shaped (points − 1, grids), of a window on each grid's target arm."""
+        needed, peak_cost, _ = self.integrands(target)
+        inside = first_to_last(needed[0])
+        highest = np.where(inside, self.score[:, 1:], -np.inf).max(axis=1, keepdims=True)
+        integrated = highest > TAIL_SCORE - 0.2 - self.slack
+        cost: Floats = inside * np.maximum(peak_cost[0], self.cdf_cost(inside, integrated))
+        return cost
+
+    def integrands(self, target: Ints | None) -> tuple[Bools, Floats, Floats]:
+        """Return the intervals that each integrand needs, their costs, and the log of its peak."""
+        above = of_target(self.above, target)
+        height = above + self.joint
+        peak = height.max(axis=1, keepdims=True)
+        cut = np.minimum(peak + RELATIVE_CUT, ABSOLUTE_CUT) + SLACK_CUT * self.slack
+        seen = height > cut
+        needed = seen[:, 1:] | seen[:, :-1]
+        if not self.arms.log_concave:
+            # A second peak may hide between two points, but no higher than this.
+            possible = above[:, :-1] + self.joint[1:] > cut * (1 + self.slack / 2)
+            needed |= possible & self.may_peak(target, height)
+        score = np.sqrt(2 * (peak - np.maximum(height, cut - 4)))
+        return needed, np.abs(np.diff(score, axis=1)) / PEAK_SPAN, peak[:, 0]
+
+    def may_peak(self, target: Ints | None, height: Floats) -> Bools:
+        """Return which intervals lie beside a local maximum, or where a t turns convex (z² > df)."""
+        rising = height[:, 1:] > height[:, :-1]
+        summit = np.ones(height.shape, bool)
+        summit[:, 1:] = rising
+        summit[:, :-1] &= ~rising
+        outward = self.score / np.sqrt(np.log(2) * self.arms.tail_rate)
+        convex: Bools = (outward[:, :-1] < -1).any(axis=0) | (of_target(outward, target)[:, 1:] > 1)
+        return summit[:, 1:] | summit[:, :-1] | convex
+
+    def cdf_cost(self, inside: Bools, integrated: Bools | bool) -> Floats:
+        """Return the cost of following the CDFs, some of which are integrated from their densities."""
+        first = self.score[:, inside.argmax(axis=0), np.arange(inside.shape[1])]
+        bends = np.diff(self.bend, axis=1) * (first < FULL_SCORE)[:, None]
+        lowest = STEEP_SCORE - 3
+        scores = np.diff(np.clip(self.score, lowest, FULL_SCORE), axis=1) * integrated
+        growth = np.diff(np.maximum(self.cdf, -(lowest**2) / 2), axis=1) * integrated
+        cost: Floats = np.maximum(scores.max(axis=0) / SCORE_SPAN, bends.max(axis=0) / BEND_SPAN)
+        np.maximum(cost, growth.sum(axis=0) / CDF_SPAN, out=cost)
+        return np.maximum(cost, 1e-3)
+
+
+def rough_tails(score: Floats, tail_rate: Floats) -> tuple[Floats, Floats]:
+    """Return rough log F and log(1 − F), by a Mills ratio that levels off for a heavy tail."""
+    limit = 1 + np.sqrt(6 * tail_rate)
+    at_mode = np.minimum(limit, 2)
+    small = -0.5 * score**2 - np.log(np.minimum(2 + 2 * np.abs(score), limit))
+    large = np.exp(np.maximum(small, -40)) * (-at_mode * np.log(at_mode))
+    below = score < 0
+    return np.where(below, small, large), np.where(below, large, small)
+
+
+def of_target(values: Floats, target: Ints | None) -> Floats:
+    """Return the values of each grid's target arm, or with no target of every arm."""
+    return values if target is None else values[target, :, np.arange(len(target))].T[None]
+
+
+def first_to_last(marked: Bools) -> Bools:
+    """Return a mask of everything from each column's first True to its last."""
+    place = np.arange(len(marked))[:, None]
+    inside: Bools = (place >= marked.argmax(axis=0)) & (
+        place < len(marked) - marked[::-1].argmax(axis=0)
+    )
+    return inside

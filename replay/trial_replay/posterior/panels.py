@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.posterior.densities import FAR, TINY, Density
-from trial_replay.posterior.pilot import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
+from trial_replay.posterior.grids import FULL_SCORE, STEEP_SCORE, TAIL_SCORE
 
 ORDER = 16
 NODES, WEIGHTS = legendre.leggauss(ORDER)
@@ -91,9 +91,8 @@ def tabulate(arms: Density, grid: Ints, rule: Quadrature) -> tuple[Table, Ints]:
     fresh[:, 1:] |= grid[1:] != grid[:-1]
     first = np.flatnonzero(fresh)
     posteriors = type(arms)(arms.fields.reshape(len(arms.fields), -1)).take(first[:, None])
-    return Table(posteriors, grid[first % len(grid)], rule), np.cumsum(fresh).reshape(
-        fresh.shape
-    ) - 1
+    state = np.cumsum(fresh).reshape(fresh.shape) - 1
+    return Table(posteriors, grid[first % len(grid)], rule), state
 
 
 def integrals(integrand: Floats) -> tuple[Floats, Floats, Floats]:
@@ -134,9 +133,8 @@ def integrated_log_cdf(table: Table) -> tuple[Floats, Bools]:
     steep = posteriors.score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
     if steep.any():
         offsets = table.offsets(nodes).reshape(*steep.shape, ORDER)[steep]
-        logs.reshape(*steep.shape, ORDER)[steep] = posteriors[steep.nonzero()[0]].log_tail(
-            offsets, 5
-        )
+        tails = posteriors[steep.nonzero()[0]].log_tail(offsets, 5)
+        logs.reshape(*steep.shape, ORDER)[steep] = tails
     last = posteriors.log_cdf(table.offsets(table.rule.ends[:, 1:]))[:, 0]
     return logs, np.abs(np.log(edges[:, -1]) - last) < RELATIVE
 

@@ -28,9 +28,8 @@ class RunningBest:
             mask = np.ones(fields.shape[1:], bool)
             if eligible is not None:
                 mask.T[...] = eligible
-            if recurrence := self._catch_up(
-                fields, len(mask) <= MAX_MASKED_ARMS and not mask.all()
-            ):
+            masked = len(mask) <= MAX_MASKED_ARMS and not mask.all()
+            if recurrence := self._catch_up(fields, masked):
                 return self._read(recurrence, fields, mask)
         return log_best(posterior, eligible, tolerance=self.tolerance)
 

@@ -10,9 +10,8 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.history.trial import NONE
 from trial_replay.history.visible_sums import first_to_see
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
-from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis
+from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis, extremes, stretches
 from trial_replay.reporting.findings import KINDS, Kind, NumberedFinding, in_findings
-from trial_replay.reporting.thinning import extremes, stretches
 
 PANEL = Frame(240, 100, right=12)
 SQUARE = Frame(300, 280, left=50, bottom=50)

@@ -1,4 +1,7 @@
-"""Plots as SVG paths, in pixels. templates/parts.html draws them, and style.css colours them."""
+"""Plots as SVG paths, in pixels. templates/parts.html draws them, and style.css colours them.
+
+Long series are thinned to their extremes and never averaged, so a lone spike is still drawn.
+"""
 
 # By hand, since matplotlib adds 0.5 s to a report of 4 arms and 2.8 s to one of 32, with SVG over four
 # times the size and inline styles that the page's CSP refuses. svg.py has no axes, and adds 0.08 s.
@@ -10,8 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trial_replay.numerics.arrays import Floats
-from trial_replay.reporting.thinning import extremes
+from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 Shape = Literal["dot", "cross", "ring", "square"]
 _OUTLINES: dict[Shape, str] = {
@@ -149,3 +151,26 @@ def _outline(points: Floats) -> str:
     steps = np.diff(points, axis=0).round(1).tolist() or [[0, 0]]
     moves = " ".join(f"{right:g} {down:g}" for right, down in steps).replace(" -", "-")
     return f"M{points[0, 0]:g} {points[0, 1]:g}l{moves}"
+
+
+def extremes(values: Floats, buckets: int) -> Ints:
+    """Return the indices of both ends, and of the least and greatest value in each equal bucket."""
+    size = len(values)
+    if size <= 2 * buckets:
+        return np.arange(size)
+    run = -(-size // buckets)
+    runs = np.pad(values, (0, -size % run), "edge").reshape(-1, run)
+    starts, unknown = np.arange(0, size, run), np.isnan(runs)
+    least = np.where(unknown, np.inf, runs).argmin(1)
+    greatest = np.where(unknown, -np.inf, runs).argmax(1)
+    return np.unique(np.concatenate([[0, size - 1], starts + least, starts + greatest]))
+
+
+def stretches(chosen: Bools, buckets: int) -> list[tuple[int, int]]:
+    """Return the first and last index of each run of True, closing gaps under a bucket wide."""
+    places = np.flatnonzero(chosen)
+    if not len(places):
+        return []
+    breaks = np.flatnonzero(np.diff(places) > max(len(chosen) / buckets, 1))
+    firsts, lasts = places[np.append(0, breaks + 1)], places[np.append(breaks, -1)]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))

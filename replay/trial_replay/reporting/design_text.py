@@ -7,6 +7,7 @@ from typing import Any
 
 from trial_ledger.design import Design
 from trial_ledger.events import Amendment
+from trial_ledger.text import first_few
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.trial import Trial
@@ -42,6 +43,8 @@ _LABELS = {
 
 @dataclass(frozen=True)
 class Setting:
+    """One key of a design in words. `before` is its value before an amendment."""
+
     label: str
     key: str
     value: str
@@ -60,7 +63,7 @@ class Change:
 
 
 def enrolment(trial: Trial) -> str | None:
-    """The days of the first and last dated assignments."""
+    """Return the days of the first and last dated assignments, or None if none is dated."""
     dated = trial.decisions.at.stated.nonzero()[0]
     if not len(dated):
         return None
@@ -68,7 +71,7 @@ def enrolment(trial: Trial) -> str | None:
 
 
 def settings(design: Design) -> list[Setting]:
-    """What the design states, and the defaults that a reader could not do without."""
+    """Return what the design states, and the defaults that a reader could not do without."""
     values = _flat(design.model_dump(exclude_defaults=True))
     values["updates.when"] = _in_words(design.updates.when)
     compiled = CompiledDesign(design)
@@ -84,6 +87,7 @@ def settings(design: Design) -> list[Setting]:
 
 
 def changes(trial: Trial) -> Iterator[Change]:
+    """Yield the amendments, then the stops, then the voided assignments."""
     for earlier, later in pairwise(trial.versions):
         assert isinstance(later, Amendment)
         old, new = _flat(earlier.design.model_dump()), _flat(later.design.model_dump())
@@ -128,8 +132,7 @@ def _in_words(value: object) -> str:
         case dict():
             return _in_words([_pair(*item) for item in value.items() if item[1] is not None])
         case list():
-            more = f" and {len(value) - MOST_LISTED:,} more" * (len(value) > MOST_LISTED)
-            return ", ".join(map(_in_words, value[:MOST_LISTED])) + more
+            return first_few([_in_words(each) for each in value], MOST_LISTED)
         case float():
             return str(value).removesuffix(".0")
     return str(value)

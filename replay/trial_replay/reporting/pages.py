@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from trial_ledger.errors import InputError
+from trial_ledger.errors import InputError, file_errors
 from trial_ledger.files import write_new
 from trial_ledger.text import decimals_to_show, plural, printable
 from trial_replay import __version__
@@ -48,13 +48,11 @@ def check_destination(path: Path) -> None:
     """Raise InputError unless `path` can take a page. A database is never written over."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a page's name must end in .html")
-    try:
+    with file_errors(path):
         if not path.parent.is_dir():
             raise InputError(f"{path}: there is no folder {path.parent}")
         if path.exists() and not (path.is_file() and _start_of(path) != SQLITE_HEADER):
             raise InputError(f"{path}: is a database or a folder, and will not be overwritten")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def _start_of(path: Path) -> bytes:
@@ -66,15 +64,12 @@ def write_page(path: Path, template: str, **content: object) -> int:
     """Fill a template and write it, whole or not at all. Return the page's size in bytes."""
     check_destination(path)
     page = _environment().get_template(template).render(content)
-    try:
-        with TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
-            draft = Path(private_folder, path.name)
-            write_new(draft, page)
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    with file_errors(path), TemporaryDirectory(prefix=".draft-", dir=path.parent) as private_folder:
+        draft = Path(private_folder, path.name)
+        write_new(draft, page)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
     return len(page.encode())
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from trial_ledger.text import first_few
 from trial_replay.cli.terminal import figure, table, wrapped
 
 if TYPE_CHECKING:
@@ -24,11 +25,6 @@ def _by_arm(arms: list[str], columns: Columns) -> list[str]:
         ["arm", *shown],
         ([arm, *(figure(cells.get(arm), ".7g") for cells in shown.values())] for arm in arms),
     )
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def _counts(counts: "Counts") -> Columns:
@@ -74,7 +70,7 @@ def explanation_lines(story: "Explanation") -> Iterator[str]:
         ("Left out, since their times tie with it", story.tied),
         ("Changed since", story.revised),
     ):
-        yield from wrapped(f"{label}: {_some(names)}", "  ", "  ") if names else ()
+        yield from wrapped(f"{label}: {first_few(names, MOST_NAMED)}", "  ", "  ") if names else ()
     if story.posterior:
         family, columns = _posterior(story.posterior)
         yield from ("", f"2. The {family} posteriors, and π: the probability that each arm is best")
