@@ -208,9 +208,8 @@ class Admission:
     def _check_stratum(self, stratum: str | None) -> None:
         if stratum not in self.strata:
             known = f"the strata are {shown(list(self.strata))}"
-            raise AdmissionError(
-                "stratum", stratum, known if self.strata else "the design has none"
-            )
+            problem = known if self.strata else "the design has none"
+            raise AdmissionError("stratum", stratum, problem)
 
     def _check_assigned(self, participant: str) -> None:
         if participant not in self.participants:

@@ -24,6 +24,7 @@ def encode(events: Sequence[Event], first_seq: int, actor: str, write_from: int 
     """Return each event's body, with a fresh envelope. `write_from` is the write's first seq."""
     stamp = b'"recorded_at":"%s","actor":%s' % (now().encode(), to_json(actor))
     salts = os.urandom(SALT_DIGITS // 2 * len(events)).hex().encode()
+    # Joining bytes, since model_dump and then to_json takes a fifth longer.
     return [
         b'{"v":%d,"seq":%d,"type":"%s",%s,"salt":"%s",%s%s%s%s'
         % (

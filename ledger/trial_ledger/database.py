@@ -102,7 +102,7 @@ def sqlite_errors(subject: object) -> Iterator[None]:
 
 def create_schema(connection: sqlite3.Connection) -> None:
     """Create the events table, and the triggers that keep it append-only."""
-    from sqlite_utils import Database
+    from sqlite_utils import Database  # Only here: it takes 40 ms to load, too long for each read.
 
     database = Database(connection, execute_plugins=False)
     database.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -141,13 +141,10 @@ def _check_names(design: Design) -> None:
         distinct = {name.strip().casefold() for name in names}
         require(len(distinct) == len(names), key, names, "a name is repeated")
     require(all("|" not in arm for arm in design.arms), "arms", design.arms, "'|' joins arms")
-    mentions = {
-        "control": [] if design.control is None else [design.control],
-        "allocation.start": list(design.allocation.start or ()),
-    }
-    for key, arms in mentions.items():
-        for arm in arms:
-            require(arm in design.arms, key, arm, f"unknown arm; the arms are {design.arms}")
+    unknown = f"unknown arm; the arms are {design.arms}"
+    require(design.control in (None, *design.arms), "control", design.control, unknown)
+    for arm in design.allocation.start or ():
+        require(arm in design.arms, "allocation.start", arm, unknown)
 
 
 def _check_shares(design: Design) -> None:
@@ -177,9 +174,5 @@ def _check_timing(design: Design) -> None:
     within = design.updates.within
     problem = "continuous updates take effect at once"
     require(when != "continuous" or within is None, "updates.within", within, problem)
-    require(
-        not (design.stopping and design.strata),
-        "strata",
-        design.strata,
-        "cannot be used with [stopping]",
-    )
+    if design.stopping:
+        require(not design.strata, "strata", design.strata, "cannot be used with [stopping]")

@@ -3,9 +3,11 @@
 import re
 import tomllib
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from jiter import from_json
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
@@ -15,7 +17,8 @@ from trial_ledger.errors import InputError, described
 from trial_ledger.files import read_document
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-NOT_TEXT = "this is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
+SAMPLE_BYTES = 100_000_000
+_NOT_TEXT = "this is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
 _TOO_DEEP = "values are nested too deeply; four levels suffice"
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
@@ -40,21 +43,31 @@ def expecting(choices: str) -> GetPydanticSchema:
     )
 
 
-def encoding_of(sample: bytes) -> str:
-    """Return the likeliest of `ENCODINGS` for these bytes."""
+@contextmanager
+def open_text(stream: IO[bytes], name: object) -> Iterator[IO[str]]:
+    """Yield a stream as text, from its start, in the encoding that chardet finds. It stays open."""
     from chardet import detect
 
-    guess = detect(sample, include_encodings=ENCODINGS, max_bytes=len(sample) + 1)
-    return guess["encoding"] or "utf-8"
+    stream.seek(0)
+    guess = detect(
+        stream.read(SAMPLE_BYTES + 1), include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES
+    )
+    stream.seek(0)
+    # chardet names no encoding for a fixed-width export that is padded with NULs.
+    text = TextIOWrapper(stream, guess["encoding"] or "utf-8")
+    try:
+        yield text
+    except UnicodeError as error:
+        raise InputError(f"{name}: {_NOT_TEXT}") from error
+    finally:
+        if not stream.closed:
+            text.detach()
 
 
 def decoded(content: bytes, name: object) -> str:
     """Return a small file's text, the same whichever system saved it. `name` is for errors."""
-    try:
-        text = TextIOWrapper(BytesIO(content), encoding_of(content)).read()
-    except UnicodeError as error:
-        raise InputError(f"{name}: {NOT_TEXT}") from error
-    return unicodedata.normalize("NFC", text)
+    with open_text(BytesIO(content), name) as text:
+        return unicodedata.normalize("NFC", text.read())
 
 
 def parse_json(content: bytes) -> Any:

@@ -2,6 +2,7 @@
 
 Row n keeps the hash of the largest complete subtree that ends at n: the 2^k events up to n, where
 2^k is the lowest set bit of n. The tree of any size is then a few stored hashes folded together.
+Not pymerkle, which is under the GPL.
 """
 
 from collections.abc import Iterable

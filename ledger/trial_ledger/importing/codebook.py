@@ -8,13 +8,13 @@ from typing import Any
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.dates import date_order, read_times
-from trial_ledger.importing.formats import Cells, read_each
+from trial_ledger.importing.formats import TextColumn, read_each
 from trial_ledger.importing.mapping import Codes
 from trial_ledger.importing.names import CodeList
 from trial_ledger.importing.numbers import NumberReader
 from trial_ledger.times import TIME_COLUMNS
 
-ColumnReader = Callable[[Cells], Sequence[Any]]
+ColumnReader = Callable[[TextColumn], Sequence[Any]]
 """Returns the value of each cell, with None for an empty one. A bad cell raises ValueError."""
 
 
@@ -36,7 +36,9 @@ class Codebook:
             return set(missing) - {*self.arms.meanings, *self.strata.meanings}
         return set(missing).difference(self._stop_reasons.meanings if field == "stopped" else ())
 
-    def reader(self, field: str, pages: Iterable[Cells], numbers: NumberReader) -> ColumnReader:
+    def reader(
+        self, field: str, pages: Iterable[TextColumn], numbers: NumberReader
+    ) -> ColumnReader:
         """Return a field's reader, given all its cells. Raise ValueError if they are ambiguous."""
         if field in TIME_COLUMNS:
             return partial(read_times, numbers.cell_format.date_format or date_order(pages))
@@ -60,7 +62,7 @@ class Codebook:
         arms = filter(None, map(str.strip, cell.split("|")))
         return sorted({_name("arm", self.arms, arm) for arm in arms})
 
-    def _read_outcomes(self, numbers: NumberReader, cells: Cells) -> Sequence[float | None]:
+    def _read_outcomes(self, numbers: NumberReader, cells: TextColumn) -> Sequence[float | None]:
         def outcome(cell: str) -> float | None:
             if (coded := self._outcomes.get(cell)) is not None:
                 return None if isinstance(coded, str) else float(coded)
@@ -97,5 +99,5 @@ def _text(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _read_texts(cells: Cells) -> Sequence[str | None]:
+def _read_texts(cells: TextColumn) -> Sequence[str | None]:
     return cells if all(cells) and "".join(cells).isascii() else read_each(_text, cells)

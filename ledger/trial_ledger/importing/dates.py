@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache, partial
 
 from trial_ledger.errors import shown
-from trial_ledger.importing.formats import Cells, read_each
+from trial_ledger.importing.formats import TextColumn, read_each
 from trial_ledger.times import DATE_LENGTH, TIME_PATTERN
 
 MAX_TIME_LENGTH = 60
@@ -16,7 +16,7 @@ MAX_DISTINCT_DATES = 20_000
 EXCEL_EPOCH = datetime(1899, 12, 30)
 
 # Patterns for a date's words and numbers, once they are set one space apart. Not dateutil, which
-# is 12 times slower and guesses: in a day-first column it takes 01/15/2024, and 2024-01, for dates.
+# is 3 times slower and guesses: in a day-first column it takes 01/15/2024, and 2024-01, for dates.
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %B %Y", "%B %d %Y")
 _CLEAR_SHORT = ("%d %b %y", "%b %d %y")
 _ORDERS = {
@@ -38,7 +38,7 @@ _NOT_A_TIME = (
 )
 
 
-def date_order(pages: Iterable[Cells]) -> str:
+def date_order(pages: Iterable[TextColumn]) -> str:
     """Return "day-first", "month-first" or "year-first": whichever reads most of a column's dates.
 
     Raise ValueError if another order reads as many, and differently.
@@ -59,7 +59,7 @@ def date_order(pages: Iterable[Cells]) -> str:
     return best
 
 
-def read_times(date_format: str, cells: Cells) -> Sequence[str | None]:
+def read_times(date_format: str, cells: TextColumn) -> Sequence[str | None]:
     """Return each cell in ISO 8601, or None if it is empty. A bad cell raises ValueError."""
     if "%" not in date_format and _are_iso(cells):
         return [cell.replace(" ", "T") or None for cell in cells]
@@ -81,7 +81,7 @@ def _read_time(date_format: str, cell: str) -> str:
     raise ValueError(_NOT_A_TIME + serial)
 
 
-def _are_iso(cells: Cells) -> bool:
+def _are_iso(cells: TextColumn) -> bool:
     """Whether each is empty or already in ISO 8601. Admission checks that the day exists."""
     shapes = set("\0".join(cells).translate(_AS_ZEROS).replace(" ", "T").split("\0"))
     return all(_STORED.match(spec) for spec in shapes if spec)

@@ -24,8 +24,8 @@ from trial_ledger.importing.mapping import (
     FileMapping,
     Mapping,
     TableMapping,
+    as_list,
     cell_format_of,
-    listed,
 )
 from trial_ledger.importing.summary import Problems
 from trial_ledger.importing.table import Table
@@ -70,15 +70,14 @@ class Exports(ExitStack):
             spec = spec.without("participant")
         long: FileMapping | None = getattr(settings, "long", None)
         table = self._table(name, spec, codebook, _own_settings(spec, settings, long))
-        table.newest_first = (
-            table.runs_newest_first() if settings.newest_first is None else settings.newest_first
-        )
+        stated = settings.newest_first
+        table.newest_first = table.runs_newest_first() if stated is None else stated
         if long:
             name = self.folder.require(long.file) if long.file else name
-            table.long = self._table(
-                name, spec.long(), codebook, _long_settings(spec, settings, long)
-            )
-            table.long.newest_first, table.is_long = table.newest_first, _is_within(settings, long)
+            inherited = _long_settings(spec, settings, long)
+            table.long = self._table(name, spec.long(), codebook, inherited)
+            table.long.newest_first = table.newest_first
+            table.is_long = _is_same_sheet(settings, long)
             _check_arm_columns(table, table.long)
         for each in filter(None, (table.long, table)):
             self.files[each.name] = SourceFile(
@@ -122,9 +121,8 @@ class Exports(ExitStack):
         if name not in self._sources:
             self._sources[name] = self.enter_context(copied_file(self.folder.path / name, name))
         spool = self.enter_context(TemporaryFile())  # noqa: SIM115
-        table = Table(
-            self._sources[name], Layout(spec, settings, codebook.arms), self._problems, spool
-        )
+        layout = Layout(spec, settings, codebook.arms)
+        table = Table(self._sources[name], layout, self._problems, spool)
         # The audit works out each file's rounding separately, so two tables never share a name.
         if settings.sheet:
             table.name += f" [{settings.sheet}]"
@@ -143,16 +141,16 @@ def _check_arm_columns(table: Table, long: Table) -> None:
         )
 
 
-def _is_within(settings: FileMapping, long: FileMapping) -> bool:
+def _is_same_sheet(settings: FileMapping, long: FileMapping) -> bool:
     return long.file in (None, settings.file) and long.sheet in (None, settings.sheet)
 
 
 def _own_settings(spec: TableSpec, settings: FileMapping, long: FileMapping | None) -> FileMapping:
     """The settings for a table's own columns. If it is long, its `q` is not the assigned arm's."""
-    if not long or not _is_within(settings, long):
+    if not long or not _is_same_sheet(settings, long):
         return settings
-    theirs = [listed(long.columns.get(field, field))[0] for field in spec.per_arm]
-    theirs += listed(long.columns.get("arm", []))
+    theirs = [as_list(long.columns.get(field, field))[0] for field in spec.per_arm]
+    theirs += as_list(long.columns.get("arm", []))
     return settings.model_copy(update={"ignore": [*settings.ignore, *theirs]})
 
 
@@ -161,6 +159,6 @@ def _long_settings(spec: TableSpec, settings: FileMapping, long: FileMapping) ->
     inherited = cell_format_of(settings).model_dump(exclude_unset=True)
     columns = {name: theirs for name, theirs in settings.columns.items() if name in spec.key}
     own = long.model_dump(exclude_unset=True) | {"columns": columns | long.columns}
-    if _is_within(settings, long):
+    if _is_same_sheet(settings, long):
         own |= {"sheet": settings.sheet, "where": settings.where, "ignore": settings.ignore}
     return FileMapping.model_validate(inherited | own)

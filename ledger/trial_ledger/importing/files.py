@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
-from io import TextIOWrapper
 from pathlib import Path, PurePath
 from tempfile import TemporaryFile
 from typing import IO
 
-from trial_ledger.documents import NOT_TEXT, encoding_of
 from trial_ledger.errors import InputError, file_errors, shown
 from trial_ledger.importing.names import alphanumeric, nearest, normalised
 
@@ -29,22 +27,7 @@ class Source:
     copy: IO[bytes]
     size: int = 0
     sha256: str = ""
-    sample: bytes = b""
-    """The first block that can tell encodings apart."""
     has_long_line: bool = False
-
-    @contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        """Open the copy as text, from its start, in the encoding that it seems to have."""
-        self.copy.seek(0)
-        text = TextIOWrapper(self.copy, encoding_of(self.sample))
-        try:
-            yield text
-        except UnicodeError as error:
-            raise InputError(f"{self.name}: {NOT_TEXT}") from error
-        finally:
-            if not self.copy.closed:
-                text.detach()
 
     def require_lines(self) -> None:
         """Raise InputError if a line is too long to read."""
@@ -60,12 +43,9 @@ def copied(stream: IO[bytes], name: str) -> Iterator[Source]:
         while block := stream.read(MAX_LINE_BYTES):
             if len(block) == MAX_LINE_BYTES and b"\n" not in block and b"\r" not in block:
                 source.has_long_line = True
-            block += stream.readline(1000)  # Rather not end within a character.
             source.size += copy.write(block)
             _check_size(source.size, name)
             digest.update(block)
-            if not source.sample or (source.sample.isascii() and not block.isascii()):
-                source.sample = block
         source.sha256 = digest.hexdigest()
         yield source
 

@@ -65,7 +65,7 @@ class FolderImport:
         if assignments:
             self._add(assignments, self._assignments(assignments))
         if outcomes:
-            records = _known(outcomes, _records(outcomes))
+            records = _without_pending(outcomes, _records(outcomes))
             self._add(outcomes, self._events(outcomes, "outcome", records))
         batch.ignored_files = exports.folder.unread_tables()
 
@@ -103,7 +103,9 @@ class FolderImport:
             records = table.records("Importing outcomes", {"participant", *OUTCOME_FIELDS})
             if table.long and table.is_long:
                 records = with_long_figures(table, table.long, records, ())
-            yield from self._events(table, "outcome", _known(table, self._with_ids(records)))
+            yield from self._events(
+                table, "outcome", _without_pending(table, self._with_ids(records))
+            )
 
     def _with_ids(self, records: Iterable[Record]) -> Iterable[Record]:
         if self._numbered:
@@ -156,10 +158,8 @@ class FolderImport:
 
     def _report(self, table: Table, event: Event, error: AdmissionError) -> None:
         """Report an event that the ledger refuses, unless it only refers to a row already reported."""
-        if (
-            error.field not in self._unloaded
-            and (error.field, str(error.value)) not in self._refused
-        ):
+        reported = error.field in self._unloaded or (error.field, str(error.value)) in self._refused
+        if not reported:
             if (name := table.layout.column_of(error.field)) in table.layout.columns:
                 table.refuse(event.row or 0, name, error.value, error.problem)
             else:
@@ -172,7 +172,7 @@ def _records(table: Table) -> Iterator[Record]:
     return with_long_figures(table, table.long, records, per_arm) if table.long else records
 
 
-def _known(table: Table, outcomes: Iterable[Record]) -> Iterator[Record]:
+def _without_pending(table: Table, outcomes: Iterable[Record]) -> Iterator[Record]:
     """Skip and count the outcomes that are still awaited.
 
     In the outcomes table, an empty one is a retraction if it has a time or follows one with none.

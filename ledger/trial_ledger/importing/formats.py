@@ -9,7 +9,7 @@ from itertools import chain, compress, islice, zip_longest
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
-from trial_ledger.documents import parse_json
+from trial_ledger.documents import open_text, parse_json
 from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.files import TABLE_SUFFIXES, TEXT_SUFFIXES, Source
 from trial_ledger.importing.workbook import sheet_rows
@@ -22,7 +22,7 @@ XPT_CARD_BYTES = 80
 SEPARATORS = ",;\t|"
 
 Value = TypeVar("Value")
-Cells = Sequence[str]
+TextColumn = Sequence[str]
 """One column of a page."""
 NumberedRows = Iterator[tuple[int, list[str]]]
 HeaderScore = Callable[[list[str]], tuple[int, int]]
@@ -41,9 +41,9 @@ class Page(NamedTuple):
             return self
         return Page(list(compress(self.numbers, keep)), list(compress(self.rows, keep)))
 
-    def columns(self, width: int) -> list[Cells]:
+    def columns(self, width: int) -> list[TextColumn]:
         """Return the first `width` columns, with short rows filled out by empty cells."""
-        columns: list[Cells] = list(islice(zip_longest(*self.rows, fillvalue=""), width))
+        columns: list[TextColumn] = list(islice(zip_longest(*self.rows, fillvalue=""), width))
         return columns + [("",) * len(self.rows)] * (width - len(columns))
 
     def rows_wider_than(self, width: int) -> list[int]:
@@ -66,7 +66,7 @@ def read_table(
     return top[at][1], _pages(chain(top[at + 1 :], rows))
 
 
-def read_each(read: Callable[[str], Value], cells: Cells) -> list[Value | None]:
+def read_each(read: Callable[[str], Value], cells: TextColumn) -> list[Value | None]:
     """Return `read(cell)` for each cell, and None for an empty one. Equal cells are read once."""
     values = {cell: read(cell) for cell in set(cells) if cell}
     return list(map(values.get, cells))
@@ -112,7 +112,7 @@ def _as_text(value: object) -> str:
 
 def _delimited(source: Source, score: HeaderScore) -> NumberedRows:
     source.require_lines()
-    with source.text() as text:
+    with open_text(source.copy, source.name) as text:
         head, line = list(islice(text, HEADER_ROWS)), 1
 
         def best_score(separator: str) -> tuple[int, int]:
@@ -166,7 +166,7 @@ def _xpt(source: Source) -> Iterator[Iterable[object]]:
 
 
 def _dataset_json(source: Source) -> Iterator[Iterable[object]]:
-    with source.text() as text:
+    with open_text(source.copy, source.name) as text:
         content = text.read()
     try:
         dataset = parse_json(content.encode())

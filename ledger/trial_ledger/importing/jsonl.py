@@ -7,7 +7,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from trial_ledger.admission import AdmissionError, check_calendar
-from trial_ledger.documents import parse_json
+from trial_ledger.documents import open_text, parse_json
 from trial_ledger.errors import InputError, described
 from trial_ledger.events import EVENT, Event, Import, SourceFile
 from trial_ledger.importing.batch import Batch, DesignCheck
@@ -46,9 +46,10 @@ class JsonLinesImport:
 
     def run(self, timezone: str | None) -> None:
         """Check every line, and add its event to the batch."""
-        self._source.require_lines()
+        source, batch = self._source, self._batch
+        source.require_lines()
         own, made = self._look_ahead(), Counter[str]()
-        self._batch.start(Import(files=[own], timezone=timezone))
+        batch.start(Import(files=[own], timezone=timezone))
         for number, line in self._lines("Appending"):
             try:
                 if number not in self._unreadable:
@@ -60,24 +61,19 @@ class JsonLinesImport:
             except AdmissionError as error:
                 self._refuse(number, str(error))
             except InputError as error:
-                self._batch.problems.add(error)
-            if self._batch.problems and not self._batch.admission.designs:
+                batch.problems.add(error)
+            if batch.problems and not batch.admission.designs:
                 break
-        if not self._batch.admission.designs and not self._batch.problems:
-            raise InputError(f"{self._source.name}: a new ledger needs a design line first")
-        self._batch.files.append(
-            FileSummary(
-                name=self._source.name,
-                sha256=own.sha256,
-                rows=own.rows or 0,
-                events=made,
-                ignored_columns=[],
-            )
+        if not batch.admission.designs and not batch.problems:
+            raise InputError(f"{source.name}: a new ledger needs a design line first")
+        summary = FileSummary(
+            name=source.name, sha256=own.sha256, rows=own.rows or 0, events=made, ignored_columns=[]
         )
+        batch.files.append(summary)
 
     def _lines(self, task: str) -> Iterator[tuple[int, str]]:
         source = self._source
-        with source.text() as text:
+        with open_text(source.copy, source.name) as text:
             for number, line in enumerate(text, 1):
                 if not line.isspace():
                     yield number, line
@@ -95,9 +91,8 @@ class JsonLinesImport:
                     raise ValueError("it is another kind of value")
             except ValueError as error:
                 self._unreadable.add(number)
-                self._refuse(
-                    number, f"not one JSON object: {error}".replace("line 1 column", "character")
-                )
+                problem = str(error).replace("line 1 column", "character")
+                self._refuse(number, f"not one JSON object: {problem}")
                 continue
             if type(revises := fields.get("revises")) is int:
                 self._revised[revises] = None
@@ -125,9 +120,8 @@ class JsonLinesImport:
             batch.add_design(event, f"{self._source.name}, line {number}")
         elif event.type == "import":
             self._inherited = {file.name for file in event.files}
-            batch.start(
-                Import(files=[*event.files, own], timezone=event.timezone, mapping=event.mapping)
-            )
+            files = [*event.files, own]
+            batch.start(Import(files=files, timezone=event.timezone, mapping=event.mapping))
         else:
             _sort_arms(event)
             if event.file not in self._inherited:
@@ -148,10 +142,8 @@ class JsonLinesImport:
             batch.add(event, row)
         if event.seq in self._revised:
             self._keys[event.seq] = _type_and_key(event)
-            self._revised[event.seq] = (
-                row or StoredRow(batch.size, event.file, (event.content(),)),
-                1,
-            )
+            row = row or StoredRow(batch.size, event.file, (event.content(),))
+            self._revised[event.seq] = row, 1
 
     def _revise(self, event: Event, revises: int) -> None:
         """`revises` is the seq of an earlier line, or else of an event in this ledger."""

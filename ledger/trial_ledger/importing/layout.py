@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trial_ledger.errors import InputError, shown
-from trial_ledger.importing.mapping import FileMapping, listed
+from trial_ledger.importing.mapping import FileMapping, as_list
 from trial_ledger.importing.names import CodeList, alphanumeric, nearest, normalised
 from trial_ledger.times import TIME_COLUMNS
 
@@ -86,7 +86,7 @@ class Layout:
         self.columns: dict[Column, list[int]] = {}
         self.filters: dict[int, set[str]] = {}
         self.unused: list[str] = []
-        theirs = [name for names in mapping.columns.values() for name in listed(names)]
+        theirs = [name for names in mapping.columns.values() for name in as_list(names)]
         self._expected = {*map(alphanumeric, (*spec.required, *spec.optional, *theirs))}
 
     def score(self, row: list[str]) -> tuple[int, int]:
@@ -130,11 +130,11 @@ class Layout:
                     f"the mapping's {self.spec.name}.columns has {shown(ours)}; "
                     f"our names go on the left, and they are {known}"
                 )
-            if len(listed(theirs)) > 1 and name.field not in TIME_COLUMNS:
+            if len(as_list(theirs)) > 1 and name.field not in TIME_COLUMNS:
                 raise ValueError(f"the mapping joins {theirs}: only a date and time can be joined")
-            self.columns[name] = [self._index(column) for column in listed(theirs)]
+            self.columns[name] = [self._index(column) for column in as_list(theirs)]
         for column, values in self.mapping.where.items():
-            self.filters[self._index(column)] = {normalised(value) for value in listed(values)}
+            self.filters[self._index(column)] = {normalised(value) for value in as_list(values)}
 
     def _index(self, column: str) -> int:
         for spell in (str, normalised, alphanumeric):

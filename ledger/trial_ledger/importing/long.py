@@ -43,6 +43,7 @@ def _grouped(
     rows: Iterable[tuple[bool, Record]], key: tuple[str, ...]
 ) -> Iterator[list[tuple[bool, Record]]]:
     """The rows by key, in the order that keys first appear, sorted on disk."""
+    # Not sqlite-utils, whose insert_all takes half as long again.
     with closing(sqlite3.connect("")) as scratch:
         scratch.execute("CREATE TABLE rows (key, content)")
         scratch.executemany(

@@ -10,7 +10,7 @@ from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS, stop_reason
 
 _STOP_CODES = (*RULE_REASONS, *OTHER_REASONS, "no")
 
-Words = Annotated[
+TextOrList = Annotated[
     str | Annotated[list[str], Field(min_length=1)], expecting("text in quotes, or a list of it")
 ]
 DateFormat = Annotated[
@@ -21,7 +21,7 @@ DateFormat = Annotated[
 ]
 
 
-def listed(words: str | list[str]) -> list[str]:
+def as_list(words: str | list[str]) -> list[str]:
     """Return a setting that may be one text or several as a list."""
     return [words] if isinstance(words, str) else words
 
@@ -40,9 +40,11 @@ class FileMapping(CellFormat):
 
     file: Name | None = None
     sheet: Name | None = None
-    columns: dict[str, Words] = Field({}, description="Our name for a column, and then yours.")
+    columns: dict[str, TextOrList] = Field({}, description="Our name for a column, and then yours.")
     ignore: list[str] = Field([], description="Columns to pass over, whatever they look like.")
-    where: dict[str, Words] = Field({}, description="Read only the rows that have these values.")
+    where: dict[str, TextOrList] = Field(
+        {}, description="Read only the rows that have these values."
+    )
 
 
 class TableMapping(FileMapping):

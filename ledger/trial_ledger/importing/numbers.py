@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
-from trial_ledger.importing.formats import Cells, read_each
+from trial_ledger.importing.formats import TextColumn, read_each
 from trial_ledger.importing.mapping import CellFormat
 
 NUMBER_COLUMNS = ("pi", "q", "outcome", "sum", "order", "n", "draws")
@@ -36,12 +36,12 @@ class NumberReader:
         self._doubtful_mark = ","
         """In 1,234 or 1.234, the mark that the rest of the table does not use for decimals."""
 
-    def learn_decimal_mark(self, cells: Cells) -> None:
+    def learn_decimal_mark(self, cells: TextColumn) -> None:
         """Note whether any of these numbers has a comma that can only be a decimal mark."""
         if "," in "".join(cells) and any(map(_DECIMAL_COMMA.fullmatch, cells)):
             self._doubtful_mark = "."
 
-    def plain(self, cells: Cells, doubtful: str = "") -> list[float | None] | None:
+    def plain(self, cells: TextColumn, doubtful: str = "") -> list[float | None] | None:
         """Return the values if `float` alone can read them all, which is far quicker. Else None."""
         text = "".join(cells)
         point_may_group = self._mark == "," or "." in (doubtful or self._doubtful_mark)
@@ -62,22 +62,22 @@ class NumberReader:
         value = float(_checked(text.replace(",", ".")))
         return None if value in self._missing else value
 
-    def measurements(self, cells: Cells) -> Sequence[float | None]:
+    def measurements(self, cells: TextColumn) -> Sequence[float | None]:
         """Return the numbers of a column whose thousands may be grouped."""
         return self.plain(cells) or read_each(self.measurement, cells)
 
-    def counts(self, cells: Cells) -> Sequence[float | None]:
+    def counts(self, cells: TextColumn) -> Sequence[float | None]:
         """Return counts or ranks. Three decimal places would be odd, so both marks are in doubt."""
         return self.plain(cells, ".,") or read_each(partial(self.measurement, doubtful=".,"), cells)
 
-    def whole_numbers(self, cells: Cells) -> list[int | None]:
+    def whole_numbers(self, cells: TextColumn) -> list[int | None]:
         """Return counts that must be integers."""
         values = self.counts(cells)
         if any(value and not value.is_integer() for value in values):
             raise ValueError("not a whole number")
         return [None if value is None else int(value) for value in values]
 
-    def is_percent(self, field: str, pages: Iterable[Cells]) -> bool:
+    def is_percent(self, field: str, pages: Iterable[TextColumn]) -> bool:
         """Return whether π or q runs from 0 to 100. Raise ValueError if it seems to, undeclared."""
         if self.cell_format.percent is not None:
             return field in self.cell_format.percent
@@ -93,14 +93,14 @@ class NumberReader:
             )
         return False
 
-    def probabilities(self, cells: Cells, *, percent: bool) -> list[float | None]:
+    def probabilities(self, cells: TextColumn, *, percent: bool) -> list[float | None]:
         """Return π or q as fractions. In these, a comma can only be a decimal mark."""
         try:
             return _floats(self._fractions(cells, percent=percent))
         except ValueError:
             raise ValueError(_NOT_A_NUMBER) from None
 
-    def _fractions(self, cells: Cells, *, percent: bool) -> Cells:
+    def _fractions(self, cells: TextColumn, *, percent: bool) -> TextColumn:
         def fraction(cell: str) -> str:
             text = _tidied(cell).replace(",", ".")
             number = _checked(text.removesuffix("%").rstrip())
@@ -124,5 +124,5 @@ def _checked(text: str) -> str:
     return text
 
 
-def _floats(cells: Cells) -> list[float | None]:
+def _floats(cells: TextColumn) -> list[float | None]:
     return [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]

@@ -55,9 +55,8 @@ def demo(
 def _copy_example(exports: Path) -> None:
     """From the installed package, or from the checkout that it is linked to. Never overwrites."""
     package = Path(__file__).parents[1]
-    examples = (
-        package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
-    )
+    if not (examples := package / "examples").is_dir():
+        examples = package.parents[1] / "examples"
     files = {exports / file.name: file.read_bytes() for file in (examples / "simulated").iterdir()}
     for copy, content in files.items():
         if copy.exists() and copy.read_bytes() != content:

@@ -38,7 +38,7 @@ def say(*lines: str, err: bool = False) -> None:
 
 def emit(result: Result, as_json: bool, lines: Iterable[str]) -> None:
     """Print a result as JSON, or else the lines that describe it."""
-    if as_json:
+    if as_json:  # Through json, since pydantic spells 1e-07 as 1e-7.
         typer.echo(json.dumps(json.loads(result.model_dump_json()), indent=1))
     else:
         say(*lines)

@@ -3,6 +3,8 @@
 Each arm has its own integral, over u with θ = centre + width · sinh u. There its density is
 one smooth peak, and its rivals' CDFs are rising steps, which a rule that includes its end points
 cannot overlook.
+
+Not scipy.integrate.quad, which takes 0.2 s to load and gives 0 for a π too small for a float.
 """
 
 import numpy as np

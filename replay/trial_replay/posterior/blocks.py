@@ -102,7 +102,7 @@ def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
     mode, width = arms.mode, arms.centre_width()[1]
     top = mode.argmax(axis=0), np.arange(mode.shape[1])
     gap = (mode[top] - mode) / (width[top] + width)
-    nearest = np.minimum(arms.score(gap * width), -arms[top].score(-gap * width[top]))
+    nearest = np.minimum(arms.z_score(gap * width), -arms[top].z_score(-gap * width[top]))
     logs = np.minimum(np.log(2) - nearest**2 / 2, 0)
     good = logs < min(NEGLIGIBLE, np.log(tolerance) if tolerance > 0 else -np.inf)
     good[top] = (logs > NEGLIGIBLE).sum(axis=0) == 1
@@ -111,7 +111,7 @@ def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
 
 def tables(
     arms: Density, blocks: Blocks, tolerance: float, target: Ints | None
-) -> Iterator[tuple[Ints, panels.Table, Ints, Bools]]:
+) -> Iterator[tuple[Ints, panels.DensityTable, Ints, Bools]]:
     """Yield batches of blocks: their rows, what `tabulate` returns, and the arms that grids cover."""
     count = arms.fields.shape[1]
     step = MAX_CELLS // count

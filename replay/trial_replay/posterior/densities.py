@@ -42,7 +42,7 @@ class Density(ABC):
         """Return where the log density curves most, and over what width: about the mode and SD."""
         return self.mode, self.parameters[-1]
 
-    def score(self, offset: Floats) -> Floats:
+    def z_score(self, offset: Floats) -> Floats:
         """Return roughly the normal deviate that has the same CDF."""
         score: Floats = np.copysign(np.sqrt(2 * np.abs(self.log_kernel(offset))), offset)
         return score
@@ -69,12 +69,14 @@ class Density(ABC):
         """Return the log CDF."""
 
     @abstractmethod
-    def hazard(self, offset: Floats, terms: int) -> Floats:
+    def reversed_hazard(self, offset: Floats, terms: int) -> Floats:
         """Return density over CDF well below the mode, by `terms` terms of a continued fraction."""
 
     def log_tail(self, offset: Floats, terms: int) -> Floats:
         """Return `log_cdf` well below the mode, where this is quicker and cannot underflow."""
-        return self.log_kernel(offset) - np.log(self.hazard(offset, terms)) + self.log_peak()
+        return (
+            self.log_kernel(offset) - np.log(self.reversed_hazard(offset, terms)) + self.log_peak()
+        )
 
 
 class BetaDensity(Density):
@@ -139,7 +141,7 @@ class BetaDensity(Density):
             logs[top] = np.log(-np.expm1(above))
         return logs
 
-    def hazard(self, offset: Floats, terms: int) -> Floats:
+    def reversed_hazard(self, offset: Floats, terms: int) -> Floats:
         """Return density over CDF, by the even part of the incomplete beta's continued fraction."""
         a, b = self.parameters
         m = np.arange(terms + 1.0).reshape(-1, *[1] * a.ndim)
@@ -167,21 +169,21 @@ class NormalDensity(Density):
         """Return the log density at the mean."""
         return -np.log(self.parameters[1]) - LOG_ROOT_TAU
 
-    def score(self, offset: Floats) -> Floats:
+    def z_score(self, offset: Floats) -> Floats:
         """Return the z-score."""
         return offset / self.parameters[1]
 
     def log_kernel(self, offset: Floats) -> Floats:
         """Return −z²/2."""
-        return -0.5 * self.score(offset) ** 2
+        return -0.5 * self.z_score(offset) ** 2
 
     def log_cdf(self, offset: Floats) -> Floats:
         """Return log Φ(z)."""
-        return log_ndtr(self.score(offset))
+        return log_ndtr(self.z_score(offset))
 
-    def hazard(self, offset: Floats, terms: int) -> Floats:
+    def reversed_hazard(self, offset: Floats, terms: int) -> Floats:
         """Return density over CDF, by Laplace's continued fraction for the Mills ratio."""
-        rest = depth = -self.score(offset)
+        rest = depth = -self.z_score(offset)
         for term in range(terms + 2, 0, -1):
             rest = depth + term / rest
         return rest / self.parameters[1]
@@ -209,7 +211,7 @@ class StudentDensity(Density):
         errors: Floats = upper - lower
         return df / 2 * np.log1p(1 / df) - 0.5 - LOG_ROOT_TAU + errors - np.log(scale)
 
-    def score(self, offset: Floats) -> Floats:
+    def z_score(self, offset: Floats) -> Floats:
         """Return Wallace's normal deviate, ±√(df · log(1 + z²/df))."""
         return np.copysign(np.sqrt(self.parameters[0] * np.log1p(self._odds(offset))), offset)
 
@@ -224,10 +226,10 @@ class StudentDensity(Density):
         logs: Floats = np.where(offset < 0, tail, np.log1p(-np.exp(tail)))
         return logs
 
-    def hazard(self, offset: Floats, terms: int) -> Floats:
+    def reversed_hazard(self, offset: Floats, terms: int) -> Floats:
         """Return density over CDF, from that of the Beta with the same tail."""
         beta, place = self._as_beta(offset)
-        return -2 * beta.hazard(place, terms) / offset
+        return -2 * beta.reversed_hazard(place, terms) / offset
 
     def _odds(self, offset: Floats) -> Floats:
         return (offset / (self.parameters[2] * np.sqrt(self.parameters[0]))) ** 2

@@ -109,28 +109,28 @@ class Pilot:
     def __init__(self, arms: Density, centre: Floats, unit: Floats, u: Floats, slack: Floats):
         self.arms, self.slack = arms, slack
         step = unit * np.sinh(np.clip(u, -FAR, FAR))
-        self.score = arms.score(centre - arms.mode + step)
+        self.z_score = arms.z_score(centre - arms.mode + step)
         middle, width = arms.centre_width()
         # Student's t has poles, which come closer to the line as df falls.
         width = width * (2 if arms.log_concave else np.minimum(2, 0.15 + arms.tail_rate / 5))
         self.bend = np.arcsinh((centre - middle + step) / width)
         if (excess := np.maximum(np.abs(u) - FAR, 0)).any():
-            squared = self.score**2 + 2 * arms.tail_rate * excess
-            self.score = np.copysign(np.sqrt(squared), self.score)
+            squared = self.z_score**2 + 2 * arms.tail_rate * excess
+            self.z_score = np.copysign(np.sqrt(squared), self.z_score)
             self.bend += np.copysign(2 * np.log1p(excess * arms.tail_rate.min(axis=0)), u)
-        self.cdf, self.above = rough_tails(self.score, arms.tail_rate)
-        self.joint = self.cdf.sum(axis=0)
+        self.log_cdf, self.log_survival = rough_tails(self.z_score, arms.tail_rate)
+        self.log_joint = self.log_cdf.sum(axis=0)
 
     def all_arms(self, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
         """Return the costs of one window for all arms, and which arms of `covers` still fit in it."""
         needed, peak_cost, peak = self.integrands(None)
         floor = np.log(np.clip(tolerance, 1e-300, 1e-10)) - 4 + SLACK_CUT * self.slack
-        beyond = self.joint[1:] < np.maximum(floor, SHARED_DEPTH)
+        beyond = self.log_joint[1:] < np.maximum(floor, SHARED_DEPTH)
         covers = covers & ~(needed & beyond).any(axis=1) & (peak > SHARED_PEAK)
         # Going down until ΠF is under the tolerance settles the other arms too.
         floored = ~covers.all(axis=0) & (floor > SHARED_DEPTH)
-        unfinished = self.above[:, :-1].max(axis=0) > ABSOLUTE_CUT + SLACK_CUT * self.slack
-        central = unfinished & ~beyond & (floored | (self.joint[1:] > -1))
+        unfinished = self.log_survival[:, :-1].max(axis=0) > ABSOLUTE_CUT + SLACK_CUT * self.slack
+        central = unfinished & ~beyond & (floored | (self.log_joint[1:] > -1))
         inside = first_to_last((needed & covers[:, None]).any(axis=0) | central)
         peak_cost *= ((covers | floored) & (peak > floor))[:, None]
         return inside * np.maximum(peak_cost.max(axis=0), self.cdf_cost(inside, True)), covers
@@ -139,22 +139,22 @@ class Pilot:
         """Return the costs, shaped (points − 1, grids), of a window on each grid's target arm."""
         needed, peak_cost, _ = self.integrands(target)
         inside = first_to_last(needed[0])
-        highest = np.where(inside, self.score[:, 1:], -np.inf).max(axis=1, keepdims=True)
+        highest = np.where(inside, self.z_score[:, 1:], -np.inf).max(axis=1, keepdims=True)
         integrated = highest > TAIL_SCORE - 0.2 - self.slack
         cost: Floats = inside * np.maximum(peak_cost[0], self.cdf_cost(inside, integrated))
         return cost
 
     def integrands(self, target: Ints | None) -> tuple[Bools, Floats, Floats]:
         """Return the intervals that each integrand needs, their costs, and the log of its peak."""
-        above = of_target(self.above, target)
-        height = above + self.joint
+        above = of_target(self.log_survival, target)
+        height = above + self.log_joint
         peak = height.max(axis=1, keepdims=True)
         cut = np.minimum(peak + RELATIVE_CUT, ABSOLUTE_CUT) + SLACK_CUT * self.slack
         seen = height > cut
         needed = seen[:, 1:] | seen[:, :-1]
         if not self.arms.log_concave:
             # A second peak may hide between two points, but no higher than this.
-            possible = above[:, :-1] + self.joint[1:] > cut * (1 + self.slack / 2)
+            possible = above[:, :-1] + self.log_joint[1:] > cut * (1 + self.slack / 2)
             needed |= possible & self.may_peak(target, height)
         score = np.sqrt(2 * (peak - np.maximum(height, cut - 4)))
         return needed, np.abs(np.diff(score, axis=1)) / PEAK_SPAN, peak[:, 0]
@@ -165,17 +165,17 @@ class Pilot:
         summit = np.ones(height.shape, bool)
         summit[:, 1:] = rising
         summit[:, :-1] &= ~rising
-        outward = self.score / np.sqrt(np.log(2) * self.arms.tail_rate)
+        outward = self.z_score / np.sqrt(np.log(2) * self.arms.tail_rate)
         convex: Bools = (outward[:, :-1] < -1).any(axis=0) | (of_target(outward, target)[:, 1:] > 1)
         return summit[:, 1:] | summit[:, :-1] | convex
 
     def cdf_cost(self, inside: Bools, integrated: Bools | bool) -> Floats:
         """Return the cost of following the CDFs, some of which are integrated from their densities."""
-        first = self.score[:, inside.argmax(axis=0), np.arange(inside.shape[1])]
+        first = self.z_score[:, inside.argmax(axis=0), np.arange(inside.shape[1])]
         bends = np.diff(self.bend, axis=1) * (first < FULL_SCORE)[:, None]
         lowest = STEEP_SCORE - 3
-        scores = np.diff(np.clip(self.score, lowest, FULL_SCORE), axis=1) * integrated
-        growth = np.diff(np.maximum(self.cdf, -(lowest**2) / 2), axis=1) * integrated
+        scores = np.diff(np.clip(self.z_score, lowest, FULL_SCORE), axis=1) * integrated
+        growth = np.diff(np.maximum(self.log_cdf, -(lowest**2) / 2), axis=1) * integrated
         cost: Floats = np.maximum(scores.max(axis=0) / SCORE_SPAN, bends.max(axis=0) / BEND_SPAN)
         np.maximum(cost, growth.sum(axis=0) / CDF_SPAN, out=cost)
         return np.maximum(cost, 1e-3)

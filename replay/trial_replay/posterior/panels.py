@@ -44,17 +44,17 @@ class Quadrature:
         self.far = np.abs(edges).max(axis=1) > FAR
 
 
-class Table:
+class DensityTable:
     """Posteriors shaped (states, 1), each with the number of its grid."""
 
     def __init__(self, posteriors: Density, grid: Ints, rule: Quadrature) -> None:
         self.posteriors, self.grid, self.rule = posteriors, grid, rule
         self.shift = rule.centre.take(grid, axis=0) - posteriors.mode
 
-    def select(self, chosen: Bools) -> "Table":
+    def select(self, chosen: Bools) -> "DensityTable":
         """Return a table of the chosen states alone."""
         states = np.flatnonzero(chosen)
-        return Table(self.posteriors.take(states, axis=1), self.grid[states], self.rule)
+        return DensityTable(self.posteriors.take(states, axis=1), self.grid[states], self.rule)
 
     def offsets(self, places: Floats) -> Floats:
         """Return (states, places): each grid's `places` as distances from its states' modes."""
@@ -84,7 +84,7 @@ class Table:
         return density, np.maximum(cdf, TINY, out=cdf).reshape(density.shape), edges
 
 
-def tabulate(arms: Density, grid: Ints, rule: Quadrature) -> tuple[Table, Ints]:
+def tabulate(arms: Density, grid: Ints, rule: Quadrature) -> tuple[DensityTable, Ints]:
     """Return the table of the distinct posteriors, and each one's state, shaped (arms, rows)."""
     fresh = np.ones(arms.fields.shape[1:], bool)
     fresh[:, 1:] = (arms.fields[..., 1:] != arms.fields[..., :-1]).any(axis=0)
@@ -92,7 +92,7 @@ def tabulate(arms: Density, grid: Ints, rule: Quadrature) -> tuple[Table, Ints]:
     first = np.flatnonzero(fresh)
     posteriors = type(arms)(arms.fields.reshape(len(arms.fields), -1)).take(first[:, None])
     state = np.cumsum(fresh).reshape(fresh.shape) - 1
-    return Table(posteriors, grid[first % len(grid)], rule), state
+    return DensityTable(posteriors, grid[first % len(grid)], rule), state
 
 
 def integrals(integrand: Floats) -> tuple[Floats, Floats, Floats]:
@@ -106,14 +106,16 @@ def integrals(integrand: Floats) -> tuple[Floats, Floats, Floats]:
     return mass @ ones + TINY, rough @ ones + parts[4, :, -1], parts[3, :, 0]
 
 
-def all_arms(table: Table, state: Ints, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
+def all_arms(
+    table: DensityTable, state: Ints, covers: Bools, tolerance: float
+) -> tuple[Floats, Bools]:
     """Return every arm's log π, as ∫ (f/F) ΠF, and whether it passed its checks: both (arms, rows)."""
-    hazard, cdf, edges = table.integrate()
-    hazard /= cdf
+    reversed_hazard, cdf, edges = table.integrate()
+    reversed_hazard /= cdf
     joint = cdf.take(state[0], axis=0)
     for arm in state[1:]:
         joint *= cdf.take(arm, axis=0)
-    integrand = hazard.take(state, axis=0)
+    integrand = reversed_hazard.take(state, axis=0)
     integrand *= joint
     pi, error, left = (part.reshape(covers.shape) for part in integrals(integrand))
     below = edges[:, 0].take(state).prod(axis=0)  # what all the arms leave out, exactly
@@ -125,12 +127,12 @@ def all_arms(table: Table, state: Ints, covers: Bools, tolerance: float) -> tupl
     return np.log(pi), good
 
 
-def integrated_log_cdf(table: Table) -> tuple[Floats, Bools]:
+def integrated_log_cdf(table: DensityTable) -> tuple[Floats, Bools]:
     """Return the log CDF at the nodes, and whether each state's last value matches the exact CDF."""
     _, cdf, edges = table.integrate()
     logs, posteriors, nodes = np.log(cdf), table.posteriors, table.rule.nodes
     # Whole panels are replaced or kept, because the errors within one cancel.
-    steep = posteriors.score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
+    steep = posteriors.z_score(table.offsets(nodes[:, ORDER - 1 :: ORDER])) < STEEP_SCORE
     if steep.any():
         offsets = table.offsets(nodes).reshape(*steep.shape, ORDER)[steep]
         tails = posteriors[steep.nonzero()[0]].log_tail(offsets, 5)
@@ -139,11 +141,11 @@ def integrated_log_cdf(table: Table) -> tuple[Floats, Bools]:
     return logs, np.abs(np.log(edges[:, -1]) - last) < RELATIVE
 
 
-def one_arm(table: Table, state: Ints, target: Ints) -> tuple[Floats, Bools]:
+def one_arm(table: DensityTable, state: Ints, target: Ints) -> tuple[Floats, Bools]:
     """Return log π of each row's `target` arm, however small, and whether it passed its checks."""
     own = np.zeros(len(table.grid), bool)
     own[state[target, np.arange(len(target))]] = True
-    lowest, highest = table.posteriors.score(table.offsets(table.rule.ends)).T
+    lowest, highest = table.posteriors.z_score(table.offsets(table.rule.ends)).T
     tail = ~own & (highest < TAIL_SCORE)
     middle = ~own & ~tail & (lowest < FULL_SCORE)
     logs = np.zeros((len(own), table.rule.nodes.shape[1]))

@@ -74,11 +74,9 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
     trial = replay.trial if replay else None
     inputs, strata = audit.provenance.inputs, audit.pi_by_stratum
     findings = numbered_findings(audit, trial)
-    plots = (
-        AuditPlots(AuditContext(replay, alpha, replay.record), findings)
-        if replay and audit.decisions
-        else None
-    )
+    plots = None
+    if replay and audit.decisions:
+        plots = AuditPlots(AuditContext(replay, alpha, replay.record), findings)
     later = list(changes(trial)) if trial else []
     return {
         "audit": audit,
@@ -98,12 +96,5 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
 def _cards(findings: list[NumberedFinding], plots: AuditPlots | None) -> Iterator[FindingCard]:
     for each in findings:
         timeline = plots.timeline(each) if plots and len(each.rows) else None
-        finding = each.finding
-        yield FindingCard(
-            each.number,
-            each.kind,
-            finding.check,
-            finding.summary,
-            finding_details(finding),
-            timeline,
-        )
+        finding, details = each.finding, finding_details(each.finding)
+        yield FindingCard(each.number, each.kind, finding.check, finding.summary, details, timeline)

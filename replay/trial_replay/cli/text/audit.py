@@ -53,15 +53,7 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def _arm_lines(audit: Audit) -> Iterator[str]:
-    header = [
-        "arm",
-        "final π (best)",
-        "mean q (chance)",
-        "expected Σq",
-        "realised",
-        "fraction",
-        "z",
-    ]
+    header = ["final π (best)", "mean q (chance)", "expected Σq", "realised", "fraction", "z"]
     rows = [
         [
             name + " (closed)" * (not arm.active),
@@ -74,7 +66,7 @@ def _arm_lines(audit: Audit) -> Iterator[str]:
         ]
         for name, arm in audit.arms.items()
     ]
-    yield from table(header, rows)
+    yield from table(["arm", *header], rows)
     if 0 < len(audit.pi_by_stratum) <= MOST_STRATA:
         rows = [[name, *map(figure, pi.values())] for name, pi in audit.pi_by_stratum.items()]
         yield from table(["final π by stratum", *audit.arms], rows)
