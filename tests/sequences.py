@@ -6,19 +6,20 @@ from trial_replay.auditing.allocation.evidence import weigh
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 
 
-def assignments(q, arm, burn_in=0):
+def assignments(q, arm, burn_in=0, strata=()):
     arm, place = np.asarray(arm), np.arange(len(arm))
     q = np.array(np.broadcast_to(q, (len(arm), np.shape(q)[-1])))
     update = np.diff(q, axis=0, prepend=0).any(1).cumsum()
-    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in, update, place // 3)
+    groupings = [Grouping([""], 0 * place), *strata]
+    return Assignments(q, q > 0, arm, q[place, arm], place < burn_in, update, place // 3, groupings)
 
 
 def evidence(q, arm, site=None, burn_in=0, alarm=2000, sites=None):
     groupings = []
     if site is not None:
         names = [f"s{number}" for number in range(sites or max(site) + 1)]
-        groupings = [Grouping("stratum", names, np.asarray(site))]
-    return weigh(assignments(q, arm, burn_in), groupings, np.log(alarm))
+        groupings = [Grouping(names, np.asarray(site))]
+    return weigh(assignments(q, arm, burn_in, groupings), np.log(alarm))
 
 
 def status(*args, **settings):

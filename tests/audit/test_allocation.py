@@ -8,12 +8,15 @@ import sequences as simulated
 from folders import design_of, hour
 from sequences import assignments, blocks, drawn, drifting, equal, evidence, status, within
 from trial_replay import audit
-from trial_replay.auditing.allocation.alternatives import group_biases, trial_biases
-from trial_replay.auditing.allocation.blocks import fitting_blocks
-from trial_replay.auditing.allocation.evenness import EVENING_OUT
-from trial_replay.auditing.allocation.patterns import reused_draws, short_patterns
-from trial_replay.auditing.allocation.quota import waves_of
-from trial_replay.auditing.allocation.sequences import Grouping, batches
+from trial_replay.auditing.allocation import alternatives
+from trial_replay.auditing.allocation.alternatives import (
+    balancing,
+    patterns,
+    stratum_biases,
+    trial_biases,
+)
+from trial_replay.auditing.allocation.balance import fitting_blocks, waves_of
+from trial_replay.auditing.allocation.sequences import batches
 from trial_replay.intake import import_folder
 from trial_replay.numerics.monte_carlo import could_give, share_range
 
@@ -23,22 +26,24 @@ def random():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize(
-    "family", [trial_biases(4), group_biases(4), short_patterns(4), EVENING_OUT, None]
-)
-def test_every_alternative_sums_to_one_at_every_decision(family, random):
+@pytest.mark.parametrize("family", [trial_biases(4), stratum_biases(4), balancing(), None])
+def test_every_alternative_sums_to_one_at_every_decision(family, random, monkeypatch):
     q = random.dirichlet([0.3] * 4, 20).clip(1e-4) * (random.random((20, 4)) > 0.2)
     q /= q.sum(1, keepdims=True)
     arm = drawn(random, q)
 
     def ratios(arms):
-        data, trial = assignments(q[: len(arms)], arms), Grouping.whole_trial(len(arms))
+        data = assignments(q[: len(arms)], arms)
+        (trial,) = data.groupings
         (batch,) = batches(data, trial)
-        log_ratios = (family or reused_draws(data, trial)).log_ratios(batch)
+        log_ratios = (family or patterns(data, trial)).log_ratios(batch)
         return np.exp(np.concatenate(list(log_ratios)).sum((1, 2)))
 
-    assert not family or family.weights.sum() == pytest.approx(1)
-    for step in range(20 if family else 14):  # Beyond that, the long lag is chosen from the arms.
+    data = assignments(q, arm)
+    assert 0.97 < (family or patterns(data, data.groupings[0])).weights.sum() < 1 + 1e-12
+    # The long lag is chosen from the arms, so it is held fixed here.
+    monkeypatch.setattr(alternatives, "_likeliest_long_lag", lambda *_: 13)
+    for step in range(20):
         mean = sum(q[step, j] * ratios([*arm[:step], j]) for j in np.flatnonzero(q[step]))
         assert mean == pytest.approx(ratios(arm[:step]) if step else 1)
 
@@ -62,7 +67,7 @@ def test_the_e_value_has_mean_at_most_one_under_adaptation(site, alarm):
 def test_the_e_value_of_blocks_has_mean_one():
     q, mean = np.array([2, 1]) / 3, 0.0
     for arms in product(range(2), repeat=8):
-        if found := fitting_blocks(assignments(q, arms, burn_in=4), [Grouping.whole_trial(8)]):
+        if found := fitting_blocks(assignments(q, arms, burn_in=4)):
             mean += q[list(arms)].prod() * np.exp(found.log_e)
     assert mean == pytest.approx(1)
 
@@ -71,7 +76,7 @@ def test_the_e_value_of_quotas_has_mean_at_most_one():
     q, mean = np.array([[0.2, 0.3, 0.5]] * 5 + [[1, 0, 0]]), 0.0
     for arms in product(range(3), repeat=5):
         data = assignments(q, [*arms, 0])
-        mean += data.upper.prod() * np.exp(waves_of(data, Grouping.whole_trial(6)).log_e(data))
+        mean += data.upper.prod() * np.exp(waves_of(data, data.groupings[0]).log_e(data))
     assert 0.8 < mean <= 1
 
 

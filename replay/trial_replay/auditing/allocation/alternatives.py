@@ -1,25 +1,48 @@
-"""Ways in which arms may have been given other than by q. Each is an r that sums to one."""
+"""The alternative hypotheses: ways in which arms may have been given other than by q.
+
+Each is a distribution r over the open arms that depends only on earlier decisions. A is the arm given.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import combinations
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import accumulate, combinations
 from typing import Literal
 
 import numpy as np
 
-from trial_replay.auditing.allocation.sequences import Batch, step_logs, step_sums
+from trial_replay.auditing.allocation.sequences import (
+    PIECE,
+    STEP,
+    Assignments,
+    Batch,
+    Grouping,
+    runs,
+    step_logs,
+    step_sums,
+)
+from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even"]
+LogRatios = Callable[[Batch], Iterator[Floats]]
 
 POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)
-TILTS, GROUP_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
-OVERRIDES, GROUP_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
+TILTS, STRATUM_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
+OVERRIDES, STRATUM_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
+LONGEST_SHORT_LAG = 12
+REPEATS = (0.2, 0.6, 0.98)
+AVOIDANCES = (0.6, 0.25, 0.02)
+REUSED_DRAWS = 0.08
+"""The share of the patterns' weight that is on reused random numbers."""
+LEAST_SHARE = 0.05
+"""The share of its q that an arm keeps, however far ahead it is. It gains at most the inverse."""
 
 
 @dataclass(frozen=True)
 class Alternative:
+    """One allocation rule r other than q."""
+
     kind: Kind
     strength: float
     """The power, the factor on an arm's odds, or the share of decisions affected."""
@@ -34,44 +57,42 @@ class Alternative:
 
 @dataclass(frozen=True)
 class Family:
+    """Alternatives whose likelihood ratios are computed together, and their prior weights."""
+
     alternatives: list[Alternative]
     weights: Floats
     """They sum to at most one."""
-    log_ratios: Callable[[Batch], Iterator[Floats]]
+    log_ratios: LogRatios
     """log r(A)/q(A) as (alternatives, pieces, steps), a few alternatives at a time, in order."""
 
 
-def equally(*parts: list[Alternative]) -> tuple[list[Alternative], Floats]:
-    """The alternatives and their weights, with the same weight on each part."""
+def _equally_weighted(log_ratios: LogRatios, *parts: list[Alternative]) -> Family:
     weights = [1 / len(parts) / len(part) for part in parts for _ in part]
-    return [each for part in parts for each in part], np.array(weights)
+    return Family([each for part in parts for each in part], np.array(weights), log_ratios)
 
 
 @cache
 def trial_biases(arms: int) -> Family:
-    """Powers of q, one arm tilted, a share overridden to one arm, and two arms swapped."""
-    one, other = np.triu_indices(arms, 1)
+    """Return the family of powers of q, one arm tilted or overridden to, and two arms swapped."""
 
     def log_ratios(batch: Batch) -> Iterator[Floats]:
         yield _powers(batch)
         yield from _one_arm(batch, TILTS, OVERRIDES)
-        yield _swaps(batch, one, other)
+        yield _swaps(batch)
 
     powers = [Alternative("power", power) for power in POWERS]
     swaps = [Alternative("swap", 1, pair) for pair in combinations(range(arms), 2)]
     tilts, overrides = _each_arm("tilt", TILTS, arms), _each_arm("override", OVERRIDES, arms)
-    return Family(*equally(powers, tilts, overrides, swaps), log_ratios)
+    return _equally_weighted(log_ratios, powers, tilts, overrides, swaps)
 
 
 @cache
-def group_biases(arms: int) -> Family:
-    """One arm tilted or overridden to. Only the strongest can show in a small group, so it weighs most."""
-    tilts = _each_arm("tilt", GROUP_TILTS, arms)
-    overrides = _each_arm("override", GROUP_OVERRIDES, arms)
-    return Family(
-        *equally(tilts, overrides[:-arms], overrides[-arms:]),
-        lambda batch: _one_arm(batch, GROUP_TILTS, GROUP_OVERRIDES),
-    )
+def stratum_biases(arms: int) -> Family:
+    """Return the family of one arm tilted or overridden to, with most weight on the strongest."""
+    tilts = _each_arm("tilt", STRATUM_TILTS, arms)
+    overrides = _each_arm("override", STRATUM_OVERRIDES, arms)
+    log_ratios = partial(_one_arm, tilts=STRATUM_TILTS, shares=STRATUM_OVERRIDES)
+    return _equally_weighted(log_ratios, tilts, overrides[:-arms], overrides[-arms:])
 
 
 def _each_arm(kind: Kind, strengths: tuple[float, ...], arms: int) -> list[Alternative]:
@@ -97,16 +118,135 @@ def _one_arm(batch: Batch, tilts: tuple[float, ...], shares: tuple[float, ...]) 
         yield step_logs(1 + share * gain)
 
 
-def tilted(batch: Batch, arms: Bools, factors: Sequence[float]) -> Floats:
+def _tilted(batch: Batch, arms: Bools, factors: Sequence[float]) -> Floats:
     """Log ratios where the odds of some arms, chosen anew at each decision, are multiplied."""
     count, chance = step_sums(arms.take(batch.cell)), (batch.q * arms).sum(0)
     tilts = np.array(factors)[:, None, None]
     return np.asarray(count * np.log(tilts) - step_logs(1 + (tilts - 1) * chance))
 
 
-def _swaps(batch: Batch, one: Ints, other: Ints) -> Floats:
+def _swaps(batch: Batch) -> Floats:
+    one, other = np.triu_indices(len(batch.q), 1)
     gains = (batch.log_q - batch.log_q.take(batch.cell)) * batch.open
     shape = (len(gains), *batch.log_slack.shape, -1)
     given, gains = 1.0 * batch.given.reshape(shape), gains.reshape(shape)
     moved = given.transpose(1, 2, 0, 3) @ gains.transpose(1, 2, 3, 0)
     return np.asarray((moved[..., one, other] + moved[..., other, one]).transpose(2, 0, 1))
+
+
+def patterns(data: Assignments, grouping: Grouping) -> Family:
+    """Return the family of runs, cycles, avoidance of recent arms, and reused random numbers.
+
+    Every long lag has a weight that is fixed in advance. Only the likeliest is computed, and
+    leaving out the others can only lower the e-value.
+    """
+    arms, long_lag = data.q.shape[1], _likeliest_long_lag(data, grouping)
+    lags, memories = (
+        sorted({*range(1, LONGEST_SHORT_LAG + 1), arms, 2 * arms}),
+        range(1, min(arms, 4)),
+    )
+    moves = [(lag, 0) for lag in lags] + [(1, 1), (1, -1)] * (arms > 2)
+    reuses = [(0, "update"), (0, "day"), (long_lag, "")]
+    earlier = [earlier_arm(data, grouping, *each) for each in reuses]
+
+    def log_ratios(batch: Batch) -> Iterator[Floats]:
+        padded = np.dstack([np.zeros((arms, len(batch.arm), lags[-1]), dtype=bool), batch.given])
+        ago = {lag: padded[..., lags[-1] - lag : -lag] for lag in lags}
+        favoured = [np.roll(ago[lag], by, 0) if by else ago[lag] for lag, by in moves]
+        favoured += [arm[batch.rows] == np.arange(arms)[:, None, None] for arm in earlier]
+        yield _repeats(batch, favoured)
+        for recent in accumulate((ago[lag] for lag in memories), np.logical_or):
+            yield _tilted(batch, recent, AVOIDANCES)
+
+    copies = [Alternative("cycle" if by else "repeat", 1, lag=lag, shift=by) for lag, by in moves]
+    copies += [Alternative("repeat", 1, lag=lag, restart=restart) for lag, restart in reuses]
+    alternatives = [replace(each, strength=share) for each in copies for share in REPEATS]
+    alternatives += [Alternative("avoid", tilt, lag=lag) for lag in memories for tilt in AVOIDANCES]
+    # Runs, and periods up to the number of arms, are the likeliest.
+    weights = np.array([1 / max(each.lag - arms + 1, 1) for each in alternatives])
+    reused = slice(len(moves) * len(REPEATS), len(copies) * len(REPEATS))
+    weights *= (1 - REUSED_DRAWS) / np.delete(weights, reused).sum()
+    by_source = np.array([1, 1, LONGEST_SHORT_LAG / (long_lag * (long_lag - 1))]) / len(reuses)
+    weights[reused] = REUSED_DRAWS * by_source.repeat(len(REPEATS)) / len(REPEATS)
+    return Family(alternatives, weights, log_ratios)
+
+
+def earlier_arm(data: Assignments, grouping: Grouping, lag: int, restart: str = "") -> Ints:
+    """Return, for each decision, the arm given `lag` decisions earlier in its group, or NONE.
+
+    With a `restart` of "update" or "day", it is the arm at the same position in the previous one.
+    """
+    rows = grouping.order
+    level, source = grouping.level[rows], np.arange(len(rows)) - lag
+    if restart:
+        starts, sizes = runs(level, getattr(data, restart)[rows])
+        source -= np.append(0, sizes[:-1]).repeat(sizes)
+        source[source >= starts.repeat(sizes)] = NONE
+    exists = (source >= 0) & (level.take(source, mode="clip") == level)
+    arm = np.empty_like(data.arm)
+    arm[rows] = np.where(exists, data.arm[rows.take(source, mode="clip")], NONE)
+    return arm
+
+
+def _likeliest_long_lag(data: Assignments, grouping: Grouping) -> int:
+    """The shortest long lag at which the arms' autocorrelation is near its greatest."""
+    residual = np.nan_to_num(data.arm - data.q @ np.arange(data.q.shape[1]))[grouping.order]
+    size, first = len(residual), LONGEST_SHORT_LAG + 1
+    spectrum = np.fft.rfft(residual.astype(np.float32), 2 ** (2 * size - 1).bit_length())
+    z = np.fft.irfft(np.abs(spectrum) ** 2)[first:size] / np.sqrt(size - np.arange(first, size))
+    return first + int(np.argmax(z >= 0.9 * z.max())) if len(z) else first
+
+
+def _repeats(batch: Batch, favoured: list[Bools]) -> Floats:
+    """Log ratios where a share of decisions goes to a favoured arm if it is open, and the rest by q."""
+    followed = np.array([(arm & batch.given).any(0) for arm in favoured])
+    chances = step_sums(np.array([(arm & batch.open).any(0) for arm in favoured]))
+    # A step's log ratio is linear in which decisions gave the favoured arm, and which could have.
+    shares = np.array(REPEATS)
+    odds = shares / (1 - shares)
+    bonus = np.log1p(odds[:, None] / batch.chosen.reshape(-1)).T.reshape(-1, STEP, len(shares))
+    gains = followed.reshape(len(favoured), -1, STEP).transpose(1, 0, 2) @ bonus
+    logs = (
+        gains.transpose(1, 2, 0)
+        + chances.reshape(len(favoured), 1, -1) * np.log1p(-shares)[:, None]
+    )
+    return np.asarray(logs.reshape(-1, *chances.shape[1:]))
+
+
+def imbalance(batch: Batch) -> Floats:
+    """Return each arm's count less its Σq, before each decision."""
+    excess: Floats = np.zeros_like(batch.q)
+    np.cumsum((batch.given - batch.q)[..., :-1], -1, out=excess[..., 1:])
+    return excess
+
+
+def urn_ratios(batch: Batch, excess: Floats, urns: list[Alternative]) -> Floats:
+    """Return r(A)/q(A) for r ∝ q − excess/mass, as in a mass-weighted urn that slowly forgets.
+
+    The excess is measured from its mean over the last `lag` decisions, so that unfinished blocks
+    and rounded quotas do not build up.
+    """
+    area, least, most = excess.cumsum(-1), LEAST_SHARE * batch.q, batch.q / LEAST_SHARE
+    ratios = np.empty((len(urns), *batch.arm.shape))
+    for index, urn in enumerate(urns):
+        r = area - urn.lag * excess
+        r[..., urn.lag :] -= area[..., : -urn.lag]
+        r *= 1 / (urn.lag * urn.strength)
+        r += batch.q
+        np.minimum(np.maximum(r, least, out=r), most, out=r)
+        ratios[index] = r.take(batch.cell) / (r.sum(0) * batch.chosen)
+    return ratios
+
+
+@cache
+def balancing() -> Family:
+    """Return the family that favours the arms that are behind: urns and biased coins."""
+    urns = [Alternative("even", mass, lag=16 * mass) for mass in (2, 8, 50)]
+    coins = [Alternative("even", odds, lag=PIECE) for odds in (2, 8)]
+
+    def log_ratios(batch: Batch) -> Iterator[Floats]:
+        excess = imbalance(batch)
+        yield step_logs(urn_ratios(batch, excess, urns))
+        yield _tilted(batch, excess < -1e-6, [coin.strength for coin in coins])
+
+    return _equally_weighted(log_ratios, urns + coins)

@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.agreement import Compared
-from trial_replay.auditing.allocation.sequences import Assignments
+from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
     PI_ACCURACY,
@@ -19,17 +19,18 @@ from trial_replay.auditing.tolerance import (
     q_limits,
 )
 from trial_replay.history.record import EXACT
+from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.logspace import log
 from trial_replay.replaying.ties import bounds_of
 
-MONTE_CARLO_REPEATS = 32
+SIMULATIONS = 32
 
 Reading = Callable[[AuditContext, Ints], Floats]
 
 
 def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignments, Bools]:
-    """The assignments, and where their q is the rule's own and not the recorded one.
+    """Return the assignments, and which of them use the rule's exact q and not the recorded one.
 
     That is where none was recorded, or where the record only shows the rule's q less precisely.
     """
@@ -39,35 +40,45 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     for rows in context.batches(np.arange(size)):
         part, cell = slice(rows[0], rows[-1] + 1), (np.arange(len(rows)), arm[rows])
         written, rule, whole = context.record.q[part], context.replay.q[part], context.whole_q[part]
-        rounding, used, ideal = written.rounding, context.conditional_q(part), rule[cell]
+        rounding, used, by_rule = written.rounding, context.conditional_q(part), rule[cell]
         value = np.where(whole, used[cell], written.value[cell].clip(0, 1))
         # A q that another check has faulted must not raise a second alarm by being too small.
-        speaker = context.stands_for[part]
-        passed = compared.q_passed[speaker]
-        faulted = context.malformed_q[speaker] | (~whole & ~passed)
+        source = context.stands_for[part]
+        passed = compared.q_passed[source]
+        faulted = context.malformed_q[source] | (~whole & ~passed)
         top = value + rounding[cell] + PI_ACCURACY
-        top = np.where(faulted, np.fmax(top, ideal), top)
+        top = np.where(faulted, np.fmax(top, by_rule), top)
         follows_rule = ~context.q_rests_on_outcomes(rows, np.zeros(len(rows), dtype=bool))
         dated = follows_rule | ~context.rests_on_undated(rows)
         follows_rule |= context.record.draws[part] == EXACT
         follows_rule &= ~any_arm(np.abs(written.value - rule) > rounding + Q_ACCURACY)
         follows_rule &= passed & dated & ~any_arm(np.isnan(rule))
-        printed_as_0 = passed & dated & (value == 0) & (ideal < top)
-        recomputed[part] = np.isnan(value) | ((follows_rule | printed_as_0) & (ideal > 0))
-        upper[part] = np.where(
-            recomputed[part], np.where(ideal > 0, ideal + PI_ACCURACY, np.nan), top
-        )
+        printed_as_0 = passed & dated & (value == 0) & (by_rule < top)
+        recomputed[part] = np.isnan(value) | ((follows_rule | printed_as_0) & (by_rule > 0))
+        exact = np.where(by_rule > 0, by_rule + PI_ACCURACY, np.nan)
+        upper[part] = np.where(recomputed[part], exact, top)
         padded = used + np.nan_to_num(rounding) * (used == 0) / 2
         q[part] = np.where((whole & ~follows_rule)[:, None], padded, rule)
     upper[impossible | ~(upper > 0)] = np.nan
     cuts = context.cuts[:size]
     day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
-    data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day)
+    groupings = _groupings(context)
+    data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day, groupings)
     return data, recomputed & ~np.isnan(upper)
 
 
+def _groupings(context: AuditContext) -> list[Grouping]:
+    names, stratum = context.trial.strata, context.trial.decisions.stratum
+    whole_trial = Grouping([""], np.zeros(context.size, dtype=np.int64))
+    if len(names) < 2:
+        return [whole_trial]
+    if (earlier := stratum == NONE).any():  # An amendment brought in the strata.
+        names, stratum = [*names, "(none)"], np.where(earlier, len(names), stratum)
+    return [whole_trial, Grouping(names, stratum)]
+
+
 def loosened(context: AuditContext, upper: Floats, rows: Ints, reading: Reading) -> Floats:
-    """`upper`, raised in some rows to what another reading gives."""
+    """Return a copy of `upper`, raised in these rows to the q that another reading gives."""
     upper = upper.copy()
     for batch in context.batches(rows):
         q = reading(context, batch)[np.arange(len(batch)), context.trial.decisions.arm[batch]]
@@ -76,12 +87,12 @@ def loosened(context: AuditContext, upper: Floats, rows: Ints, reading: Reading)
 
 
 def as_declared(context: AuditContext, rows: Ints) -> Floats:
-    """q given the posterior draws that the design declares, and any π that is not the exact one."""
+    """Return q given the posterior draws that the design declares, and any inexact recorded π."""
     return _within_record(context, rows, _mean_q(_without_rounded_pi(context, rows)))
 
 
 def as_printed(context: AuditContext, rows: Ints) -> Floats:
-    """q for a system that rounded π or q and went on with the rounded numbers."""
+    """Return q for a system that rounded π or q and went on with the rounded numbers."""
     q = context.conditional_q(rows)
     total = q.sum(-1, keepdims=True)
     # Where the rounded numbers fall short of one, any arm that has a share may take the rest.
@@ -91,14 +102,13 @@ def as_printed(context: AuditContext, rows: Ints) -> Floats:
 
 
 def at_its_most(context: AuditContext, rows: Ints) -> Floats:
-    """q given any order of tied times, and draws that the design does not declare."""
+    """Return the largest q over any order of tied times, and with undeclared posterior draws."""
     comparison = _without_rounded_pi(context, rows)
     comparison = replace(comparison, recorded=comparison.recorded.assuming_draws())
     q = _mean_q(comparison)
     if len(tied := np.flatnonzero(context.replay.history.tied(context.cuts[rows]))):
-        bounded = replace(
-            context.comparison(rows[tied]), bounds=bounds_of(context.account(rows[tied]))
-        )
+        bounds = bounds_of(context.account(rows[tied]))
+        bounded = replace(context.comparison(rows[tied]), bounds=bounds)
         q[tied] = np.fmax(q[tied], q_limits(bounded).high)
     for reading in ("earliest", "latest"):
         q[context.read_otherwise(rows, reading)] = 1.0
@@ -106,37 +116,29 @@ def at_its_most(context: AuditContext, rows: Ints) -> Floats:
 
 
 def _within_record(context: AuditContext, rows: Ints, q: Floats) -> Floats:
-    written = context.record.q[rows]
-    return np.asarray(np.fmin(q, written.high + PI_ACCURACY))
+    return np.asarray(np.fmin(q, context.record.q[rows].high + PI_ACCURACY))
 
 
 def _without_rounded_pi(context: AuditContext, rows: Ints) -> Comparison:
     """Sets aside a right π that says less than exact π does: a rounding of it, or a printed 0."""
     comparison = context.comparison(rows)
-    claim, pi = comparison.recorded, comparison.recorded.pi
+    record, pi = comparison.recorded, comparison.recorded.pi
     zero = pi.value[np.arange(len(rows)), context.trial.decisions.arm[rows]] == 0
-    aside = ((claim.draws == EXACT) | zero) & ~any_arm(np.isnan(comparison.recomputed.log_pi))
+    aside = ((record.draws == EXACT) | zero) & ~any_arm(np.isnan(comparison.recomputed.log_pi))
     aside &= pi_fits(comparison)
     pi = replace(pi, value=np.where(aside[:, None], np.nan, pi.value))
-    return replace(comparison, recorded=replace(claim, pi=pi))
+    return replace(comparison, recorded=replace(record, pi=pi))
 
 
 def _mean_q(comparison: Comparison) -> Floats:
     """q from the recorded π, at its most; or else on average over the draws behind π."""
     recorded, q = pi_as_recorded(comparison)[0], expected_q(comparison)
     q[recorded] = q_limits(comparison[recorded]).high
-    noisy = (
-        ~recorded
-        & (comparison.recorded.draws > 0)
-        & ~np.isnan(comparison.recomputed.log_pi).any(-1)
-    )
-    if noisy.any():
+    has_pi = ~np.isnan(comparison.recomputed.log_pi).any(-1)
+    if (noisy := ~recorded & has_pi & (comparison.recorded.draws > 0)).any():
         part, random = comparison[noisy], np.random.default_rng(0)
         pi, draws = np.exp(part.recomputed.log_pi), part.recorded.draws
         pi /= pi.sum(-1, keepdims=True) * (1 + 1e-12)
-        estimates = (
-            random.multinomial(draws, pi) / draws[:, None] for _ in range(MONTE_CARLO_REPEATS)
-        )
-        total = sum(part.q_at(log(each)) for each in estimates)
-        q[noisy] = total / MONTE_CARLO_REPEATS
+        counts = (random.multinomial(draws, pi) for _ in range(SIMULATIONS))
+        q[noisy] = sum(part.q_at(log(each / draws[:, None])) for each in counts) / SIMULATIONS
     return q

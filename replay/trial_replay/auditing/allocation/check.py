@@ -1,4 +1,4 @@
-"""The verdict of the `allocation` check, and its findings."""
+"""The verdict of the `allocation` check, and its findings in words and counts."""
 
 from dataclasses import replace
 
@@ -7,108 +7,189 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.allocation import bounds
-from trial_replay.auditing.allocation.blocks import Blocks
+from trial_replay.auditing.allocation.alternatives import (
+    LONGEST_SHORT_LAG,
+    Alternative,
+    earlier_arm,
+)
+from trial_replay.auditing.allocation.balance import Blocks, Waves
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.evidence import weigh
-from trial_replay.auditing.allocation.quota import Waves
-from trial_replay.auditing.allocation.sequences import Assignments, Grouping
-from trial_replay.auditing.allocation.wording import blocks_seen, figure, likeness, seen
+from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Finding
-from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools
 
+TIES_OR_DRAWS = (
+    "q differed through tied times, or π estimated from draws that [records] does not declare"
+)
 READINGS: tuple[tuple[bounds.Reading, str], ...] = (
     (bounds.as_declared, ""),
     (bounds.as_printed, "they were drawn with π or q as rounded in the record"),
-    (
-        bounds.at_its_most,
-        "q differed through tied times, or π estimated from draws that [records] does not declare",
-    ),
+    (bounds.at_its_most, TIES_OR_DRAWS),
 )
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
 TOO_EVEN = "The arms given are more even than independent draws from q would be."
+SHOWN = 12
+RARE = 0.01
 
 
 def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
-    """Fails if the e-value reaches 2/α on every reading. Too even a sequence is ambiguous."""
+    """Return a failure if the e-value reaches 2/α on every reading, or a doubt if too even."""
     context = compared.context
     data, recomputed = bounds.strictest_reading(compared, impossible)
     if not (usable := int((~np.isnan(data.upper)).sum())):
         return CheckResult(False, "no assignment has a q to be compared with")
-    rows, log_alarm, strata = (
-        np.flatnonzero(recomputed),
-        np.log(2 / context.alpha),
-        _strata(context),
-    )
-    evidence, doubts = weigh(data, strata, log_alarm), []
+    rows, log_alarm = np.flatnonzero(recomputed), np.log(2 / context.alpha)
+    evidence, doubts = weigh(data, log_alarm), []
     for reading, unless in READINGS:
         if not (fault := evidence.fault):
             break
         upper = bounds.loosened(context, data.upper, rows, reading)
         if (upper > data.upper).any():
             data = replace(data, upper=upper)
-            evidence = weigh(data, strata, log_alarm)
+            evidence = weigh(data, log_alarm)
             if unless and not evidence.fault:
                 doubts.append(_fault(context, data, fault, f", unless {unless}"))
     e_value_log10 = evidence.log_e / np.log(10)
-    strength = f"e-value {figure(evidence.log_e)}"
+    strength = f"e-value {_figure(evidence.log_e)}"
     coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / context.alpha:,.0f}"
-    assumed = rows[
-        context.rests_on_undated(rows)
-        & context.q_rests_on_outcomes(rows, context.record.pi.present[rows])
-    ]
-    if len(assumed):
+    adaptive = context.q_rests_on_outcomes(rows, context.record.pi.present[rows])
+    if len(assumed := rows[adaptive & context.rests_on_undated(rows)]):
         summary = f"The recomputed q of {plural(len(assumed), 'decision')} {UNDATED}."
         doubts = [finding(context, "allocation", summary, assumed)]
         data.upper[assumed] = np.nan
-        evidence = weigh(data, strata, log_alarm)
+        evidence = weigh(data, log_alarm)
     checked = CheckResult(True, coverage, doubts=doubts, e_value_log10=e_value_log10)
     if evidence.fault:
-        strength = f" (e-value {figure(evidence.log_e)})"
+        strength = f" (e-value {_figure(evidence.log_e)})"
         checked.failures.append(_fault(context, data, evidence.fault, strength))
     elif evidence.too_even:
         checked.doubts.append(_too_even(context, data, evidence.too_even))
     return checked
 
 
-def _strata(context: AuditContext) -> list[Grouping]:
-    """The grouping by stratum, unless that is the whole trial."""
-    names, stratum = context.trial.strata, context.trial.decisions.stratum
-    if len(names) < 2:
-        return []
-    if (earlier := stratum == NONE).any():  # An amendment brought in the strata.
-        names, stratum = [*names, "(none)"], np.where(earlier, len(names), stratum)
-    return [Grouping("stratum", names, stratum)]
-
-
 def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str) -> Finding:
-    counts, size = seen(term, data, context.trial.arms)
+    counts, size = _observed_and_expected(term, data, context.trial.arms)
+    summary = f"The arms given do not look like draws from q{qualifier}. {counts}"
+    causes = ["swapped-arms"] * (term.alternative.kind == "swap")
+    explanations = [f"most like {_described(term.alternative, context.trial.arms)}"]
     return finding(
         context,
         "allocation",
-        f"The arms given do not look like draws from q{qualifier}. {counts}",
+        summary,
         np.sort(term.rows),
-        causes=["swapped-arms"] * (term.alternative.kind == "swap"),
-        explanations=[f"most like {likeness(term, context.trial.arms)}"],
+        causes=causes,
+        explanations=explanations,
         size=size,
     )
 
 
 def _too_even(context: AuditContext, data: Assignments, sign: Term | Blocks | Waves) -> Finding:
+    size = None
     if isinstance(sign, Blocks):
+        *others, last = map(str, sign.sizes)
+        sizes = f"{', '.join(others)} and {last}" if others else last
+        sizes += " within each stratum" * sign.grouping.stratified
+        subject = "The burn-in fits" if sign.burn_in_only else "They fit"
+        text = f"{subject} permuted blocks of {sizes}, which the design does not mention."
         rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
-        return finding(context, "allocation", f"{TOO_EVEN} {blocks_seen(sign)}", rows)
-    if isinstance(sign, Waves):
-        summary = (
-            f"{TOO_EVEN} In {plural(len(sign.sizes), 'wave')} of decisions under one q, no arm's "
-            f"count is more than {sign.largest_gap + 0.05:.1f} from its share, as when places are "
-            "filled by quota."
+    elif isinstance(sign, Waves):
+        text = (
+            f"In {plural(len(sign.sizes), 'wave')} of decisions under one q, no arm's count is more "
+            f"than {sign.largest_gap + 0.05:.1f} from its share, as when places are filled by quota."
         )
-        return finding(context, "allocation", summary, np.sort(sign.rows))
-    counts, size = seen(sign, data, context.trial.arms)
-    summary = (
-        f"{TOO_EVEN} {counts} Places may have been filled by quota or another balancing method."
-    )
-    return finding(context, "allocation", summary, np.sort(sign.rows), size=size)
+        rows = sign.rows
+    else:
+        counts, size = _observed_and_expected(sign, data, context.trial.arms)
+        text = f"{counts} Places may have been filled by quota or another balancing method."
+        rows = sign.rows
+    return finding(context, "allocation", f"{TOO_EVEN} {text}", np.sort(rows), size=size)
+
+
+def _figure(log_e: float) -> str:
+    """An e-value, from its natural logarithm."""
+    if log_e < np.log(0.001):
+        return "under 0.001"
+    return f"{np.exp(log_e):.3g}" if log_e < np.log(1000) else f"about 1e{log_e / np.log(10):.0f}"
+
+
+def _observed_and_expected(term: Term, data: Assignments, arms: list[str]) -> tuple[str, float]:
+    """A sentence with the counts behind a term, and how far the first is from what q expects."""
+    rows = term.rows
+    where = f"Over {plural(len(rows), 'decision')}"
+    if term.level is None:
+        where += ", taking each stratum by itself"
+    elif term.grouping.stratified:
+        where += f" in stratum {term.grouping.names[term.level]}"
+    q, counts, gaps = np.nan_to_num(data.q[rows]), [], []
+    q /= np.maximum(q.sum(1, keepdims=True), 1e-300)
+    for what, cells in _events(term, data, arms).items():
+        cells = cells & ~np.isnan(data.upper[rows, None])
+        count, expected = int(cells[np.arange(len(rows)), data.arm[rows]].sum()), (q * cells).sum()
+        counts.append(_times_given(what, count, expected))
+        gaps.append(float(abs(count - expected)))
+    sentence = f"{where}, {', and '.join(counts)}."
+    rare = int((data.upper[rows] < RARE).sum())
+    if rare > 5 * (expected := q[q < RARE].sum()) + 1:
+        sentence += _times_given(f" An arm with q under {RARE}", rare, expected) + "."
+    short = 0 < term.alternative.lag <= max(LONGEST_SHORT_LAG, 2 * len(arms))
+    if term.alternative.kind in ("repeat", "cycle") and short and term.level is not None:
+        middle = rows[max(len(rows) - SHOWN, 0) // 2 :][:SHOWN]
+        sentence += f" Part of it runs {', '.join(arms[arm] for arm in data.arm[middle])}."
+    return sentence, gaps[0]
+
+
+def _times_given(what: str, count: int, expected: float) -> str:
+    shown = f"{expected:,.1f}" if expected >= 0.1 else f"{expected:.2g}"
+    return f"{what} was given {plural(count, 'time')} against {shown} expected"
+
+
+def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
+    """What to count, by name: at each of the term's decisions, the arms that would count."""
+    alternative, q, one_hot = term.alternative, data.q[term.rows], np.eye(len(arms), dtype=bool)
+    if alternative.arms:
+        return {f"arm {arms[arm]}": one_hot[np.full(len(q), arm)] for arm in alternative.arms}
+    if alternative.kind == "power":
+        sign, end = (1, "highest") if alternative.strength > 1 else (-1, "lowest")
+        ranked = np.where(data.eligible[term.rows], sign * q, -np.inf)
+        return {f"an arm with the {end} q": ranked == ranked.max(1, keepdims=True)}
+    lag, restart, grouping = alternative.lag, alternative.restart, term.grouping
+    if alternative.kind == "even":
+        behind = np.zeros((len(data.arm), len(arms)), dtype=bool)
+        for rows in term.sequences:
+            excess = np.nancumsum(one_hot[data.arm[rows]] - data.q[rows], 0)[:-1]
+            total = excess.cumsum(0)
+            total[lag:] -= total[:-lag].copy()
+            behind[rows[1:]] = one_hot[(excess - total / lag).argmin(1)]
+        return {"the arm furthest behind its share": behind[term.rows]}
+    lags = range(1 if alternative.kind == "avoid" else lag, lag + 1)
+    earlier = np.array([earlier_arm(data, grouping, back, restart)[term.rows] for back in lags])
+    cells = np.roll((earlier[..., None] == np.arange(len(arms))).any(0), alternative.shift, 1)
+    if restart:
+        return {f"the same arm as at that position in the previous {restart}": cells}
+    names = {
+        "cycle": f"the arm {'after' if alternative.shift > 0 else 'before'} the previous one",
+        "repeat": f"the same arm as {plural(lag, 'decision')} earlier",
+        "avoid": "the previous arm" if lag == 1 else f"an arm of the previous {lag} decisions",
+    }
+    return {names[alternative.kind]: cells}
+
+
+def _described(alternative: Alternative, arms: list[str]) -> str:
+    strength, named = alternative.strength, " and ".join(arms[arm] for arm in alternative.arms)
+    lag = alternative.lag
+    if alternative.restart:
+        return f"random numbers that start again at each {alternative.restart}"
+    return {
+        "power": f"q raised to a power near {strength:g}",
+        "tilt": f"{'more' if strength > 1 else 'fewer'} on arm {named} than q gives",
+        "override": f"about {strength:.0%} overridden to arm {named}",
+        "swap": f"arms {named} swapped",
+        "repeat": "runs of one arm"
+        if lag == 1
+        else f"a sequence that repeats every {lag} decisions",
+        "cycle": "arms taken in turn",
+        "avoid": "recent arms being avoided",
+    }[alternative.kind]

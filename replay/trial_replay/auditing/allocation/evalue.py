@@ -56,7 +56,7 @@ class Term:
 
 
 def log_total(terms: Iterable[Term]) -> float:
-    """The natural logarithm of the terms' sum."""
+    """Return the log of the terms' sum."""
     return float(np.logaddexp.reduce([NEGLIGIBLE * 100, *(term.log_e for term in terms)]))
 
 
@@ -66,14 +66,14 @@ class Mixture:
     def __init__(self, family: Family, grouping: Grouping, weight: float, log_alarm: float) -> None:
         """The terms' sum has mean at most `weight`. A window counts only if it reaches the alarm."""
         self._family, self._grouping, self._log_alarm = family, grouping, log_alarm
-        levels, log_weights = len(grouping.levels), np.log(weight * family.weights)
+        levels, log_weights = len(grouping.names), np.log(weight * family.weights)
         self._log_pooled = log_weights + np.log(POOLED)
         self._log_each = log_weights + np.log((1 - POOLED * (levels > 1)) / levels)
         self._totals = np.zeros((len(log_weights), levels))
         self._windows: dict[int, Term] = {}
 
     def add(self, batch: Batch) -> None:
-        """Take in some more decisions."""
+        """Add a batch's log likelihood ratios to the totals, and note any window at the alarm."""
         steps = np.concatenate(list(self._family.log_ratios(batch)))
         steps += batch.log_slack
         running = steps.cumsum(-1)
@@ -92,10 +92,10 @@ class Mixture:
                 self._windows[index] = self._term(log_e, index, batch.level[piece], window)
 
     def terms(self) -> list[Term]:
-        """For each alternative: its best window, its best whole sequence, and all sequences pooled."""
+        """Return each alternative's best window, best whole sequence, and all sequences pooled."""
         terms, levels = list(self._windows.values()), self._totals.argmax(1).tolist()
         wholes = [(self._totals.max(1) + self._log_each + np.log(1 - WINDOWS), levels)]
-        if len(self._grouping.levels) > 1:
+        if self._grouping.stratified:
             wholes.append((self._totals.sum(1) + self._log_pooled, [None] * len(levels)))
         for log_e, level in wholes:
             for index in np.flatnonzero(log_e > NEGLIGIBLE).tolist():

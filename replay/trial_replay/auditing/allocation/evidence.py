@@ -1,83 +1,119 @@
-"""Weighing all the alternatives: the evidence of a fault, and apart from it, of too even a sequence."""
+"""Combining the alternatives: one e-value for a fault, and another for too even a sequence."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import gammaln
 
-from trial_replay.auditing.allocation.alternatives import group_biases, trial_biases
-from trial_replay.auditing.allocation.blocks import Blocks, fitting_blocks
+from trial_replay.auditing.allocation import alternatives
+from trial_replay.auditing.allocation.balance import Blocks, Waves, fitting_blocks, waves_of
 from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
-from trial_replay.auditing.allocation.evenness import EVENING_OUT, allowing_for_evenness
-from trial_replay.auditing.allocation.patterns import reused_draws, short_patterns
-from trial_replay.auditing.allocation.quota import Waves, waves_of
-from trial_replay.auditing.allocation.sequences import Assignments, Grouping, batches
+from trial_replay.auditing.allocation.sequences import Assignments, batches
 
-BIASES, SHORT_PATTERNS, REUSED_DRAWS = 0.75, 0.23, 0.02
-"""The weights of the families in the e-value for a fault."""
-GROUPS = 0.35
-"""The weight on groupings, if there are any. The rest is on the trial as one sequence."""
+BIASES = 0.75
+"""The weight on biases in the e-value for a fault. The rest is on patterns."""
+STRATA = 0.35
+"""The weight on strata, if there are any. The rest is on the trial as one sequence."""
 URNS, BLOCKS, QUOTAS = 0.4, 0.5, 0.1
 """The weights in the separate e-value for too even a sequence."""
 LOG_TOO_EVEN = float(np.log(1250))
 """With the patterns that evenness explains, at most 0.1% of honest trials are called too even."""
+URN_MASSES, LONG_MEMORY, SHORT_MEMORY = (1, 1.5, 2.5, 4, 8, 16, 40), 32, 3
+"""Blocks within sites that the record does not show are even only over a few decisions."""
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The result of the allocation test."""
+
     log_e: float
-    """The e-value against draws from q, once evenness is allowed for."""
+    """The log e-value against draws from q, once evenness is allowed for."""
     fault: Term | None
     """What describes the fault best, if the e-value reaches the alarm."""
     too_even: Term | Blocks | Waves | None
     """What shows that the sequence is too even, if it is and there is no fault."""
 
 
-def weigh(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) -> Evidence:
-    """The evidence against independent draws from q, in the trial and within each grouping."""
-    evidence = _against_q(data, groupings, log_alarm)
-    if evidence.fault:
-        # Rounding small waves to whole people biases the counts, which a long trial shows.
-        for grouping in (Grouping.whole_trial(len(data.arm)), *groupings):
-            waves = waves_of(data, grouping)
-            if waves and waves.log_e(data) >= LOG_TOO_EVEN and (rounded := waves.as_rounded(data)):
-                allowed = _against_q(rounded, groupings, log_alarm)
-                if not allowed.fault:
-                    return Evidence(allowed.log_e, None, waves)
+def weigh(data: Assignments, log_alarm: float) -> Evidence:
+    """Return the evidence against independent draws from q, in the trial and within strata."""
+    evidence = _against_q(data, log_alarm)
+    # Rounding small waves to whole people biases the counts, which a long trial shows.
+    for grouping in data.groupings if evidence.fault else ():
+        waves = waves_of(data, grouping)
+        if waves and waves.log_e(data) >= LOG_TOO_EVEN and (rounded := waves.as_rounded(data)):
+            allowed = _against_q(rounded, log_alarm)
+            if not allowed.fault:
+                return Evidence(allowed.log_e, None, waves)
     return evidence
 
 
-def _against_q(data: Assignments, groupings: Sequence[Grouping], log_alarm: float) -> Evidence:
-    arms, trial = data.q.shape[1], Grouping.whole_trial(len(data.arm))
-    shares = [1 - GROUPS * bool(groupings), *(GROUPS / len(groupings) for _ in groupings)]
-    groupings = [trial, *groupings]
-    biased: list[Term] = []
-    patterned: list[Term] = []
-    even: list[Term] = []
-    for grouping, share in zip(groupings, shares, strict=True):
-        biases = trial_biases(arms) if grouping is trial else group_biases(arms)
+def _against_q(data: Assignments, log_alarm: float) -> Evidence:
+    biased, patterned, even = _terms(data, log_alarm)
+    explained, notable = None, [term for term in patterned if term.log_e > 0]
+    if notable and log_total(biased + patterned) >= log_alarm:
+        explained, patterned = _strongest(notable), _allowing_for_evenness(notable, data)
+    if (log_e := log_total(biased + patterned)) < log_alarm:
+        return Evidence(log_e, None, _too_even(data, even, log_alarm) or explained)
+    if log_total(biased) >= log_alarm:
+        # A bias makes patterns too, so a pattern is named only if it is much the stronger.
+        patterned = [replace(term, log_e=term.log_e / 2) for term in patterned]
+    return Evidence(log_e, _strongest(biased + patterned), None)
+
+
+def _terms(data: Assignments, log_alarm: float) -> list[list[Term]]:
+    """The terms for biases, for patterns and for balancing, over all groupings."""
+    terms: list[list[Term]] = [[], [], []]
+    count = len(data.groupings)
+    for grouping, share in zip(data.groupings, (1 - STRATA * (count > 1), STRATA), strict=False):
+        biases = alternatives.stratum_biases if grouping.stratified else alternatives.trial_biases
+        patterns = alternatives.patterns(data, grouping)
         mixtures = (
-            Mixture(biases, grouping, share * BIASES, log_alarm),
-            Mixture(short_patterns(arms), grouping, share * SHORT_PATTERNS, log_alarm),
-            Mixture(reused_draws(data, grouping), grouping, share * REUSED_DRAWS, log_alarm),
-            Mixture(EVENING_OUT, grouping, URNS / len(groupings), _log_too_even(log_alarm)),
+            Mixture(biases(data.q.shape[1]), grouping, share * BIASES, log_alarm),
+            Mixture(patterns, grouping, share * (1 - BIASES), log_alarm),
+            Mixture(alternatives.balancing(), grouping, URNS / count, _log_too_even(log_alarm)),
         )
         for batch in batches(data, grouping):
             for mixture in mixtures:
                 mixture.add(batch)
-        for terms, mixture in zip((biased, patterned, patterned, even), mixtures, strict=True):
-            terms += mixture.terms()
-    explained = None
-    if log_total(biased + patterned) >= log_alarm and (
-        notable := [term for term in patterned if term.log_e > 0]
-    ):
-        explained, patterned = _strongest(notable), allowing_for_evenness(notable, data, groupings)
-    if (log_e := log_total(biased + patterned)) >= log_alarm:
-        # A bias makes patterns too, so a pattern is named only if it is much the stronger.
-        halved = [replace(term, log_e=term.log_e / 2) for term in patterned]
-        plain = log_total(biased) >= log_alarm
-        return Evidence(log_e, _strongest(biased + (halved if plain else patterned)), None)
-    return Evidence(log_e, None, _too_even(data, groupings, even, log_alarm) or explained)
+        terms = [old + mixture.terms() for old, mixture in zip(terms, mixtures, strict=True)]
+    return terms
+
+
+def _allowing_for_evenness(terms: list[Term], data: Assignments) -> list[Term]:
+    """The terms of patterns, each divided by the best that an urn does on the same decisions.
+
+    Blocks and biased coins move on from recent arms, so that is always allowed for. They repeat
+    themselves only by chance, so repetition is allowed for only as far as the rest of that phase
+    of the sequence is even too. No method is credited with more than the smallest blocks are.
+    """
+    urns = [
+        alternatives.Alternative("even", mass, lag=int(memory * mass))
+        for memory in (LONG_MEMORY, SHORT_MEMORY)
+        for mass in URN_MASSES
+    ]
+    # The last column takes the padding.
+    logs = np.zeros((len(data.groupings), len(urns), len(data.arm) + 1), dtype=np.float32)
+    for own, grouping in zip(logs, data.groupings, strict=True):
+        for batch in batches(data, grouping):
+            excess = alternatives.imbalance(batch)
+            own[:, batch.rows] = np.log(alternatives.urn_ratios(batch, excess, urns))
+    arms = data.q.shape[1]
+    most = np.log(arms) - gammaln(arms + 1) / arms
+
+    def adjusted(term: Term) -> Term:
+        rows, kind = np.sort(term.rows), term.alternative.kind
+        mild = kind == "avoid" and term.alternative.strength > min(alternatives.AVOIDANCES)
+        allowed = logs if mild else logs[:, : len(URN_MASSES)]
+        # The even part may be only some of the window, such as a burn-in.
+        running = allowed[..., rows].cumsum(-1)
+        best = (running - np.fmin.accumulate(running, -1).clip(max=0)).max(-1)
+        if kind == "repeat":
+            whole = np.concatenate(term.sequences)
+            phase = whole[data.burn_in[whole] == data.burn_in[rows[len(rows) // 2]]]
+            best = np.minimum(best, allowed[..., phase].sum(-1))
+        return replace(term, log_e=term.log_e - np.clip(float(best.max()), 0, most * len(rows)))
+
+    return [adjusted(term) for term in terms]
 
 
 def _log_too_even(log_alarm: float) -> float:
@@ -85,14 +121,14 @@ def _log_too_even(log_alarm: float) -> float:
 
 
 def _too_even(
-    data: Assignments, groupings: Sequence[Grouping], even: list[Term], log_alarm: float
+    data: Assignments, even: list[Term], log_alarm: float
 ) -> Term | Blocks | Waves | None:
     """The strongest sign of evenness, if all of them together are enough."""
     signs: list[tuple[float, Term | Blocks | Waves]] = [(term.log_e, term) for term in even]
-    for grouping in groupings:
+    for grouping in data.groupings:
         if waves := waves_of(data, grouping):
-            signs.append((waves.log_e(data) + np.log(QUOTAS / len(groupings)), waves))
-    if (blocks := fitting_blocks(data, groupings)) and _nothing_beyond(blocks, data, log_alarm):
+            signs.append((waves.log_e(data) + np.log(QUOTAS / len(data.groupings)), waves))
+    if (blocks := fitting_blocks(data)) and _rest_is_independent(blocks, data, log_alarm):
         signs.append((blocks.log_e + np.log(BLOCKS), blocks))
     if np.logaddexp.reduce([log_e for log_e, _ in signs]) < _log_too_even(log_alarm):
         return None
@@ -104,11 +140,11 @@ def _strongest(terms: list[Term]) -> Term:
     return max(terms, key=lambda term: term.log_e)
 
 
-def _nothing_beyond(blocks: Blocks, data: Assignments, log_alarm: float) -> bool:
+def _rest_is_independent(blocks: Blocks, data: Assignments, log_alarm: float) -> bool:
     """Whether the decisions that the blocks do not cover look like independent draws."""
     # Blocks that are too weak to be named need no second look at the whole trial.
     if not blocks.burn_in_only or data.burn_in.all() or blocks.log_e < LOG_TOO_EVEN / 2:
         return True
-    rest = replace(data, upper=np.where(data.burn_in, np.nan, data.upper))
-    groupings = [blocks.grouping] * (len(blocks.grouping.levels) > 1)
-    return weigh(rest, groupings, log_alarm).too_even is None
+    upper = np.where(data.burn_in, np.nan, data.upper)
+    groupings = data.groupings[: 1 + blocks.grouping.stratified]
+    return weigh(replace(data, upper=upper, groupings=groupings), log_alarm).too_even is None

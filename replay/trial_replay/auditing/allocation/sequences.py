@@ -18,6 +18,31 @@ SMALLEST_Q = 1e-30
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """The whole trial as one sequence, or each stratum as its own."""
+
+    names: Sequence[str]
+    level: Ints
+    """Each decision's place in `names`."""
+
+    @property
+    def stratified(self) -> bool:
+        """Whether there is more than one sequence."""
+        return len(self.names) > 1
+
+    @cached_property
+    def order(self) -> Ints:
+        """The decisions, sorted by level and then by time."""
+        return np.argsort(self.level, kind="stable")
+
+    @cached_property
+    def members(self) -> list[Ints]:
+        """Each level's decisions, in order."""
+        ends = np.bincount(self.level, minlength=len(self.names)).cumsum()
+        return np.split(self.order, ends[:-1])
+
+
+@dataclass(frozen=True)
 class Assignments:
     """What the test needs of each decision, in order."""
 
@@ -32,31 +57,8 @@ class Assignments:
     """A number that changes with each update."""
     day: Texts
     """The date of the assignment as written, or empty."""
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """A division of the participants, such as by stratum, that is known before each assignment."""
-
-    noun: str
-    levels: Sequence[str]
-    level: Ints
-
-    @classmethod
-    def whole_trial(cls, size: int) -> "Grouping":
-        """Everyone in one group."""
-        return cls("trial", [""], np.zeros(size, dtype=np.int64))
-
-    @cached_property
-    def order(self) -> Ints:
-        """The decisions, sorted by level and then by time."""
-        return np.argsort(self.level, kind="stable")
-
-    @cached_property
-    def members(self) -> list[Ints]:
-        """Each level's decisions, in order."""
-        ends = np.bincount(self.level, minlength=len(self.levels)).cumsum()
-        return np.split(self.order, ends[:-1])
+    groupings: list[Grouping]
+    """The whole trial, and then its strata if it has any."""
 
 
 class Batch:
@@ -94,7 +96,7 @@ def _by_arm(cells: NDArray[Any], rows: Ints) -> NDArray[Any]:
 
 
 def batches(data: Assignments, grouping: Grouping) -> Iterator[Batch]:
-    """Every decision once, with pieces of about the same length together."""
+    """Yield every decision once, with pieces of about the same length together."""
     pieces = [
         (level, first, rows[first : first + PIECE])
         for level, rows in enumerate(grouping.members)
@@ -116,12 +118,12 @@ def runs(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
 
 
 def step_sums(terms: Floats | Bools) -> Floats:
-    """The sum over each STEP decisions."""
+    """Return the sum over each STEP decisions, along the last axis."""
     return np.asarray(terms.reshape(-1, STEP) @ np.ones(STEP)).reshape(*terms.shape[:-1], -1)
 
 
 def step_logs(factors: Floats) -> Floats:
-    """The logarithm of the product over each STEP decisions."""
+    """Return the log of the product over each STEP decisions, along the last axis."""
     products = factors.reshape(-1)
     for _ in range(STEP.bit_length() - 1):
         products = products[::2] * products[1::2]

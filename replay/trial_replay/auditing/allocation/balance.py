@@ -1,13 +1,12 @@
-"""Permuted blocks as an alternative to independent draws: which sizes fit, and how well."""
+"""Likelihood ratios for restricted randomisation: permuted blocks, and waves filled by quota."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 from scipy.special import gammaln
 
-from trial_replay.auditing.allocation.sequences import Assignments, Grouping
+from trial_replay.auditing.allocation.sequences import Assignments, Grouping, runs
 from trial_replay.numerics.arrays import Floats, Ints
 
 LARGEST_RATIO_SUM, MULTIPLES, MOST_SIZES = 32, 8, 4
@@ -18,14 +17,12 @@ _SETS = [
 """The sets of block sizes that are tried. 0 is the smallest block, 1 is twice that, and so on."""
 _CHANCES = np.array([np.bincount(each, minlength=MULTIPLES) / len(each) for each in _SETS])
 # One size is the likeliest, then evenly spaced ones such as 4, 6 and 8.
-_WEIGHTS = np.array(
-    [
-        (1 if len(each) == 1 else 0.1 if len(set(np.diff(each))) == 1 else 0.002)
-        / (max(each[-1], 2) * max(np.diff(each, append=each[-1] + 1)) ** 2)
-        for each in _SETS
-    ]
-)
+_WEIGHTS = np.array([{0: 1, 1: 0.1}.get(len(set(np.diff(each))), 0.002) for each in _SETS])
+_WEIGHTS /= [max(each[-1], 2) * np.diff(each).max(initial=1) ** 2 for each in _SETS]
 _WEIGHTS /= _WEIGHTS.sum()
+SHORTEST_WAVE = 4
+DECAYS = (0.02, 0.3)
+"""How much less likely a quota is to miss an arm's share by each further participant."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Blocks:
     burn_in_only: bool
 
 
-def fitting_blocks(data: Assignments, groupings: Sequence[Grouping]) -> Blocks | None:
-    """The likeliest blocks, if any fit. Their `log_e` is the logarithm of an e-value."""
+def fitting_blocks(data: Assignments) -> Blocks | None:
+    """Return the likeliest permuted blocks, with the log e-value of all that fit, or None."""
     found = []
     for burn_in_only, among in ((False, np.ones_like(data.burn_in)), (True, data.burn_in)):
         q, upper = data.q[among], data.upper[among]
@@ -47,19 +44,16 @@ def fitting_blocks(data: Assignments, groupings: Sequence[Grouping]) -> Blocks |
             continue
         if (ratio := _whole_ratio(q[0] / q[0].sum())) is None:
             continue
-        for grouping in groupings:
-            log_e = np.log(_WEIGHTS / 2 / len(groupings)) - np.log(upper).sum()
+        for grouping in data.groupings:
+            log_e = np.log(_WEIGHTS / 2 / len(data.groupings)) - np.log(upper).sum()
             for rows in grouping.members:
                 if log_e.max() > -np.inf:
                     log_e += _log_chances(data.arm[rows[among[rows]]], ratio)
             if log_e.max() > -np.inf:
                 sizes = [int(ratio.sum()) * (each + 1) for each in _SETS[log_e.argmax()]]
                 found.append(Blocks(np.logaddexp.reduce(log_e), sizes, grouping, burn_in_only))
-    if not found:
-        return None
-    best = max(found, key=lambda each: each.log_e)
     total = float(np.logaddexp.reduce([each.log_e for each in found]))
-    return Blocks(total, best.sizes, best.grouping, best.burn_in_only)
+    return replace(max(found, key=lambda each: each.log_e), log_e=total) if found else None
 
 
 def _whole_ratio(q: Floats) -> Ints | None:
@@ -104,3 +98,57 @@ def _log_start(places: Ints, counts: Ints) -> Floats:
     left = places - counts
     orders = gammaln(places + 1) - gammaln(left + 1)
     return np.asarray(orders.sum(1) - gammaln(places.sum(1) + 1) + gammaln(left.sum(1) + 1))
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Finished runs of decisions under one update and one q, after the burn-in."""
+
+    rows: Ints
+    sizes: Ints
+    counts: Floats
+    expected: Floats
+
+    @property
+    def largest_gap(self) -> float:
+        """The furthest that any arm's count is from its share of a wave."""
+        return float(np.abs(self.counts - self.expected).max())
+
+    def log_e(self, data: Assignments) -> float:
+        """Return the log e-value for counts that keep near their shares, in any order."""
+        # The largest arm takes what is left, so the others' counts carry all the probability.
+        free = np.arange(self.counts.shape[1]) != self.expected.argmax(1)[:, None]
+        floor, fraction = np.divmod(self.expected[free], 1)
+        miss, decay = self.counts[free] - floor, np.array(DECAYS)[:, None]
+        near = (1 - fraction) * decay ** np.abs(miss) + fraction * decay ** np.abs(miss - 1)
+        with np.errstate(divide="ignore"):
+            log_r = np.logaddexp.reduce(np.log(near * (1 - decay) / (1 + decay)).sum(1))
+        orders = gammaln(self.sizes + 1).sum() - gammaln(self.counts + 1).sum()
+        return float(log_r - np.log(len(DECAYS)) - orders - np.log(data.upper[self.rows]).sum())
+
+    def as_rounded(self, data: Assignments) -> Assignments | None:
+        """Return the data with each wave's realised shares as q, or None unless all round q."""
+        # Rounding by largest remainder moves no arm's count by more than 1 − 1/K.
+        if self.largest_gap > 1.01 - 1 / self.counts.shape[1]:
+            return None
+        q, upper = data.q.copy(), data.upper.copy()
+        q[self.rows] = (self.counts / self.sizes[:, None]).repeat(self.sizes, 0)
+        upper[self.rows] = q[self.rows, data.arm[self.rows]]
+        return replace(data, q=q, upper=upper)
+
+
+def waves_of(data: Assignments, grouping: Grouping) -> Waves | None:
+    """Return the waves that are long enough to be filled by quota, or None."""
+    if np.count_nonzero(np.diff(data.update)) * 2 > len(data.update):
+        return None
+    rows, arms = grouping.order, data.q.shape[1]
+    rows = rows[~data.burn_in[rows] & ~np.isnan(data.upper[rows])]
+    starts, sizes = runs(grouping.level[rows], data.update[rows], *data.q[rows].T)
+    finished = np.diff(grouping.level[rows[starts]], append=-1) == 0
+    kept = finished & (sizes >= SHORTEST_WAVE)
+    if not kept.any():
+        return None
+    q, rows, sizes = data.q[rows[starts[kept]]], rows[kept.repeat(sizes)], sizes[kept]
+    cells = np.arange(len(sizes)).repeat(sizes) * arms + data.arm[rows]
+    counts = np.bincount(cells, minlength=len(sizes) * arms).reshape(-1, arms)
+    return Waves(rows, sizes, 1.0 * counts, sizes[:, None] * q / q.sum(1, keepdims=True))
