@@ -31,8 +31,8 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 )
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
 TOO_EVEN = "The arms given are more even than independent draws from q would be."
-SHOWN = 12
-RARE = 0.01
+SHOWN, RARE = 12, 0.01
+"""How many arms of a pattern are quoted, and the q under which an arm is counted as rare."""
 
 
 def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
@@ -73,16 +73,10 @@ def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
 def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str) -> Finding:
     counts, size = _observed_and_expected(term, data, context.trial.arms)
     summary = f"The arms given do not look like draws from q{qualifier}. {counts}"
-    causes = ["swapped-arms"] * (term.alternative.kind == "swap")
+    rows, causes = np.sort(term.rows), ["swapped-arms"] * (term.alternative.kind == "swap")
     explanations = [f"most like {_described(term.alternative, context.trial.arms)}"]
     return finding(
-        context,
-        "allocation",
-        summary,
-        np.sort(term.rows),
-        causes=causes,
-        explanations=explanations,
-        size=size,
+        context, "allocation", summary, rows, causes=causes, explanations=explanations, size=size
     )
 
 
@@ -179,7 +173,8 @@ def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
 
 def _described(alternative: Alternative, arms: list[str]) -> str:
     strength, named = alternative.strength, " and ".join(arms[arm] for arm in alternative.arms)
-    lag = alternative.lag
+    if alternative.kind == "repeat" and alternative.lag == 1:
+        return "runs of one arm"
     if alternative.restart:
         return f"random numbers that start again at each {alternative.restart}"
     return {
@@ -187,9 +182,7 @@ def _described(alternative: Alternative, arms: list[str]) -> str:
         "tilt": f"{'more' if strength > 1 else 'fewer'} on arm {named} than q gives",
         "override": f"about {strength:.0%} overridden to arm {named}",
         "swap": f"arms {named} swapped",
-        "repeat": "runs of one arm"
-        if lag == 1
-        else f"a sequence that repeats every {lag} decisions",
+        "repeat": f"a sequence that repeats every {alternative.lag} decisions",
         "cycle": "arms taken in turn",
         "avoid": "recent arms being avoided",
     }[alternative.kind]

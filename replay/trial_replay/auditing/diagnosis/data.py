@@ -7,7 +7,13 @@ from itertools import combinations
 
 import numpy as np
 
-from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Inquiry, recomputed, viewed
+from trial_replay.auditing.diagnosis.hypothesis import (
+    Hypothesis,
+    Mismatch,
+    Rows,
+    computed_with,
+    with_cuts,
+)
 from trial_replay.auditing.tolerance import Q, RecordedValues
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.clock import EARLIEST, Spans
@@ -16,109 +22,83 @@ from trial_replay.history.knowledge import History
 from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.replaying.ties import Account, Distortion
+from trial_replay.replaying.ties import Account
 
 
-def _distorted(cause: str, text: str, distort: Distortion, digits: float = 0) -> Hypothesis:
-    return recomputed(cause, text, lambda account: replace(account, distort=distort), digits)
+def flipped_outcome(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield the wrong direction taken as better, and 0 and 1 exchanged in all, an arm or a person."""
 
+    def flip_all(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+        return SufficientStats(stats.n, np.where(arms, stats.n - stats.total, stats.total))
 
-def from_outcomes(inquiry: Inquiry, cause: str, text: str, outcomes: Outcomes) -> Hypothesis:
-    return _with_history(cause, text, History(replace(inquiry.context.trial, outcomes=outcomes)))
+    def add(successes: Ints, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+        return SufficientStats(stats.n, (stats.total + successes).clip(0, stats.n))
 
-
-def _with_history(cause: str, text: str, history: History) -> Hypothesis:
-    return recomputed(cause, text, lambda account: replace(account, history=history))
-
-
-def flipped_outcome(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    trial, replay = inquiry.context.trial, inquiry.context.replay
-    said = trial.design.outcome.better
+    trial, flipped = mismatch.context.trial, partial(computed_with, "flipped-outcome")
+    said, designs = trial.design.outcome.better, mismatch.context.replay.designs
     taken = "lower" if said == "higher" else "higher"
-    designs = [
-        compiled.replacing(higher_is_better=taken == "higher") for compiled in replay.designs
-    ]
-    text = f"{taken} outcomes taken as better, where the design says {said}"
-    yield recomputed("flipped-outcome", text, lambda account: replace(account, designs=designs))
+    designs = [each.replacing(higher_is_better=taken == "higher") for each in designs]
+    yield flipped(
+        f"{taken} outcomes taken as better, where the design says {said}", designs=designs
+    )
     if not trial.model.zero_or_one:
         return
-    arms, flipped = np.arange(len(trial.arms)), partial(_distorted, "flipped-outcome")
-    yield flipped("0 and 1 exchanged in every outcome", partial(_flip_all, arms >= 0))
-    for arm in inquiry.suspect_arms:
+    arms = np.arange(len(trial.arms))
+    yield flipped("0 and 1 exchanged in every outcome", distort=partial(flip_all, arms >= 0))
+    for arm in mismatch.suspect_arms:
         name, only = trial.arms[arm], arms == arm
-        yield flipped(f"0 and 1 exchanged on arm {name}", partial(_flip_all, only), digits=0.5)
+        yield flipped(
+            f"0 and 1 exchanged on arm {name}", digits=0.5, distort=partial(flip_all, only)
+        )
         for value in (0, 1):
             text = f"one outcome on arm {name} taken as {value} where the ledger has {1 - value}"
-            yield flipped(text, partial(_flip_one, only, value), digits=1.5)
+            yield flipped(text, digits=1.5, distort=partial(add, only * (2 * value - 1)))
 
 
-def _flip_all(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
-    return SufficientStats(stats.n, np.where(arms, stats.n - stats.total, stats.total))
+def swapped_arms(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield two arms exchanged in the record, in the outcomes, or between π and the rule."""
+    for one, other in combinations(sorted(mismatch.suspect_arms), 2):
+        yield from _swaps(mismatch, one, other)
 
 
-def _flip_one(arm: Bools, value: int, stats: SufficientStats, _: DataCuts) -> SufficientStats:
-    return SufficientStats(stats.n, (stats.total + arm * (2 * value - 1)).clip(0, stats.n))
+def _swaps(mismatch: Mismatch, one: int, other: int) -> Iterator[Hypothesis]:
+    def in_record(account: Account, record: RecordedValues) -> Rows:
+        if mismatch.link is not Q:
+            pi = replace(record.pi, value=record.pi.value[:, order])
+            return account, replace(
+                record, pi=pi, n=record.n[:, order], total=record.total[:, order]
+            )
+        # Under "renormalise", arms are closed to the participant after the labels were crossed.
+        cuts, q = account.cuts, replace(record.q, value=record.q.value[:, order])
+        late = np.array([each.renormalises for each in account.designs])[cuts.version, None]
+        crossed = late & (cuts.active[:, order] == cuts.active).all(-1, keepdims=True)
+        cuts = replace(cuts, eligible=np.where(crossed, cuts.eligible[:, order], cuts.eligible))
+        return replace(account, cuts=cuts), replace(record, q=q)
+
+    def swapped(cells: Floats, present: Bools) -> Floats:
+        return np.where(present & present[:, order], cells[:, order], cells)
+
+    def swapping_pi(old: CompiledDesign) -> CompiledDesign:
+        return old.replacing(log_pi=lambda stats, among: swapped(old.log_pi(stats, among), among))
+
+    def before_rule(account: Account, record: RecordedValues) -> Rows:
+        designs = list(map(swapping_pi, account.designs))
+        pi = replace(record.pi, value=swapped(record.pi.value, ~np.isnan(record.pi.value)))
+        return replace(account, designs=designs), replace(record, pi=pi)
+
+    arms, cause = mismatch.context.trial.arms, "swapped-arms"
+    order, text = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]} swapped"
+    order[[one, other]] = other, one
+    yield Hypothesis(cause, text, in_record, only_q=True)
+    if mismatch.rests_on_outcomes:
+        yield computed_with(cause, f"the outcomes of {text}", distort=lambda old, _: old[:, order])
+    if mismatch.link is Q:
+        yield Hypothesis(cause, f"the π of {text}", before_rule, only_q=True)
 
 
-def swapped_arms(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    """The labels may have been crossed in the record, in the outcomes, or between π and the rule."""
-    arms, cause = inquiry.context.trial.arms, "swapped-arms"
-    swap_record = _swap_q if inquiry.link is Q else _swap_pi_and_counts
-    for one, other in combinations(sorted(inquiry.suspect_arms), 2):
-        order, pair = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]}"
-        order[[one, other]] = other, one
-        yield Hypothesis(cause, f"{pair} swapped", partial(swap_record, order), only_q=True)
-        if inquiry.rests_on_outcomes:
-            text = f"the outcomes of {pair} swapped"
-            yield _distorted(cause, text, partial(_swap_stats, order))
-        if inquiry.link is Q:
-            text = f"the π of {pair} swapped"
-            yield Hypothesis(cause, text, partial(_swap_into_rule, order), only_q=True)
-
-
-def _swap_q(order: Ints, account: Account, claim: RecordedValues) -> tuple[Account, RecordedValues]:
-    """Under "renormalise", arms are closed to the participant after the labels were crossed."""
-    cuts = account.cuts
-    late = np.array([each.renormalises for each in account.designs])[cuts.version, None]
-    crossed = late & (cuts.active[:, order] == cuts.active).all(-1, keepdims=True)
-    cuts = replace(cuts, eligible=np.where(crossed, cuts.eligible[:, order], cuts.eligible))
-    q = replace(claim.q, value=claim.q.value[:, order])
-    return replace(account, cuts=cuts), replace(claim, q=q)
-
-
-def _swap_pi_and_counts(
-    order: Ints, account: Account, claim: RecordedValues
-) -> tuple[Account, RecordedValues]:
-    pi = replace(claim.pi, value=claim.pi.value[:, order])
-    return account, replace(claim, pi=pi, n=claim.n[:, order], total=claim.total[:, order])
-
-
-def _swap_stats(order: Ints, stats: SufficientStats, _: DataCuts) -> SufficientStats:
-    return stats[:, order]
-
-
-def _swap_into_rule(
-    order: Ints, account: Account, claim: RecordedValues
-) -> tuple[Account, RecordedValues]:
-    def crossed(compiled: CompiledDesign) -> CompiledDesign:
-        def log_pi(stats: SufficientStats, among: Bools) -> Floats:
-            return _crossed(compiled.log_pi(stats, among), among, order)
-
-        return compiled.replacing(log_pi=log_pi)
-
-    designs = list(map(crossed, account.designs))
-    written = claim.pi.value
-    pi = replace(claim.pi, value=_crossed(written, ~np.isnan(written), order))
-    return replace(account, designs=designs), replace(claim, pi=pi)
-
-
-def _crossed(cells: Floats, present: Bools, order: Ints) -> Floats:
-    """Two arms' cells exchanged, in the rows that have both."""
-    return np.where(present & present[:, order], cells[:, order], cells)
-
-
-def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    trial = inquiry.context.trial
+def pending_as_failure(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield pending binary outcomes counted as 0, or as the worse value."""
+    trial = mismatch.context.trial
     if not trial.model.zero_or_one:
         return
     untimed, decisions = np.full(trial.size, EARLIEST), trial.decisions
@@ -133,30 +113,29 @@ def pending_as_failure(inquiry: Inquiry) -> Iterator[Hypothesis]:
     for value in {0, int(trial.design.outcome.better == "lower")}:
         for limit in ("assigned", "participants"):
             text = f"outcomes that were still pending counted as {value}"
-            yield _distorted("pending-as-failure", text, partial(fill, limit, value))
+            yield computed_with("pending-as-failure", text, distort=partial(fill, limit, value))
 
 
-def double_counted(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    """Every outcome counted twice, one arm's twice, or corrections counted as further outcomes."""
-    trial, doubled = inquiry.context.trial, partial(_distorted, "double-counted")
+def double_counted(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield every outcome counted twice, one arm's twice, and corrections counted as new outcomes."""
+
+    def twice(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
+        spread = None if stats.spread is None else stats.spread * (1 + arms)
+        return SufficientStats(stats.n * (1 + arms), stats.total * (1 + arms), spread)
+
+    trial, doubled = mismatch.context.trial, partial(computed_with, "double-counted")
     arms = np.arange(len(trial.arms))
-    yield doubled("every outcome counted twice", partial(_count_twice, arms >= 0))
-    for arm in inquiry.suspect_arms:
+    yield doubled("every outcome counted twice", distort=partial(twice, arms >= 0))
+    for arm in mismatch.suspect_arms:
         text = f"the outcomes of arm {trial.arms[arm]} counted twice"
-        yield doubled(text, partial(_count_twice, arms == arm), digits=0.5)
-    changes = inquiry.context.replay.history.changes
+        yield doubled(text, digits=0.5, distort=partial(twice, arms == arm))
+    changes = mismatch.context.replay.history.changes
     if (~np.isnan(changes.old) & ~np.isnan(changes.new)).any():
         text = "each correction counted as a further outcome"
-        yield _with_history("double-counted", text, _AppendedCorrections(trial, retracts=True))
+        yield doubled(text, history=_AppendedCorrections(trial, retracts=True))
         if np.isnan(changes.new).any():
             history = _AppendedCorrections(trial, retracts=False)
-            yield _with_history("double-counted", f"{text}, and retractions ignored", history)
-
-
-def _count_twice(arms: Bools, stats: SufficientStats, _: DataCuts) -> SufficientStats:
-    times = 1 + arms
-    spread = None if stats.spread is None else stats.spread * times
-    return SufficientStats(stats.n * times, stats.total * times, spread)
+            yield doubled(f"{text}, and retractions ignored", history=history)
 
 
 class _AppendedCorrections(History):
@@ -169,16 +148,19 @@ class _AppendedCorrections(History):
         self.amounts = self._amounts()
 
 
-def pooled_strata(inquiry: Inquiry) -> Iterator[Hypothesis]:
+def pooled_strata(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield one posterior used for all strata."""
+
     def pool(cuts: DataCuts) -> DataCuts:
         return replace(cuts, stratum=np.full_like(cuts.stratum, NONE))
 
-    if inquiry.context.trial.strata:
-        yield viewed("pooled-strata", "one posterior for all strata together", pool)
+    if mismatch.context.trial.strata:
+        yield with_cuts("pooled-strata", "one posterior for all strata together", pool)
 
 
-def correction_ignored(inquiry: Inquiry) -> Iterator[Hypothesis]:
-    outcomes = inquiry.context.trial.outcomes
+def correction_ignored(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    """Yield first values kept after they were corrected, retracted, or either."""
+    outcomes = mismatch.context.trial.outcomes
     first, retracts = np.diff(outcomes.owner, prepend=NONE) != 0, np.isnan(outcomes.value)
     heeded = {
         "outcomes kept after they were retracted": ~retracts,
@@ -187,4 +169,5 @@ def correction_ignored(inquiry: Inquiry) -> Iterator[Hypothesis]:
     }
     for text, kept in heeded.items():
         if not kept.all():
-            yield from_outcomes(inquiry, "correction-ignored", text, outcomes[kept])
+            history = History(replace(mismatch.context.trial, outcomes=outcomes[kept]))
+            yield computed_with("correction-ignored", text, history=history)

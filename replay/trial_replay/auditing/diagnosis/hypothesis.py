@@ -1,8 +1,9 @@
-"""A hypothesis retells how some rows were computed. An inquiry tries it on a few that failed."""
+"""Hypotheses about why a record differs from its replay, and the residuals that they leave."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,112 +22,122 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.replaying.engine import Recomputed
 from trial_replay.replaying.ties import Account
 
-Retelling = Callable[[Account, RecordedValues], tuple[Account, RecordedValues]]
+Rows = tuple[Account, RecordedValues]
+Change = Callable[[Account, RecordedValues], Rows]
+MoveCuts = Callable[[DataCuts], DataCuts]
 SUSPECTS = 4
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """A possible cause: how the system's computation, or its record, departed from the design."""
+
     cause: str
     text: str
-    retell: Retelling
+    change: Change
     digits: float = 0
     """How much of it was chosen to suit the record, such as the digits of a fitted value."""
     only_q: bool = False
-    """Whether it speaks of q alone, so that the recorded counts and π are no evidence against it."""
-    far_fetched: bool = False
+    """Whether it concerns q alone, so that the recorded counts and π are no evidence against it."""
+    implausible: bool = False
     """Whether a fitted value is of a size that hardly anyone would choose."""
 
+    def applied(self, context: AuditContext, rows: Ints) -> Rows:
+        """Return how these rows were computed, and what they record, under this hypothesis."""
+        return self.change(context.account(rows), context.recorded(rows))
+
     def comparison(self, context: AuditContext, rows: Ints) -> Comparison:
-        account, claim = self.retell(context.account(rows), context.recorded(rows))
-        return Comparison(account.designs, account.recomputed(), claim, context.tail)
+        """Return the rows' record beside what this hypothesis predicts."""
+        account, record = self.applied(context, rows)
+        return Comparison(account.designs, account.recomputed(), record, context.tail)
 
 
-AS_DESIGNED = Hypothesis("", "the design", lambda account, claim: (account, claim))
+AS_DESIGNED = Hypothesis("", "the design", lambda account, record: (account, record))
 
 
-def recomputed(
-    cause: str, text: str, change: Callable[[Account], Account], digits: float = 0
-) -> Hypothesis:
-    """The rows were written down as computed, but computed in another way."""
-    return Hypothesis(cause, text, lambda account, claim: (change(account), claim), digits)
+def computed_with(cause: str, text: str, digits: float = 0, **fields: Any) -> Hypothesis:
+    """Return the hypothesis that rows were computed with other `Account` fields, like `designs`."""
+    return Hypothesis(cause, text, lambda old, record: (replace(old, **fields), record), digits)
 
 
-def viewed(
-    cause: str, text: str, change: Callable[[DataCuts], DataCuts], digits: float = 0
-) -> Hypothesis:
-    """The rows were computed from another point of view."""
-    return recomputed(cause, text, lambda old: replace(old, cuts=change(old.cuts)), digits)
+def with_cuts(cause: str, text: str, move: MoveCuts, digits: float = 0) -> Hypothesis:
+    """Return the hypothesis that rows were computed from the data cuts that `move` gives."""
+    return Hypothesis(
+        cause, text, lambda old, record: (replace(old, cuts=move(old.cuts)), record), digits
+    )
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class Mismatch:
+    """A recorded quantity that differs from the replay, and the means to test hypotheses on it."""
+
     context: AuditContext
     link: Link
     probes: Ints
     """The failed rows that hypotheses are fitted to."""
     lenient: bool = False
     """Whether to allow for draws that the design does not declare."""
-    suspected: tuple[Hypothesis, ...] = ()
-    """What explained an earlier link's failures, and so may explain this one's."""
+    earlier_causes: tuple[Hypothesis, ...] = ()
+    """What explained an earlier check's failures, and so may explain this one's."""
 
     def residuals(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
-        """Without a row's tied outcomes or with them all, whichever is nearer to its record."""
-        account, claim = hypothesis.retell(self.context.account(rows), self.context.recorded(rows))
-        residuals = self.residuals_of(account, account.recomputed(), claim)
+        """Return (rows, cells) residuals, with none or all of a row's tied outcomes as fits best."""
+        account, record = hypothesis.applied(self.context, rows)
+        residuals = self.residuals_of(account, account.recomputed(), record)
         if len(tied := np.flatnonzero(account.history.tied(account.cuts))):
-            other = self.residuals_of(account, account[tied].with_every_tie(), claim[tied])
+            other = self.residuals_of(account, account[tied].with_every_tie(), record[tied])
             nearer = self.squared(other) < self.squared(residuals[tied])
             residuals[tied[nearer]] = other[nearer]
         return residuals
 
-    def residuals_of(self, account: Account, cases: Recomputed, claim: RecordedValues) -> Floats:
-        """Each cell's record less its value in these cases, scaled as by `differences`."""
-        comparison = Comparison(account.designs, cases, claim, self.context.tail)
-        return self.differences(claim, *self.link.sides(comparison))
+    def residuals_of(self, account: Account, cases: Recomputed, record: RecordedValues) -> Floats:
+        """Return recorded less recomputed values, scaled as by `differences`."""
+        comparison = Comparison(account.designs, cases, record, self.context.tail)
+        return self.differences(record, *self.link.sides(comparison))
 
-    def differences(self, claim: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
-        """Recorded less expected, on a scale where the noise is about the same at every probability.
+    def differences(self, record: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
+        """Return recorded less expected, on a variance-stabilising scale.
 
         Rounding adds a variance of r²/3 and draws add p/draws, so √(p + draws·r²/3) evens it out.
         """
         if self.link is not HISTORY:
-            claim = claim.assuming_draws()
-            rounding = (claim.q if self.link is Q else claim.pi).rounding.max(-1)
-            offset = np.where(self.shows_draws(claim), claim.draws * rounding**2 / 3, 1)[:, None]
+            record = record.assuming_draws()
+            rounding = (record.q if self.link is Q else record.pi).rounding.max(-1)
+            offset = np.where(self.shows_draws(record), record.draws * rounding**2 / 3, 1)[:, None]
             recorded, expected = np.sqrt(recorded.clip(0) + offset), np.sqrt(expected + offset)
         return np.asarray(np.nan_to_num(recorded - expected))
 
-    def shows_draws(self, claim: RecordedValues) -> Bools:
-        """The rows whose residuals include Monte Carlo error. A q from a recorded π has none."""
-        return (claim.draws > 0) & ~(claim.pi.present & (self.link is Q))
+    def shows_draws(self, record: RecordedValues) -> Bools:
+        """Return which rows have Monte Carlo error. A q from a recorded π has none."""
+        return (record.draws > 0) & ~(record.pi.present & (self.link is Q))
 
     def squared(self, residuals: Floats) -> Floats:
-        """Each row's squared error, which is not known more finely than the record is checked."""
+        """Return each row's sum of squares, plus a floor for the precision of the checks."""
         return np.asarray((residuals**2).sum(-1) + (0.1 if self.link is HISTORY else 1e-12))
 
-    def errors(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
-        return self.squared(self.residuals(hypothesis, rows))
+    def with_draws(self, record: RecordedValues) -> RecordedValues:
+        """Return the record, taken to rest on undeclared posterior draws if `lenient`."""
+        return record.assuming_draws() if self.lenient else record
 
     def explained(self, hypothesis: Hypothesis, rows: Ints) -> Bools:
-        context, found = self.context, [np.zeros(0, dtype=bool)]
+        """Return which rows would pass their check under the hypothesis."""
+        context, link, found = self.context, self.link, [np.zeros(0, dtype=bool)]
         for batch in context.batches(rows):
-            account, claim = hypothesis.retell(context.account(batch), context.recorded(batch))
-            claim = claim.assuming_draws() if self.lenient else claim
-            fits = fits_as(context, self.link, account, claim)
+            account, record = hypothesis.applied(context, batch)
+            record = self.with_draws(record)
+            fits = fits_as(context, link, account, record)
             if len(left := np.flatnonzero(~fits)):
-                fits[left] = fits_with_ties(
-                    context, self.link, account[left], claim[left], budget=0
-                )
+                fits[left] = fits_with_ties(context, link, account[left], record[left], budget=0)
             found.append(fits)
         return np.concatenate(found)
 
     def is_likely(self, hypothesis: Hypothesis) -> bool:
-        """Half of the probes are enough, since the rest may have another fault.
+        """Return whether it explains half of the probes. The rest may have another fault.
 
         Most hypotheses come no nearer to the record than the design does, which is quick to see.
         """
-        nearer = self.errors(hypothesis, self.probes) < self.squared(self._as_designed)
+        errors = self.squared(self.residuals(hypothesis, self.probes))
+        nearer = errors < self.squared(self._as_designed)
         return bool(nearer.mean() >= 0.5 and self.explained(hypothesis, self.probes).mean() >= 0.5)
 
     @cached_property
@@ -146,6 +157,3 @@ class Inquiry:
             return True
         recorded, _ = pi_as_recorded(self.context.comparison(self.probes))
         return bool(self.context.q_rests_on_outcomes(self.probes, recorded).any())
-
-
-Family = Callable[[Inquiry], Iterator[Hypothesis]]

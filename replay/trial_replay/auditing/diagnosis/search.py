@@ -7,25 +7,16 @@ import numpy as np
 from trial_ledger.progress import report_progress
 from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.context import AuditContext
-from trial_replay.auditing.diagnosis import data, settings, shifts, timing
-from trial_replay.auditing.diagnosis.hypothesis import (
-    Family,
-    Hypothesis,
-    Inquiry,
-)
-from trial_replay.auditing.diagnosis.support import FEW, Witnesses
+from trial_replay.auditing.diagnosis import data, settings, timing
+from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Mismatch
+from trial_replay.auditing.diagnosis.support import FEW, ValidationSet
 from trial_replay.auditing.tolerance import Link
 from trial_replay.history.record import UNDECLARED
 from trial_replay.numerics.arrays import Bools, Ints, distinct_rows, spread
 
-FAMILIES: tuple[Family, ...] = (
-    timing.superseded,
-    data.swapped_arms,
-    settings.wrong_gamma,
-    settings.wrong_epsilon,
-)
+FAMILIES = (timing.superseded, data.swapped_arms, settings.wrong_gamma, settings.wrong_epsilon)
 """Each yields hypotheses. Where several fit equally well, the earlier is named first."""
-OUTCOME_FAMILIES: tuple[Family, ...] = (
+OUTCOME_FAMILIES = (
     timing.look_ahead,
     timing.cutoff_day_left_out,
     data.pending_as_failure,
@@ -33,7 +24,7 @@ OUTCOME_FAMILIES: tuple[Family, ...] = (
     data.correction_ignored,
     data.double_counted,
     data.flipped_outcome,
-    shifts.shifted,
+    timing.shifted,
     settings.wrong_prior,
 )
 """These are tried next, on numbers that were computed from outcomes."""
@@ -47,6 +38,8 @@ AS_GOOD = 3
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Failed rows that have the same causes."""
+
     rows: Ints
     hypotheses: list[Hypothesis]
     """The best for each cause that fits, best first."""
@@ -56,32 +49,30 @@ Diagnoses = dict[Link, list[Group]]
 
 
 def diagnose(compared: Compared, *, with_causes: bool) -> Diagnoses:
-    """Each link's failed rows, grouped by cause. A last group holds any that nothing explains."""
+    """Return each quantity's failed rows, grouped by cause, with any unexplained ones last."""
     found: Diagnoses = {}
-    suspected: list[Hypothesis] = []
+    earlier_causes: list[Hypothesis] = []
     for link, agreement in compared.links.items():
         found[link], left = [], agreement.failed
         if len(left) and with_causes:
             dated = np.setdiff1d(agreement.compared, agreement.in_doubt.get(UNDATED, []))
-            inquiry = Inquiry(compared.context, link, left, suspected=tuple(suspected))
-            found[link], left = _causes(inquiry, np.setdiff1d(dated, left))
-        suspected += [replace(group.hypotheses[0], digits=0) for group in found[link]]
+            mismatch = Mismatch(compared.context, link, left, earlier_causes=tuple(earlier_causes))
+            found[link], left = _causes(mismatch, np.setdiff1d(dated, left))
+        earlier_causes += [replace(group.hypotheses[0], digits=0) for group in found[link]]
         found[link] += [Group(np.sort(left), [])] * bool(len(left))
     return found
 
 
-def _causes(inquiry: Inquiry, passed: Ints) -> tuple[list[Group], Ints]:
-    """The groups that a cause explains among all of an inquiry's rows, and the rows left over."""
-    context, found = inquiry.context, list[Group]()
-    left, passed = (
-        _in_order(context, inquiry.probes),
-        _unrepeated(context, _in_order(context, passed)),
-    )
+def _causes(mismatch: Mismatch, passed: Ints) -> tuple[list[Group], Ints]:
+    """The groups that a cause explains among all of a mismatch's rows, and the rows left over."""
+    context, found = mismatch.context, list[Group]()
+    left = _in_order(context, mismatch.probes)
+    passed = _unrepeated(context, _in_order(context, passed))
     for _ in range(MOST_GROUPS):
-        if not len(left) or not (group := _next_group(inquiry, left, passed)):
+        if not len(left) or not (group := _next_group(mismatch, left, passed)):
             break
         left = left[~np.isin(left, group.rows)]
-        found = _merged(replace(inquiry, probes=group.rows), found, group)
+        found = _merged(mismatch, found, group)
     return found, left
 
 
@@ -98,38 +89,37 @@ def _unrepeated(context: AuditContext, rows: Ints) -> Ints:
     return rows[np.sort(distinct_rows(cuts.assigned, cuts.stratum, update, *cells.T)[0])]
 
 
-def _merged(inquiry: Inquiry, found: list[Group], new: Group) -> list[Group]:
-    """The groups with a new one, which takes in any whose rows its own causes explain.
+def _merged(mismatch: Mismatch, found: list[Group], new: Group) -> list[Group]:
+    """The groups with a new one, which takes in the first whose rows its own causes explain.
 
     A fault may come back, and a value fitted later may be the more exact.
     """
-    for place, known in enumerate(found):
+    for known in found:
         texts = [each.text for each in known.hypotheses]
-        shared = [each for each in new.hypotheses if each.text in texts] or [
-            each
-            for each in new.hypotheses
-            if each.cause == known.hypotheses[0].cause and inquiry.explained(each, known.rows).all()
-        ]
-        if shared:
+        alike = [each for each in new.hypotheses if each.cause == known.hypotheses[0].cause]
+        shared = [each for each in new.hypotheses if each.text in texts]
+        if shared := shared or [
+            each for each in alike if mismatch.explained(each, known.rows).all()
+        ]:
             both = Group(np.union1d(known.rows, new.rows), shared)
-            return [*found[:place], both, *found[place + 1 :]]
+            return [both if each is known else each for each in found]
     return [*found, new]
 
 
-def _next_group(whole: Inquiry, left: Ints, passed: Ints) -> Group | None:
+def _next_group(whole: Mismatch, left: Ints, passed: Ints) -> Group | None:
     """Fit to all that is left; failing that, to its start or its end, where one fault may be alone."""
     context = whole.context
     distinct = _unrepeated(context, left)
     quarter, sample = len(distinct) // 4, spread(distinct, SAMPLE)
     undeclared = bool((context.record.draws[left] == UNDECLARED).any())
     for part in (distinct, distinct[:quarter], distinct[-quarter:])[: 3 if quarter else 1]:
-        inquiry = replace(whole, probes=_probes(context, part))
-        hypotheses = _hypotheses(inquiry)
+        mismatch = replace(whole, probes=_probes(context, part))
+        hypotheses = _hypotheses(mismatch)
         for lenient in (False, True)[: 1 + undeclared]:
-            inquiry = replace(inquiry, lenient=lenient)
-            if group := _choose(inquiry, hypotheses, sample, passed):
+            mismatch = replace(mismatch, lenient=lenient)
+            if group := _choose(mismatch, hypotheses, sample, passed):
                 rows = _between_others(context, left, group.rows, sample)
-                return replace(group, rows=rows[inquiry.explained(group.hypotheses[0], rows)])
+                return replace(group, rows=rows[mismatch.explained(group.hypotheses[0], rows)])
     return None
 
 
@@ -140,28 +130,30 @@ def _probes(context: AuditContext, rows: Ints) -> Ints:
     return rows[[stretch[ties[stretch].argmin()] for stretch in stretches]]
 
 
-def _hypotheses(inquiry: Inquiry) -> list[Hypothesis]:
-    families = FAMILIES + OUTCOME_FAMILIES * inquiry.rests_on_outcomes
-    hypotheses = list(inquiry.suspected)
+def _hypotheses(mismatch: Mismatch) -> list[Hypothesis]:
+    families = FAMILIES + OUTCOME_FAMILIES * mismatch.rests_on_outcomes
+    hypotheses = list(mismatch.earlier_causes)
     for done, family in enumerate(families, 1):
-        hypotheses += family(inquiry)
+        hypotheses += family(mismatch)
         report_progress("Looking for causes", done, len(families))
     return hypotheses
 
 
 def _choose(
-    inquiry: Inquiry, hypotheses: list[Hypothesis], sample: Ints, passed: Ints
+    mismatch: Mismatch, hypotheses: list[Hypothesis], sample: Ints, passed: Ints
 ) -> Group | None:
     """Sift on the probes and then on a sample. Rank those that explain the most of it."""
-    likely = [each for each in hypotheses if inquiry.is_likely(each)]
-    tried = [(each, inquiry.explained(each, sample)) for each in likely]
+    likely = [each for each in hypotheses if mismatch.is_likely(each)]
+    tried = [(each, mismatch.explained(each, sample)) for each in likely]
     while tried:
         widest = max((_main_run(fits) for _, fits in tried), key=np.count_nonzero)
         if not widest.any():
             break
         fitting = [each for each, fits in tried if fits[widest].all()]
-        witnesses = Witnesses(inquiry, sample[widest], passed, fitting[0])
-        if ranked := _best_of_each_cause(witnesses, fitting, alone=widest.mean() >= 1 - FEW):
+        validation = ValidationSet(mismatch, sample[widest], passed, fitting[0])
+        alone = widest.mean() >= 1 - FEW
+        supports = [(round(validation.support(each, alone=alone), 1), each) for each in fitting]
+        if ranked := _best_of_each_cause(supports):
             return Group(sample[widest], ranked)
         tried = [(each, fits) for each, fits in tried if each not in fitting]
     return None
@@ -186,13 +178,10 @@ def _between_others(context: AuditContext, rows: Ints, run: Ints, sample: Ints) 
     return np.sort(rows[(times[rows] >= earliest) & (times[rows] <= latest)])
 
 
-def _best_of_each_cause(
-    witnesses: Witnesses, hypotheses: list[Hypothesis], *, alone: bool
-) -> list[Hypothesis]:
-    supports = [(round(witnesses.support(each, alone=alone), 1), each) for each in hypotheses]
-    supports.sort(key=lambda pair: -pair[0])
+def _best_of_each_cause(supports: list[tuple[float, Hypothesis]]) -> list[Hypothesis]:
+    ranked = sorted(supports, key=lambda pair: -pair[0])
     best: dict[str, Hypothesis] = {}
-    for support, each in supports:
-        if support > max(0, supports[0][0] - AS_GOOD):
+    for support, each in ranked:
+        if support > max(0, ranked[0][0] - AS_GOOD):
             best.setdefault(each.cause, each)
     return list(best.values())
