@@ -1,4 +1,4 @@
-"""Measures `whatif` and `estimate` against known truth, on simulated trials.
+"""RunSummaries `whatif` and `estimate` against known truth, on simulated trials.
 
     python benchmarks/whatif_study.py [--trials 500]
 
@@ -17,9 +17,9 @@ from trial_ledger.design import Design
 from trial_replay.counterfactual import whatif
 from trial_replay.inference import estimate
 from trial_replay.simulation import Scenario, simulate
-from trial_replay.simulation.factual import Facts, read_facts
+from trial_replay.simulation.factual import FactualTrial
 from trial_replay.simulation.saving import save_trial
-from trial_replay.simulation.scenario import Planned
+from trial_replay.simulation.scenario import PlannedTrial
 
 SIZE, REPS = 200, 199
 DESIGN = Design.model_validate(
@@ -43,17 +43,17 @@ SCENARIOS = {
 def ledgers(scenario: Scenario, trials: int) -> Iterator[tuple[int, Path]]:
     for seed in range(trials):
         with tempfile.TemporaryDirectory() as folder:
-            save_trial(Path(folder, "trial.db"), Planned(DESIGN, scenario), seed)
+            save_trial(Path(folder, "trial.db"), PlannedTrial(DESIGN, scenario), seed)
             yield seed, Path(folder, "trial.db")
 
 
-def true_change(facts: Facts, scenario: Scenario, rng: np.random.Generator) -> float:
+def true_change(factual: FactualTrial, scenario: Scenario, rng: np.random.Generator) -> float:
     """What a fair coin would have changed in this trial, under the true means."""
     assert scenario.means
-    moves = rng.random(SIZE) * facts.replay.q[np.arange(SIZE), facts.arm] > 0.5
-    chance = np.array(list(scenario.means.values()))[1 - facts.arm]
+    moves = rng.random(SIZE) * factual.replay.q[np.arange(SIZE), factual.arm] > 0.5
+    chance = np.array(list(scenario.means.values()))[1 - factual.arm]
     chance += scenario.drift * np.linspace(0, 1, SIZE)
-    return float((moves * ((rng.random(SIZE) < chance) - facts.outcome)).sum())
+    return float((moves * ((rng.random(SIZE) < chance) - factual.outcome)).sum())
 
 
 def mean(values: list[float] | list[bool], form: str, scale: int = 1) -> str:
@@ -72,7 +72,7 @@ def counterfactual_row(scenario: Scenario, trials: int) -> list[str]:
         found = whatif(ledger, changes=changes, reps=REPS, seed=seed, workers=1).designs[0]
         runs = found.counterfactual
         assert runs
-        actual = true_change(read_facts(ledger, None), scenario, rng)
+        actual = true_change(FactualTrial(ledger), scenario, rng)
         for index, each in enumerate((runs, runs.no_difference, runs.drift)):
             change = each.outcome_total_change
             errors[index].append(change.mean - truth)

@@ -12,7 +12,7 @@ from trial_ledger.errors import InputError
 from trial_replay.counterfactual import shadows, whatif
 from trial_replay.intake import import_folder
 from trial_replay.simulation.cohort import Cohort
-from trial_replay.simulation.factual import read_facts
+from trial_replay.simulation.factual import FactualTrial
 from trial_replay.simulation.runs import Runner
 
 ECMO = Path(__file__).parents[2] / "examples" / "ecmo"
@@ -52,16 +52,18 @@ def test_an_unchanged_design_reproduces_the_trial(untidy):
 
 
 def test_a_run_with_the_factual_arms_meets_the_audits_q(untidy):
-    facts = read_facts(untidy, None)
+    factual = FactualTrial(untidy)
 
     class Retraced(Cohort):
         def treat(self, rows, q):
-            self.arm[rows] = facts.arm[rows, None]
+            self.arm[rows] = factual.arm[rows, None]
 
-    course = facts.own_course
-    done = Runner(Retraced(course, None, np.zeros((course.size, 2), bool))).run()
-    some_arm = facts.cuts.eligible.any(-1)
-    assert done.q[course.batch, :, 1][some_arm] == pytest.approx(facts.replay.q[some_arm], abs=1e-6)
+    schedule = factual.schedule
+    done = Runner(Retraced(schedule, None, np.zeros((schedule.size, 2), bool))).run()
+    some_arm = factual.cuts.eligible.any(-1)
+    assert done.q[schedule.batch, :, 1][some_arm] == pytest.approx(
+        factual.replay.q[some_arm], abs=1e-6
+    )
 
 
 def test_a_changed_design_moves_some_and_keeps_everyone(untidy):

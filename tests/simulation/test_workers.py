@@ -12,7 +12,7 @@ from trial_ledger.errors import InputError
 from trial_replay.counterfactual import whatif
 from trial_replay.inference import estimate
 from trial_replay.simulation import Scenario, pools, simulate, workers
-from trial_replay.simulation.scenario import Planned
+from trial_replay.simulation.scenario import PlannedTrial
 
 SCENARIO = Scenario(means={"A": 0.3, "B": 0.5}, strata={"x": 1.0, "y": 1.0}, missing=0.1)
 DESIGN = parsed(top={"planned_size": 20, "strata": ["x", "y"]})
@@ -58,13 +58,13 @@ def test_another_seed_gives_another_result():
 
 def test_workers_and_a_scheduler_are_not_mixed():
     with pytest.raises(InputError, match="not both"):
-        workers.Effort(workers=2, scheduler="tcp://127.0.0.1:1")
+        workers.RunOptions(workers=2, scheduler="tcp://127.0.0.1:1")
 
 
 def test_a_long_trial_lowers_the_default_and_says_so():
     def default(size):
-        course = Planned(parsed(top={"planned_size": size}), SCENARIO).course
-        return workers.Effort().reps_for(8 * workers.seconds_a_run(course), 1000)
+        schedule = PlannedTrial(parsed(top={"planned_size": size}), SCENARIO).schedule
+        return workers.RunOptions().reps_for([schedule], 8, 1000)
 
     assert default(1000) == (1000, [])
     reps, (note,) = default(100_000)

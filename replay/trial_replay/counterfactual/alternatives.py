@@ -1,69 +1,35 @@
 """Another design, laid over the factual timeline."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Opening
-from trial_replay.counterfactual.shadow import Cast, cast
+from trial_replay.counterfactual.shadow import OtherDesign, shadow_of
+from trial_replay.designs.schedule import Schedule
 from trial_replay.history.data_cuts import DataCuts, Timeline
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.simulation.course import Course
-from trial_replay.simulation.factual import Facts
-from trial_replay.simulation.variants import (
-    Changes,
-    DesignSource,
-    changed,
-    label,
-    named_designs,
-    sweep,
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Other:
-    """`designs` has one for the whole trial; or, with no file, one for each of the trial's."""
-
-    name: str
-    designs: list[Design]
-    course: Course
-    shadow: Cast
+from trial_replay.simulation.factual import FactualTrial
+from trial_replay.simulation.schedule import TrialSchedule
+from trial_replay.simulation.variants import Changes, DesignSources, variants
 
 
 def other_designs(
-    facts: Facts,
-    designs: DesignSource | Sequence[DesignSource],
-    changes: Changes | None,
-    from_decision: int,
-) -> list[Other]:
-    if not 1 <= from_decision <= facts.trial.size:
-        raise InputError(f"decision {from_decision}: this trial has 1 to {facts.trial.size:,}")
-    others = []
-    for name, versions in _variants(facts.trial, designs, changes):
-        course = course_under(facts, versions, from_decision - 1)
-        others.append(Other(name, versions, course, cast(facts, course)))
-    return others
-
-
-def _variants(
-    trial: Trial, designs: DesignSource | Sequence[DesignSource], changes: Changes | None
-) -> list[tuple[str, list[Design]]]:
-    bases = [(name, [design]) for name, design in named_designs(designs)]
-    bases = bases or [("", [version.design for version in trial.versions])]
-    settings = list(sweep(changes, len(bases)))
-    found = []
-    for base, versions in bases:
-        for each in settings:
-            name = label(base, each) or "unchanged"
-            found.append((name, [changed(design, each, name) for design in versions]))
-    for name, versions in found:
+    factual: FactualTrial, designs: DesignSources, changes: Changes | None, from_decision: int
+) -> list[OtherDesign]:
+    if not 1 <= from_decision <= factual.trial.size:
+        raise InputError(f"decision {from_decision}: this trial has 1 to {factual.trial.size:,}")
+    others, own = [], [version.design for version in factual.trial.versions]
+    for name, versions in variants(designs, changes, own):
         for design in versions:
-            if problem := _problem(design, trial):
+            if problem := _problem(design, factual.trial):
                 raise InputError(f"{name}: {problem}")
-    return found
+        others.append(
+            shadow_of(name, factual, schedule_under(factual, versions, from_decision - 1))
+        )
+    return others
 
 
 def _problem(design: Design, trial: Trial) -> str | None:
@@ -72,37 +38,33 @@ def _problem(design: Design, trial: Trial) -> str | None:
         return f"outcome.model = {design.outcome.model!r}: the trial's is {model!r}"
     if unknown := [arm for arm in design.arms if arm not in trial.arms]:
         return f"arms = {shown(design.arms)}: the trial has no data on {unknown[0]!r}"
-    own = [version.design for version in trial.versions]
-    if design.strata and all(set(design.strata) != set(each.strata) for each in own):
+    if design.strata and all(set(design.strata) != set(own.stated.strata) for own in trial.designs):
         return f"strata = {shown(design.strata)}: the trial's are {shown(trial.strata)}"
-    was_recorded = any(each.updates.when == "recorded" for each in own)
-    if design.updates.when == "recorded" and not (was_recorded or len(trial.updates.name)):
+    has_updates = len(trial.updates.name) or any(own.schedule.is_by_hand for own in trial.designs)
+    if Schedule.of(design).is_by_hand and not has_updates:
         return "updates.when = 'recorded': the trial has no recorded updates"
     return None
 
 
-def course_under(facts: Facts, designs: list[Design], first: int) -> Course:
+def schedule_under(factual: FactualTrial, designs: list[Design], first: int) -> TrialSchedule:
     """The trial's own designs before decision `first`, and these from there on."""
-    other = _under(facts.trial, designs)
+    other = _under(factual.trial, designs)
     cuts = Timeline(other).of_decisions()
-    cuts = replace(cuts, version=cuts.version + len(facts.trial.versions))
-    cuts = DataCuts.joined([facts.cuts[:first], cuts[first:]])
-    course = facts.course([*facts.trial.designs, *other.designs], cuts)
-    planned = course.last.stated.planned_size
-    if planned is None or planned == facts.own_course.last.stated.planned_size:
-        return course
-    return replace(course, enrolment=int(np.clip(planned, first, course.size)))
+    cuts = replace(cuts, version=cuts.version + len(factual.trial.versions))
+    cuts = DataCuts.joined([factual.cuts[:first], cuts[first:]])
+    schedule = factual.schedule_for([*factual.trial.designs, *other.designs], cuts)
+    planned = schedule.last.stated.planned_size
+    if planned is None or planned == factual.schedule.last.stated.planned_size:
+        return schedule
+    return replace(schedule, enrolment=int(np.clip(planned, first, schedule.size)))
 
 
 def _under(trial: Trial, designs: list[Design]) -> Trial:
     """Recorded updates stand for as long as the schedule does."""
     schedules = [version.design.updates for version in trial.versions]
-    other = replace(
-        trial,
-        versions=[Opening(design=design) for design in designs],
-        version_from=trial.version_from[: len(designs)],
-    )
-    if any(each.updates in schedules or each.updates.when == "recorded" for each in designs):
+    starts = trial.version_from[: len(designs)]
+    other = replace(trial, versions=[Opening(design=each) for each in designs], version_from=starts)
+    if any(each.updates in schedules or Schedule.of(each).is_by_hand for each in designs):
         return other
     decisions = replace(trial.decisions, update=np.full(trial.size, NONE))
     return replace(other, updates=trial.updates[:0], decisions=decisions)

@@ -2,99 +2,82 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
-from trial_replay.counterfactual import coupling
-from trial_replay.counterfactual.alternatives import Other, course_under
-from trial_replay.counterfactual.result import (
-    Counterfactual,
-    Coupled,
-    Spread,
-)
+from trial_replay.counterfactual.alternatives import schedule_under
+from trial_replay.counterfactual.coupling import CoupledRuns, FactualData, rerun
+from trial_replay.counterfactual.result import Counterfactual, Coupled, Spread
+from trial_replay.counterfactual.shadow import OtherDesign
 from trial_replay.numerics.arrays import Floats, Ints
-from trial_replay.simulation.course import Course, balanced
-from trial_replay.simulation.factual import Facts, Refitted
-from trial_replay.simulation.figures import figure
-from trial_replay.simulation.performance import Analysis, Assessment
-from trial_replay.simulation.result import Performance
-from trial_replay.simulation.workers import Effort, Finished, Job, run_jobs, side_reps
+from trial_replay.simulation.factual import FactualTrial, FittedTrial
+from trial_replay.simulation.performance import Assessment, figure
+from trial_replay.simulation.schedule import TrialSchedule, balanced
+from trial_replay.simulation.workers import Job, RunOptions, run_jobs, secondary_reps
 
 COUPLED_STREAM = 2
 
 
 class Reruns:
-    """Runs everything in one go, so that the workers share it."""
+    """Every simulated part of a what-if. All run in one go, so that the workers share them."""
 
     def __init__(
-        self, facts: Facts, others: list[Other], analysis: Analysis, reps: int, effort: Effort
+        self, factual: FactualTrial, others: list[OtherDesign], options: RunOptions, reps: int
     ) -> None:
-        self._facts, self._analysis, self._reps = facts, analysis, reps
-        self._fitted, self._alike = facts.model(), facts.model(alike=True)
-        self.drifting = facts.model(drifting=True)
-        twins = [balanced(version.design) for version in facts.trial.versions]
-        self._own = self._assessment(facts.own_course)
-        self._balanced = self._assessment(course_under(facts, twins, 0))
-        self._fresh = {other: self._assessment(other.course) for other in others}
-        self._coupled = {other: self._coupled_jobs(other) for other in others}
-        assessments = [self._own, self._balanced, *self._fresh.values()]
-        jobs: list[Job[Any]] = [job for each in assessments for job in each.jobs]
-        jobs += [job for each in self._coupled.values() for job in each]
-        self._finished: Finished = run_jobs(jobs, effort)
-
-    def _assessment(self, course: Course) -> Assessment:
-        fitted, alike = (
-            Refitted(course, model, self._facts.unobserved) for model in (self._fitted, self._alike)
-        )
-        return Assessment(fitted, alike, self._analysis, side_reps(self._reps))
-
-    def _coupled_jobs(self, other: Other) -> list[Job[coupling.Changes]]:
-        facts, shadow, course = self._facts, other.shadow, other.course
-        start = course.size if shadow.first_difference is None else shadow.first_difference
-        anchor = coupling.Anchor(facts.arm, facts.replay.q, facts.outcome, facts.unobserved)
-        if (
-            course.restricts and start < course.size
-        ):  # The mechanism needs every arm from the first.
-            start = 0
-        dropped = shadow.dropped[min(start, course.size - 1)]
-        fork = coupling.Fork(replace(course, start=start), dropped, anchor)
-        side = side_reps(self._reps)
-        runs = ((self._fitted, self._reps), (self._alike, side), (self.drifting, side))
-        return [
-            Job(partial(coupling.rerun, fork, model), fork.course, reps, COUPLED_STREAM)
-            for model, reps in runs
-        ]
-
-    def own(self) -> Performance:
-        return self._own.performance(self._finished)
-
-    def balanced(self) -> Performance:
-        return self._balanced.performance(self._finished)
-
-    def fresh(self, other: Other) -> Performance:
-        return self._fresh[other].performance(self._finished)
-
-    def counterfactual(self, other: Other) -> Counterfactual:
-        wants_more = _wants_more(self._facts, other)
         fitted, alike, drifting = (
-            _coupled(self._finished[job], other.course.arms, wants_more=wants_more)
-            for job in self._coupled[other]
+            factual.fitted(),
+            factual.fitted(alike=True),
+            factual.fitted(drifting=True),
+        )
+        self._factual, self.drift, side = factual, drifting.drift, secondary_reps(reps)
+
+        def assessed(schedule: TrialSchedule) -> Assessment:
+            with_effect, null = (replace(each, schedule=schedule) for each in (fitted, alike))
+            return Assessment(with_effect, null, options, side)
+
+        twins = [balanced(version.design) for version in factual.trial.versions]
+        self.own, self.balanced = (
+            assessed(factual.schedule),
+            assessed(schedule_under(factual, twins, 0)),
+        )
+        self.fresh = {other: assessed(other.schedule) for other in others}
+        plan = ((fitted, reps), (alike, side), (drifting, side))
+        self._coupled = {other: [self._job(other, *each) for each in plan] for other in others}
+        assessments = [self.own, self.balanced, *self.fresh.values()]
+        run_jobs(chain(*(each.jobs for each in assessments), *self._coupled.values()), options)
+
+    def _job(self, other: OtherDesign, fitted: FittedTrial, reps: int) -> Job[CoupledRuns]:
+        """Until the designs first differ every run is the factual trial, so it starts there."""
+        factual, size = self._factual, other.schedule.size
+        start = size if other.first_difference is None else other.first_difference
+        if other.schedule.restricts and start < size:
+            start = 0  # The mechanism needs every arm from the first.
+        schedule, dropped = (
+            replace(other.schedule, start=start),
+            other.dropped[min(start, size - 1)],
+        )
+        data = FactualData(factual.arm, factual.replay.q, factual.outcome)
+        work = partial(rerun, replace(fitted, schedule=schedule), data, dropped)
+        return Job(work, schedule, reps, COUPLED_STREAM)
+
+    def counterfactual(self, other: OtherDesign) -> Counterfactual:
+        """Return one design's coupled runs under the fitted, no-difference and drift models."""
+        arms, wants_more = other.schedule.arms, _wants_more(self._factual, other)
+        fitted, alike, drifting = (
+            _coupled(job.rows, arms, wants_more=wants_more) for job in self._coupled[other]
         )
         return Counterfactual(**dict(fitted), no_difference=alike, drift=drifting)
 
 
-def _wants_more(facts: Facts, other: Other) -> bool:
+def _wants_more(factual: FactualTrial, other: OtherDesign) -> bool:
     """Whether the other design would enrol beyond the data, unless its rule stopped it."""
-    trial, own, design = facts.trial, facts.own_course.last.stated, other.course.last.stated
+    trial, own, design = factual.trial, factual.schedule.last.stated, other.schedule.last.stated
     same_ending = (design.planned_size, design.stopping) == (own.planned_size, own.stopping)
-    if (
-        facts.stopped
-        and same_ending
-        and (not own.stopping or other.shadow.first_difference is None)
-    ):
+    same_stop = not own.stopping or other.first_difference is None
+    if factual.stopped and same_ending and same_stop:
         return False
-    return design.planned_size > trial.size if design.planned_size else facts.stopped
+    return design.planned_size > trial.size if design.planned_size else factual.stopped
 
 
 def _spread(values: Floats | Ints) -> Spread:
@@ -102,7 +85,7 @@ def _spread(values: Floats | Ints) -> Spread:
     return Spread(**dict(figure(values)), low=low, high=high)
 
 
-def _coupled(runs: coupling.Changes, arms: list[str], *, wants_more: bool) -> Coupled:
+def _coupled(runs: CoupledRuns, arms: list[str], *, wants_more: bool) -> Coupled:
     return Coupled(
         reps=len(runs.total),
         outcome_total_change=_spread(runs.total),

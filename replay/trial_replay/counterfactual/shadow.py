@@ -4,85 +4,91 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trial_ledger.design import Design
 from trial_ledger.progress import report_progress
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
 from trial_replay.numerics.logspace import log, log_shares
 from trial_replay.replaying.engine import distinct_cuts, recompute, span_of, target_of
 from trial_replay.replaying.sequences import mechanism_states, q_from
-from trial_replay.simulation.course import Course
-from trial_replay.simulation.factual import Facts
+from trial_replay.simulation.factual import FactualTrial
+from trial_replay.simulation.schedule import TrialSchedule
 
 Q_TOLERANCE = 2e-6
 """Two q this close are the same, each being within 1e-6 of its exact value."""
 
 
-@dataclass(frozen=True)
-class Cast:
-    """q′ and the dropped arms at each decision, and where the other design would have stopped."""
+@dataclass(frozen=True, eq=False)
+class OtherDesign:
+    """Another design on the factual timeline, and what it would have decided there."""
 
+    name: str
+    schedule: TrialSchedule
     q: Floats
+    """q′ at each decision: (decisions, arms), like `dropped`."""
     dropped: Bools
     stop: int | None
+    """How many were enrolled when it would have stopped."""
     first_difference: int | None
+    """The first decision, from 0, at which it parts from the trial."""
 
 
-def cast(facts: Facts, course: Course) -> Cast:
+def shadow_of(name: str, factual: FactualTrial, schedule: TrialSchedule) -> OtherDesign:
     """Where the stopping rule is the trial's own, its recorded drops and stop stand."""
-    judged = _differs_in_stopping(facts, course)
-    dropped, stop = _stopping(facts, course, judged)
-    active = course.cuts.active & ~dropped
-    cuts = replace(course.cuts, active=active, eligible=active & facts.trial.decisions.open)
+    dropped, stop = _stopping(factual, schedule)
+    active = schedule.cuts.active & ~dropped
+    cuts = replace(schedule.cuts, active=active, eligible=active & factual.trial.decisions.open)
     q: Floats = np.empty(active.shape)
-    for rows in chunks(course.size, len(course.arms)):
-        q[rows] = _target(facts, course, cuts[rows], rows)
-        report_progress("Computing the shadow", rows.stop, course.size)
-    states = mechanism_states(course.designs, cuts.version, cuts.stratum, facts.arm)
-    q = q_from(course.designs, cuts.version, states, q)
-    if course.enrolment < course.size:
-        stop = course.enrolment if stop is None else min(stop, course.enrolment)
-    differs = (np.abs(q - facts.replay.q) > Q_TOLERANCE).any(-1)
-    differs |= (dropped != (facts.dropped & ~facts.closed & course.cuts.active)).any(-1)
-    differs[course.size if stop is None else stop :] = True
-    return Cast(q, dropped, stop, int(differs.argmax()) if differs.any() else None)
+    for rows in chunks(schedule.size, len(schedule.arms)):
+        q[rows] = _target(factual, schedule, cuts[rows], rows)
+        report_progress("Computing the shadow", rows.stop, schedule.size)
+    states = mechanism_states(schedule.designs, cuts.version, cuts.stratum, factual.arm)
+    q = q_from(schedule.designs, cuts.version, states, q)
+    if schedule.enrolment < schedule.size:
+        stop = schedule.enrolment if stop is None else min(stop, schedule.enrolment)
+    differs = (np.abs(q - factual.replay.q) > Q_TOLERANCE).any(-1)
+    differs |= (dropped != (factual.dropped & ~factual.closed & schedule.cuts.active)).any(-1)
+    differs[schedule.size if stop is None else stop :] = True
+    return OtherDesign(
+        name, schedule, q, dropped, stop, int(differs.argmax()) if differs.any() else None
+    )
 
 
-def _target(facts: Facts, course: Course, cuts: DataCuts, rows: slice) -> Floats:
-    history = facts.replay.history
-    if not facts.external:
+def _target(factual: FactualTrial, schedule: TrialSchedule, cuts: DataCuts, rows: slice) -> Floats:
+    history = factual.replay.history
+    if not factual.external:
         first, place = distinct_cuts(cuts)
-        cases = recompute(course.designs, cuts[first], history.stats(cuts[first]))
-        return target_of(course.designs, cases)[place]
-    span = span_of(course.designs, cuts.version, cuts)
+        cases = recompute(schedule.designs, cuts[first], history.stats(cuts[first]))
+        return target_of(schedule.designs, cases)[place]
+    span = span_of(schedule.designs, cuts.version, cuts)
     with np.errstate(invalid="ignore"):
-        log_pi = log_shares(log(facts.replay.record.pi.value[rows].clip(0, 1)), span)
-    cases = recompute(course.designs, cuts, history.stats(cuts))
-    return target_of(course.designs, replace(cases, log_pi=log_pi))
+        log_pi = log_shares(log(factual.replay.record.pi.value[rows].clip(0, 1)), span)
+    cases = recompute(schedule.designs, cuts, history.stats(cuts))
+    return target_of(schedule.designs, replace(cases, log_pi=log_pi))
 
 
-def _stopping_terms(design: Design) -> object:
-    rule = design.stopping
-    return rule and (rule, design.outcome, design.updates, design.allocation.burn_in, design.arms)
-
-
-def _differs_in_stopping(facts: Facts, course: Course) -> Bools:
-    terms = [_stopping_terms(compiled.stated) for compiled in course.designs]
-    # A course's designs begin with the trial's own.
+def _differs_in_stopping(factual: FactualTrial, schedule: TrialSchedule) -> Bools:
+    """Return the decisions at which the stopping rule, or what it sees, is not the trial's own."""
+    terms = [
+        each.stopping
+        and (each.stopping, each.outcome, each.updates, each.allocation.burn_in, each.arms)
+        for each in (compiled.stated for compiled in schedule.designs)
+    ]
+    # The schedule's designs begin with the trial's own.
     kind = np.array([terms.index(each) for each in terms])
-    return np.asarray(kind[course.cuts.version] != kind[facts.cuts.version])
+    return np.asarray(kind[schedule.cuts.version] != kind[factual.cuts.version])
 
 
-def _stopping(facts: Facts, course: Course, judged: Bools) -> tuple[Bools, int | None]:
+def _stopping(factual: FactualTrial, schedule: TrialSchedule) -> tuple[Bools, int | None]:
     """The drops at each decision, and the first stop. No arm is dropped after it."""
-    recorded = facts.dropped & ~facts.closed & course.cuts.active & ~judged[:, None]
-    first_judged = int(judged.argmax()) if judged.any() else course.size
+    judged = _differs_in_stopping(factual, schedule)
+    recorded = factual.dropped & ~factual.closed & schedule.cuts.active & ~judged[:, None]
+    first_judged = int(judged.argmax()) if judged.any() else schedule.size
     dropped = recorded.copy()
     dropped[first_judged:] |= recorded[:first_judged].any(0)
-    rows = np.flatnonzero(course.looks & judged & (not facts.external))
+    rows = np.flatnonzero(schedule.looks & judged & (not factual.external))
     while len(rows):
-        active = course.cuts.active[rows] & ~dropped[rows]
-        left, stopped = _standings(facts, course, rows, active)
+        active = schedule.cuts.active[rows] & ~dropped[rows]
+        left, stopped = _interim_decisions(factual, schedule, rows, active)
         if not (acted := stopped | (left != active).any(-1)).any():
             break
         first = int(acted.argmax())
@@ -93,13 +99,15 @@ def _stopping(facts: Facts, course: Course, judged: Bools) -> tuple[Bools, int |
     return dropped, None
 
 
-def _standings(facts: Facts, course: Course, rows: Ints, active: Bools) -> tuple[Bools, Bools]:
-    cuts = course.cuts[rows]
-    stats = facts.replay.history.stats(cuts)
+def _interim_decisions(
+    factual: FactualTrial, schedule: TrialSchedule, rows: Ints, active: Bools
+) -> tuple[Bools, Bools]:
+    cuts = schedule.cuts[rows]
+    stats = factual.replay.history.stats(cuts)
     left, stopped = active.copy(), np.zeros(len(rows), dtype=bool)
     for version, own in groups(cuts.version):
-        compiled = course.designs[version]
+        compiled = schedule.designs[version]
         log_pi = compiled.log_pi(stats[own], active[own])
-        standing = compiled.interim_decision(stats[own], active[own], log_pi)
-        left[own], stopped[own] = standing.active, standing.stopped
+        decision = compiled.interim_decision(stats[own], active[own], log_pi)
+        left[own], stopped[own] = decision.active, decision.stopped
     return left, stopped

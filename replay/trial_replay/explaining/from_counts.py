@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError
 from trial_replay.designs import compile_design
-from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.designs.compiled import RuleInputs
 from trial_replay.models import SufficientStats
-from trial_replay.numerics.arrays import Bools, Floats, chunks
+from trial_replay.numerics.arrays import Floats, chunks
 
 
 def decide(
@@ -39,11 +39,15 @@ def decide(
         open_arms = np.broadcast_to(np.asarray(eligible, dtype=bool), shape)
         so_far = np.broadcast_to(counts.sum(-1) if assigned is None else assigned, shape[:1])
     except ValueError as error:
-        raise InputError(
-            f"expected numbers shaped (rows, {len(design.arms)} arms): {error}"
-        ) from error
+        expected = f"numbers shaped (rows, {len(design.arms)} arms)"
+        raise InputError(f"expected {expected}: {error}") from error
     stats, everyone = SufficientStats(*map(np.asfortranarray, cells)), np.ones(shape, dtype=bool)
-    _check(compiled, stats, open_arms)
+    if not (sound := compiled.model.is_possible(stats)).all():
+        row, arm = np.argwhere(~sound)[0]
+        found = f"n = {stats.n[row, arm]:g}, total = {stats.total[row, arm]:g}"
+        raise InputError(f"row {row}, arm {design.arms[arm]}: {found} or the spread is impossible")
+    if not open_arms.all() and not open_arms.any(-1).all():
+        raise InputError(f"row {open_arms.any(-1).argmin()}: no arm is eligible")
     inputs = RuleInputs(stats, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
     pi, q = (np.empty(shape, order="F") for _ in range(2))
     for rows in chunks(*shape):
@@ -51,16 +55,3 @@ def decide(
         log_pi = compiled.log_pi(part.stats, compiled.span(part))
         pi[rows], q[rows] = np.exp(log_pi), compiled.target(part, log_pi)
     return pi, q
-
-
-def _check(compiled: CompiledDesign, stats: SufficientStats, eligible: Bools) -> None:
-    n, total = stats.n, stats.total
-    sound = compiled.model.is_possible(stats)
-    if not sound.all():
-        row, arm = np.argwhere(~sound)[0]
-        found = f"n = {n[row, arm]:g}, total = {total[row, arm]:g}"
-        raise InputError(
-            f"row {row}, arm {compiled.arms[arm]}: {found} or the spread is impossible"
-        )
-    if not eligible.all() and not eligible.any(-1).all():
-        raise InputError(f"row {eligible.any(-1).argmin()}: no arm is eligible")

@@ -72,30 +72,27 @@ def explain(
 ) -> Explanation:
     """One participant's decision, from the outcomes known to the arm given."""
     trial = load(ledger, as_of=as_of, timezone=timezone)
-    places = np.flatnonzero(trial.decisions.participant == participant)
+    places = np.flatnonzero((names := trial.decisions.participant) == participant)
     if not len(places):
         raise InputError(f"participant {shown(participant)} has no assignment in this ledger")
     replay, row, arms = Replay(trial), int(places[0]), trial.arms
-    view, decision, record = replay.cuts[[row]], trial.decisions[row], replay.record[[row]]
-    account, compiled = (
-        Account(replay.designs, replay.history, view),
-        replay.designs[view.version[0]],
-    )
-    then = _exactly(replay, row, view)
-    now = _exactly(replay, row, replay.timeline.as_known_now(view))
-    placed = replay.designs, view.version, replay.state[[row]]
+    cut, decision, record = replay.cuts[[row]], trial.decisions[row], replay.record[[row]]
+    compiled, history = replay.designs[cut.version[0]], replay.history
+    then = _recomputed(replay, row, cut)
+    now = _recomputed(replay, row, replay.timeline.as_known_now(cut))
+    placed = replay.designs, cut.version, replay.state[[row]]
 
-    def q_of(cases: Recomputed) -> Floats:
-        return np.asarray(q_from(*placed, target_of(replay.designs, cases))[0])
+    def q_of(found: Recomputed) -> Floats:
+        return np.asarray(q_from(*placed, target_of(replay.designs, found))[0])
 
     q = q_of(then)
     steps = [] if np.isnan(q).any() else steps_to_q(compiled, then.inputs, then.log_pi)
     if steps and compiled.mechanism.restricts:
-        steps.append(
-            Step(name="mechanism", how=compiled.mechanism.description, values=by_name(arms, q))
-        )
-    seen = replay.history.seen_by(view)
-    tied = replay.history.seen_by(view, "maybe") & ~seen
+        how = compiled.mechanism.description
+        steps.append(Step(name="mechanism", how=how, values=by_name(arms, q)))
+    seen, owner = history.seen_by(cut), history.changes.owner
+    tied = history.seen_by(cut, "maybe") & ~seen
+    account = Account(replay.designs, history, cut)
     reach = q_range_from(*placed, target_range(account)[None])[0] if tied.any() else None
     as_recorded = replace(then, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
     usable = compiled.rule.uses_pi and not np.isnan(as_recorded.log_pi).any()
@@ -106,19 +103,16 @@ def explain(
         arm=arms[decision.arm],
         assigned_at=trial.decisions.time[row].decode() or None,
         stratum=None if decision.stratum == NONE else trial.strata[decision.stratum],
-        eligible=list(compress(arms, view.eligible[0])),
+        eligible=list(compress(arms, cut.eligible[0])),
         event=decision.origin.seq,
         source=source_rows(trial, trial.decisions.origin[[row]]),
-        design_event=trial.versions[view.version[0]].seq,
+        design_event=trial.versions[cut.version[0]].seq,
         better=compiled.stated.outcome.better,
-        basis=_basis(replay, view),
+        basis=_basis(replay, cut),
         history=_counts(arms, then.inputs.stats),
         pending=_pending(replay, row, seen),
-        tied=_owners(replay, tied),
-        revised=_owners(
-            replay,
-            ~seen & np.isin(replay.history.changes.owner, replay.history.changes.owner[seen]),
-        ),
+        tied=list(names[np.unique(owner[tied])]),
+        revised=list(names[np.intersect1d(owner[seen], owner[~seen])]),
         posterior=posterior_parameters(compiled, then.inputs),
         pi=by_name(arms, np.exp(then.log_pi[0]) * unseen),
         steps=steps,
@@ -137,14 +131,13 @@ def explain(
     )
 
 
-def _exactly(replay: Replay, row: int, view: DataCuts) -> Recomputed:
+def _recomputed(replay: Replay, row: int, cut: DataCuts) -> Recomputed:
     """With relative accuracy in every π, however little q needs it, since a reader will see it."""
-    cases, compiled = replay.recompute_from(view), replay.designs[view.version[0]]
+    found, compiled = replay.recompute_from(cut), replay.designs[cut.version[0]]
     if not compiled.model.has_posterior:
-        return replace(cases, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
-    return replace(
-        cases, log_pi=compiled.log_pi(cases.inputs.stats, compiled.span(cases.inputs), 0)
-    )
+        return replace(found, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
+    log_pi = compiled.log_pi(found.inputs.stats, compiled.span(found.inputs), tolerance=0)
+    return replace(found, log_pi=log_pi)
 
 
 def _counts(arms: list[str], stats: SufficientStats) -> Counts:
@@ -152,18 +145,9 @@ def _counts(arms: list[str], stats: SufficientStats) -> Counts:
     return Counts(n=by_name(arms, stats.n[0]), sum=by_name(arms, stats.total[0]), squares=squares)
 
 
-def _owners(replay: Replay, changes: Bools) -> list[str]:
-    return list(
-        replay.trial.decisions.participant[np.unique(replay.history.changes.owner[changes])]
-    )
-
-
 def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
-    earlier, history, stratum = (
-        replay.trial.decisions[:row],
-        replay.history,
-        replay.cuts.stratum[row],
-    )
+    earlier, history = replay.trial.decisions[:row], replay.history
+    stratum = replay.cuts.stratum[row]
     known = np.bincount(history.changes.owner[seen], history.amounts[0, seen], row)
     waiting = (known == 0) & ((earlier.stratum == stratum) | (stratum == NONE))
     return {
@@ -174,18 +158,13 @@ def _pending(replay: Replay, row: int, seen: Bools) -> dict[str, list[str]]:
 
 def _basis(replay: Replay, cuts: DataCuts) -> str:
     trial = replay.trial
-    stratum, update, before, assigned = (
-        int(each[0]) for each in (cuts.stratum, cuts.update, cuts.participants, cuts.assigned)
-    )
+    stratum, update, before = int(cuts.stratum[0]), int(cuts.update[0]), int(cuts.participants[0])
     within = "" if stratum == NONE else f" in stratum {trial.strata[stratum]}"
     if update != NONE:
-        cutoff, name = (
-            trial.updates.cutoff_time[update].decode(),
-            trial.updates.name[update],
-        )
+        cutoff, name = (trial.updates.cutoff_time[update].decode(), trial.updates.name[update])
         return f"outcomes{within} known by {cutoff}, the cut-off of update {name}"
     if not before:
         return "no outcomes yet"
-    seq, time = trial.decisions.origin.seq[assigned], trial.decisions.time[assigned]
+    seq, time = trial.decisions.origin.seq[cuts.assigned[0]], trial.decisions.time[cuts.assigned[0]]
     when = f"event {seq}" if trial.live else time.decode() or "the next assignment"
     return f"outcomes{within} of the first {before:,} participants, as known before {when}"

@@ -32,10 +32,8 @@ def steps_to_q(compiled: CompiledDesign, inputs: RuleInputs, log_pi: Floats) -> 
     steps: list[Step] = []
 
     def note(name: str, log_values: Floats) -> None:
-        values = np.exp(log_values[0]) * compiled.span(inputs)[0]
-        steps.append(
-            Step(name=name, how=_how(name, compiled, inputs), values=by_name(compiled.arms, values))
-        )
+        values = by_name(compiled.arms, np.exp(log_values[0]) * compiled.span(inputs)[0])
+        steps.append(Step(name=name, how=_how(name, compiled, inputs), values=values))
 
     q = compiled.target(inputs, log_pi, note)[0]
     if not steps:
@@ -49,11 +47,10 @@ def _how(step: str, compiled: CompiledDesign, inputs: RuleInputs) -> str:
     rest, free = pool.rest.item(), int(pool.free.sum())
     gamma = f", with γ = {compiled.gamma(inputs).item():.6g}" if compiled.rule.takes_gamma else ""
     matched = "; the control takes the largest other weight" * (allocation.control_share == "match")
-    share = (
-        f"{allocation.epsilon:g}/{free} + {1 - allocation.epsilon:g} × w/Σw"
-        if allocation.epsilon
-        else "w/Σw"
-    )
+    epsilon = allocation.epsilon
+    share = f"{epsilon:g}/{free} + {1 - epsilon:g} × w/Σw" if epsilon else "w/Σw"
+    if rest != 1:
+        share = f"the control gets {1 - rest:.6g}, the others {rest:.6g} × ({share})"
     limits = f"floor {pool.floor.item():.6g} and cap {pool.cap.item():.6g}"
     method = {
         "proportional": "scaling all arms by one factor, then clipping",
@@ -62,9 +59,7 @@ def _how(step: str, compiled: CompiledDesign, inputs: RuleInputs) -> str:
     }
     return {
         "weights": f"w = {compiled.rule.description}{gamma}{matched}",
-        "shares": share
-        if rest == 1
-        else f"the control gets {1 - rest:.6g}, the others {rest:.6g} × ({share})",
+        "shares": share,
         "suspension": f"the smallest arm goes while it is under {allocation.suspend_below}",
         "limits": f"{limits}, by {method[allocation.limits]}",
         "impossible limits": f"{limits} cannot be met, so the free arms share equally",

@@ -12,7 +12,7 @@ from trial_ledger.stop_reasons import stop_reason
 from trial_replay.live.cohort import Report
 from trial_replay.live.randomising import next_update
 from trial_replay.live.results import Recorded
-from trial_replay.live.state import State
+from trial_replay.live.state import TrialState
 
 
 class Change(NamedTuple):
@@ -28,7 +28,7 @@ def stopped_error(seq: int, reason: str | None) -> InputError:
     return InputError(f"enrolment is closed: the trial stopped at event {seq} ({reason})")
 
 
-def require_open(state: State) -> None:
+def require_open(state: TrialState) -> None:
     if stop := state.stop:
         raise stopped_error(stop.seq, stop.reason if isinstance(stop, Stop) else stop.stopped)
     if state.reveal:
@@ -36,7 +36,7 @@ def require_open(state: State) -> None:
 
 
 def outcome(
-    state: State,
+    state: TrialState,
     name: str,
     value: float | None,
     reason: str | None,
@@ -53,14 +53,15 @@ def outcome(
         reason=None if reason is None else _stated(reason),
     )
     known = state.clock.moment(event.known_at or "")
-    # In a ledger that draws, a correction may go back to an earlier report and must take effect.
-    reports = [latest] if latest and reason and state.commitment else participant.reports
-    if same := _same_report(reports, latest, event, known if known_at else None):
-        return already(same.seq, f"This outcome of {name} is recorded")
+
     if latest is None:
         if value is None:
             raise InputError(f"participant = {shown(name)}: there is no outcome to retract")
         return Change([event], f"Recorded the outcome of {name}")
+    # In a ledger that draws, a correction may go back to an earlier report and must take effect.
+    for report in [latest] if reason and state.commitment else participant.reports:
+        if _repeats(event, known if known_at else None, report, latest):
+            return already(report.seq, f"This outcome of {name} is recorded")
     if reason is None:
         raise InputError(
             f"participant = {shown(name)}: event {latest.seq} recorded another outcome; "
@@ -78,24 +79,16 @@ def outcome(
     return Change([event], summary)
 
 
-def _same_report(
-    reports: Sequence[Report], latest: Report | None, event: Outcome, known: datetime | None
-) -> Report | None:
-    """A report that this event would only repeat: the one in force, or an older one by its time."""
-    for report in reports:
-        older = latest is not None and known is not None and known < latest.known
-        if (
-            (report is latest or older)
-            and report.value == event.value
-            and known in (None, report.known)
-            and event.observed_at in (None, report.observed_at)
-        ):
-            return report
-    return None
+def _repeats(event: Outcome, known: datetime | None, report: Report, latest: Report) -> bool:
+    """Return whether an event only repeats a report: the one in force, or an older one by its time."""
+    if report is not latest and (known is None or known >= latest.known):
+        return False
+    same_times = known in (None, report.known) and event.observed_at in (None, report.observed_at)
+    return same_times and report.value == event.value
 
 
-def update(state: State, stop: str | None, effective_at: str | None) -> Change | Recorded:
-    analyses = state.commitment and state.in_force.compiled.schedule.is_by_hand
+def update(state: TrialState, stop: str | None, effective_at: str | None) -> Change | Recorded:
+    analyses = state.commitment and state.compiled.schedule.is_by_hand
     if stop is not None:
         if stop_reason(_stated(stop)) is None:
             raise AdmissionError("stop", stop, "that means no stop; give the reason for stopping")
@@ -112,11 +105,8 @@ def update(state: State, stop: str | None, effective_at: str | None) -> Change |
             'only when = "recorded" takes updates by hand'
         )
     _effective(state, effective_at)
-    if (
-        (last := state.last_update)
-        and last.seq == state.tree.size
-        and not stop_reason(last.stopped)
-    ):
+    last = state.last_update
+    if last and last.seq == state.tree.size and not stop_reason(last.stopped):
         return already(last.seq, f"Update {last.update} covers everything")
     require_open(state)
     events = next_update(state, None)
@@ -127,15 +117,15 @@ def update(state: State, stop: str | None, effective_at: str | None) -> Change |
     return Change(events, "; ".join(news))
 
 
-def amend(state: State, design: Design, reason: str, effective_at: str | None) -> Change | Recorded:
-    time, latest = _effective(state, effective_at), state.in_force.event
+def amend(
+    state: TrialState, design: Design, reason: str, effective_at: str | None
+) -> Change | Recorded:
+    time, latest = _effective(state, effective_at), state.design_event
     event = Amendment(effective_at=time, design=design, reason=_stated(reason))
-    if (
-        isinstance(latest, Amendment)
-        and (latest.design, latest.reason) == (design, reason)
-        and (effective_at is None or time == latest.effective_at)
-    ):
-        return already(latest.seq, "This amendment is recorded")
+    if isinstance(latest, Amendment):
+        same_time = effective_at is None or time == latest.effective_at
+        if same_time and (latest.design, latest.reason) == (design, reason):
+            return already(latest.seq, "This amendment is recorded")
     for arm in design.arms:
         if arm in state.dropped and arm not in state.design.arms:
             raise AdmissionError("arms", arm, "a dropped arm stays dropped; use a new name")
@@ -144,7 +134,7 @@ def amend(state: State, design: Design, reason: str, effective_at: str | None) -
     return Change([event], "Amended the design")
 
 
-def void(state: State, name: str, reason: str, effective_at: str | None) -> Change | Recorded:
+def void(state: TrialState, name: str, reason: str, effective_at: str | None) -> Change | Recorded:
     if seq := state.participant(name).voided_by:
         return already(seq, f"The assignment of {name} is void")
     time = _effective(state, effective_at)
@@ -152,7 +142,7 @@ def void(state: State, name: str, reason: str, effective_at: str | None) -> Chan
     return Change([event], f"Voided the assignment of {name}")
 
 
-def _effective(state: State, given: str | None) -> str:
+def _effective(state: TrialState, given: str | None) -> str:
     if given is not None and state.commitment:
         raise AdmissionError("effective_at", given, "in a ledger that draws, changes apply at once")
     return state.clock.stamp("effective_at", given)

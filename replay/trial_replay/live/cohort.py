@@ -46,9 +46,7 @@ ArmSums = dict[str | None, dict[str, Sums]]
 def stats_of(model: Model, sums: dict[str, Sums], arms: list[str]) -> SufficientStats:
     """The sufficient statistics of some arms, as one row."""
     nothing = (0, *model.terms(0, 0))
-    n, *terms = np.array([[sums.get(arm, nothing) for arm in arms]], dtype=object).transpose(
-        2, 0, 1
-    )
+    n, *terms = np.array([sums.get(arm, nothing) for arm in arms], dtype=object).T[:, None]
     exact = model.stats(n, terms, 0)
     spread = None if exact.spread is None else exact.spread.astype(float)
     return SufficientStats(exact.n.astype(float), exact.total.astype(float), spread)
@@ -65,9 +63,8 @@ class Cohort:
         self._sums: ArmSums = {}
 
     def enrol(self, name: str, seq: int, arm: str, stratum: str | None) -> None:
-        participant = Participant(len(self.in_order), seq, arm, stratum)
-        self.in_order.append(participant)
-        self.named[name] = participant
+        self.named[name] = Participant(len(self.in_order), seq, arm, stratum)
+        self.in_order.append(self.named[name])
 
     def report(
         self, participant: Participant, reports: tuple[Report, ...], in_force: Report

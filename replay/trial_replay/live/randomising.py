@@ -11,27 +11,27 @@ from trial_ledger.events import Assignment, Decision, Stop, Update
 from trial_ledger.times import now
 from trial_replay.designs.compiled import RuleInputs
 from trial_replay.live.cohort import stats_of
-from trial_replay.live.state import FrozenHistory, State
+from trial_replay.live.state import DataCut, TrialState
 from trial_replay.numerics.arrays import Bools, Floats
 from trial_replay.stopping import Look
 
 
 @dataclass(frozen=True)
-class Applicant:
+class AssignmentRequest:
     participant: str
     stratum: str | None
     eligible: list[str] | None
 
 
-class Analysis:
+class InterimAnalysis:
     """One stratum's H under the design in force."""
 
-    def __init__(self, state: State, frozen: FrozenHistory | None, stratum: str | None) -> None:
-        self.design, self.compiled = state.design, state.in_force.compiled
-        sums = frozen.sums.get(stratum, {}) if frozen else {}
+    def __init__(self, state: TrialState, cut: DataCut | None, stratum: str | None) -> None:
+        self.design, self.compiled = state.design, state.compiled
+        sums = cut.sums.get(stratum, {}) if cut else {}
         self.stats = stats_of(self.compiled.model, sums, self.compiled.arms)
-        self.assigned = frozen.assigned if frozen else 0
-        self.adaptive = frozen is not None and state.assigned >= self.compiled.schedule.burn_in
+        self.assigned = cut.assigned if cut else 0
+        self.adaptive = cut is not None and state.assigned >= self.compiled.schedule.burn_in
         self.active = state.active
         self._log_pi: dict[bytes, Floats] = {}
 
@@ -40,15 +40,15 @@ class Analysis:
         if not (self.compiled.stopping and self.compiled.is_look(np.array(self.assigned))):
             return None
         active = self._mask(self.active)
-        standing = self.compiled.interim_decision(self.stats, active, self._log_pi_among(active))
-        self.active = self._arms_in(standing.active)
-        if not standing.stopped[0]:
+        decision = self.compiled.interim_decision(self.stats, active, self._log_pi_among(active))
+        self.active = self._arms_in(decision.active)
+        if not decision.stopped[0]:
             return None
-        pi = self.by_arm(np.exp(standing.log_pi), self.active)
+        pi = self.by_arm(np.exp(decision.log_pi), self.active)
         best = max(pi, key=pi.__getitem__)
         if len(pi) == 1:
             return f"inferiority: every arm but {best} has been dropped"
-        look = Look(self.compiled.data(self.stats), standing.active, standing.log_pi)
+        look = Look(self.compiled.data(self.stats), decision.active, decision.log_pi)
         return f"{self.compiled.stopping.reason(look)}: {best} has π = {pi[best]:.6f}"
 
     def pi_and_q(
@@ -82,35 +82,35 @@ class Analysis:
         return [arm for arm in self.design.arms if mask[0, self.compiled.arms.index(arm)]]
 
 
-def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignment | Stop:
+def next_assignment(
+    state: TrialState, seed: bytes, request: AssignmentRequest
+) -> Assignment | Stop:
     """The draw for a new participant, unless the update that falls due stops the trial."""
-    _check_applicant(state, applicant)
-    frozen, arms = state.frozen_for(applicant.stratum), state.design.arms
-    analysis = Analysis(state, frozen, applicant.stratum)
-    if state.in_force.updates_at(state.assigned) and (reason := analysis.apply_stopping()):
+    _check_request(state, request)
+    cut, arms = state.cut_for(request.stratum), state.design.arms
+    analysis = InterimAnalysis(state, cut, request.stratum)
+    if state.update_is_due and (reason := analysis.apply_stopping()):
         return Stop(effective_at=now(), reason=reason)
-    eligible = [arm for arm in analysis.active if arm in (applicant.eligible or arms)]
+    eligible = [arm for arm in analysis.active if arm in (request.eligible or arms)]
     if not eligible:
-        raise InputError(f"eligible = {shown(applicant.eligible)}: no such arm is still open")
-    restricts = analysis.compiled.mechanism.restricts
-    pi, q = analysis.pi_and_q(
-        eligible, state.mechanism_state(applicant.stratum) if restricts else None
-    )
+        raise InputError(f"eligible = {shown(request.eligible)}: no such arm is still open")
+    so_far = state.mechanism_state(request.stratum) if state.compiled.mechanism.restricts else None
+    pi, q = analysis.pi_and_q(eligible, so_far)
     number = state.assigned + 1
     u = draws.uniform(seed, state.design.trial, number)
     return Assignment(
-        participant=applicant.participant,
+        participant=request.participant,
         arm=arms[draws.pick(list(q.values()), u)],
         assigned_at=now(),
-        stratum=applicant.stratum,
-        eligible=applicant.eligible,
-        update=frozen.update if frozen else None,
+        stratum=request.stratum,
+        eligible=request.eligible,
+        update=cut.update if cut else None,
         pi=pi,
         q=q,
         decision=Decision(
             number=number,
             u=u,
-            design=state.in_force.event.seq,
+            design=state.design_event.seq,
             active=analysis.active,
             n={arm: int(n) for arm, n in analysis.by_arm(analysis.stats.n, arms).items()},
             sum=analysis.by_arm(analysis.stats.total, arms),
@@ -118,8 +118,8 @@ def next_assignment(state: State, seed: bytes, applicant: Applicant) -> Assignme
     )
 
 
-def _check_applicant(state: State, applicant: Applicant) -> None:
-    name, stratum, strata = applicant.participant, applicant.stratum, state.design.strata
+def _check_request(state: TrialState, request: AssignmentRequest) -> None:
+    name, stratum, strata = request.participant, request.stratum, state.design.strata
     if not (0 < len(name) <= 200 and name == name.strip() and name.isprintable()):
         raise InputError(
             f"participant = {shown(name)}: expected 1 to 200 printable characters, "
@@ -129,35 +129,34 @@ def _check_applicant(state: State, applicant: Applicant) -> None:
         given = "is missing" if stratum is None else f"= {shown(stratum)}"
         known = f"the strata are {shown(strata)}" if strata else "the design has none"
         raise InputError(f"stratum {given}: {known}")
-    if applicant.eligible == []:
+    if request.eligible == []:
         raise InputError("eligible = []: a participant needs at least one arm")
-    for arm in applicant.eligible or ():
+    for arm in request.eligible or ():
         if arm not in state.admission.arms:
             known = f"the arms are {state.design.arms}"
             raise InputError(f"eligible = {shown(arm)}: unknown arm; {known}")
 
 
-def next_update(state: State, stop: str | None) -> list[Update]:
-    """An interim analysis of everything stored so far: an event for each stratum."""
+def next_update(state: TrialState, stop: str | None) -> list[Update]:
+    """Return an interim analysis of everything stored so far: an event for each stratum."""
     name, time, arms = str(len(state.update_names) + 1), now(), state.design.arms
-    frozen, updates = state.freeze(), []
-    strata: list[str | None] = [*state.design.strata] or [None]
-    for stratum in strata:
-        analysis = Analysis(state, frozen, stratum)
+    cut = state.cut_now()
+
+    def update(stratum: str | None) -> Update:
+        analysis = InterimAnalysis(state, cut, stratum)
         reason = analysis.apply_stopping()
         pi, q = analysis.pi_and_q(analysis.active)
-        updates.append(
-            Update(
-                update=name,
-                data_cutoff=time,
-                effective_at=time,
-                stratum=stratum,
-                active=analysis.active,
-                stopped="; ".join(each for each in (reason, stop) if each) or None,
-                n=analysis.by_arm(analysis.stats.n, arms),
-                sum=analysis.by_arm(analysis.stats.total, arms),
-                pi=pi,
-                q=q,
-            )
+        return Update(
+            update=name,
+            data_cutoff=time,
+            effective_at=time,
+            stratum=stratum,
+            active=analysis.active,
+            stopped="; ".join(each for each in (reason, stop) if each) or None,
+            n=analysis.by_arm(analysis.stats.n, arms),
+            sum=analysis.by_arm(analysis.stats.total, arms),
+            pi=pi,
+            q=q,
         )
-    return updates
+
+    return [update(stratum) for stratum in state.design.strata] or [update(None)]

@@ -32,11 +32,11 @@ class Clock:
         time = now() if given is None else given.strip().replace(" ", "T", 1)
         example = "2024-01-08T14:00" + "+01:00" * (self._zoned is not False)
         try:
+            if not re.fullmatch(TIME_PATTERN, time):
+                raise ValueError(time)
             moment = self.moment(time)
         except ValueError as error:
             raise AdmissionError(field, given, f"expected a time like {example}") from error
-        if not re.fullmatch(TIME_PATTERN, time):
-            raise AdmissionError(field, given, f"expected a time like {example}")
         if not self._zone and self._zoned not in (None, is_zoned(time)):
             kind = "state their zone" if self._zoned else "have no zone"
             option = f"--{field.replace('_', '-')} {example}"

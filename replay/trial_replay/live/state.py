@@ -5,35 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trial_ledger import events
 from trial_ledger.admission import Admission
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, IntegrityError, shown
-from trial_ledger.events import (
-    Amendment,
-    Assignment,
-    Commitment,
-    Event,
-    Import,
-    Opening,
-    Outcome,
-    Reveal,
-    Stop,
-    Update,
-    Void,
-)
+from trial_ledger.events import Event
 from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
 from trial_replay.designs import compile_design, outcome_check
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.corrections import takes_effect
 from trial_replay.live.cohort import ArmSums, Cohort, Participant, Report
 from trial_replay.live.stamping import Clock
 from trial_replay.numerics.arrays import Floats
 
-_SCHEDULE_BLOCK = 1024
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
-class FrozenHistory(NamedTuple):
+class DataCut(NamedTuple):
     """H as it stood at an update."""
 
     sums: ArmSums
@@ -42,48 +31,35 @@ class FrozenHistory(NamedTuple):
     """The name of the update, if it is a recorded one."""
 
 
-class DesignInForce:
-    """A compiled design, with the event that brought it in."""
-
-    def __init__(self, event: Opening | Amendment, arms: list[str]) -> None:
-        self.event, self.compiled = event, compile_design(event.design, f"event {event.seq}", arms)
-        self._block, self._due = -1, list[bool]()
-
-    def updates_at(self, assigned: int) -> bool:
-        """Whether an update falls due once so many have been assigned."""
-        block, place = divmod(assigned, _SCHEDULE_BLOCK)
-        if block != self._block:
-            counts = block * _SCHEDULE_BLOCK + np.arange(_SCHEDULE_BLOCK)
-            self._block, self._due = block, self.compiled.schedule.is_due(counts).tolist()
-        return self._due[place]
-
-
-class State:
-    in_force: DesignInForce
+class TrialState:
+    design_event: events.Opening | events.Amendment
+    """The event that brought in the design in force."""
+    compiled: CompiledDesign
     cohort: Cohort
+    _due: list[bool]
 
     def __init__(self) -> None:
         self.tree, self.admission = Tree(), Admission(outcome_check)
-        self._sequences: dict[str | None, tuple[int, Floats]] = {}
+        self._mechanism_states: dict[str | None, tuple[int, Floats]] = {}
         """For each stratum, how many participants its mechanism has passed, and its state."""
         self.clock = Clock()
         self.commitment: str | None = None
-        self.reveal: Reveal | None = None
-        self._stops: dict[int, Stop | Update] = {}
+        self.reveal: events.Reveal | None = None
+        self._stops: dict[int, events.Stop | events.Update] = {}
         self._import = 0
-        self.last_update: Update | None = None
+        self.last_update: events.Update | None = None
         self.update_names: set[str] = set()
         self.dropped: set[str] = set()
-        self._latest: FrozenHistory | None = None
-        self._frozen: dict[str | None, FrozenHistory] = {}
+        self._latest: DataCut | None = None
+        self._cuts: dict[str | None, DataCut] = {}
         """The last update of everyone, under None, and any of single strata since."""
 
     @property
     def design(self) -> Design:
-        return self.in_force.event.design
+        return self.design_event.design
 
     @property
-    def stop(self) -> Stop | Update | None:
+    def stop(self) -> events.Stop | events.Update | None:
         """The event that ended enrolment, if any."""
         return next(iter(self._stops.values()), None)
 
@@ -95,89 +71,95 @@ class State:
     def active(self) -> list[str]:
         return [arm for arm in self.design.arms if arm not in self.dropped]
 
+    @property
+    def update_is_due(self) -> bool:
+        """Whether the schedule calls for an update before the next assignment."""
+        if self.assigned >= len(self._due):  # Asked at every event, so answered well ahead.
+            self._due = self.compiled.schedule.is_due(np.arange(2 * self.assigned + 1)).tolist()
+        return self._due[self.assigned]
+
     def participant(self, name: str) -> Participant:
         if name not in self.cohort.named:
             raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
         return self.cohort.named[name]
 
-    def freeze(self, update: str | None = None) -> FrozenHistory:
+    def cut_now(self, update: str | None = None) -> DataCut:
         """H, were there an update now."""
-        first = max(self.assigned - self.in_force.compiled.schedule.lag, 0)
-        return FrozenHistory(self.cohort.sums_of(first), self.assigned, update)
+        first = max(self.assigned - self.compiled.schedule.lag, 0)
+        return DataCut(self.cohort.sums_of(first), self.assigned, update)
 
-    def frozen_for(self, stratum: str | None) -> FrozenHistory | None:
+    def cut_for(self, stratum: str | None) -> DataCut | None:
         """The H of the next decision, or None before the first update."""
-        if self.in_force.updates_at(self.assigned):
-            return self.freeze()
-        return self._frozen.get(stratum, self._frozen.get(None)) if stratum else self._latest
+        if self.update_is_due:
+            return self.cut_now()
+        return self._cuts.get(stratum, self._cuts.get(None)) if stratum else self._latest
 
     def mechanism_state(self, stratum: str | None) -> Floats:
         """The state of a stratum's mechanism after every arm given so far, as one row."""
-        compiled = self.in_force.compiled
-        done, state = self._sequences.get(stratum) or (
-            0,
-            compiled.mechanism.start(len(compiled.arms))[None],
-        )
+        mechanism, arms = self.compiled.mechanism, self.compiled.arms
+        done, state = self._mechanism_states.get(stratum) or (0, mechanism.start(len(arms))[None])
         for participant in self.cohort.in_order[done:]:
             if stratum in (None, participant.stratum):
-                state = compiled.mechanism.after(
-                    state, np.array([compiled.arms.index(participant.arm)])
-                )
-        self._sequences[stratum] = self.assigned, state
+                state = mechanism.after(state, np.array([arms.index(participant.arm)]))
+        self._mechanism_states[stratum] = self.assigned, state
         return state
 
     def note(self, event: Event) -> None:
-        if (type(event) is Opening) != (event.seq == 1):
+        if (type(event) is events.Opening) != (event.seq == 1):
             raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
         self.admission.note(event)
         self.clock.note(event)
         if event.revises:
             self._note_revision(event, event.revises)
-        elif type(event) is Assignment:
+        elif type(event) is events.Assignment:
             self._note_assignment(event)
-        elif type(event) is Outcome:
+        elif type(event) is events.Outcome:
             self._note_outcome(event)
-        elif type(event) is Update:
+        elif type(event) is events.Update:
             self._note_update(event)
-        elif type(event) is Void:
+        elif type(event) is events.Void:
             self.cohort.void(self.participant(event.participant), event.seq)
-        elif type(event) is Opening or type(event) is Amendment:
-            self.in_force = DesignInForce(event, list(self.admission.arms))
-            self.cohort = Cohort(self.in_force.compiled.model) if event.seq == 1 else self.cohort
-            self._sequences.clear()
-        elif type(event) is Stop:
+        elif type(event) is events.Opening or type(event) is events.Amendment:
+            self._note_design(event)
+        elif type(event) is events.Stop:
             self._stops[event.seq] = event
-        elif type(event) is Import:
+        elif type(event) is events.Import:
             self._import = event.seq
-        elif type(event) is Commitment:
+        elif type(event) is events.Commitment:
             self.commitment = self.commitment or event.commitment
-        elif type(event) is Reveal:
+        elif type(event) is events.Reveal:
             self.reveal = self.reveal or event
+
+    def _note_design(self, event: events.Opening | events.Amendment) -> None:
+        self.design_event, self._due = event, []
+        self.compiled = compile_design(
+            event.design, f"event {event.seq}", list(self.admission.arms)
+        )
+        self.cohort = Cohort(self.compiled.model) if event.seq == 1 else self.cohort
+        self._mechanism_states.clear()
 
     def _note_revision(self, event: Event, first: int) -> None:
         """A ledger that draws takes only revisions that change no decision."""
         if self.commitment:
             return
         event = event.model_copy(update={"seq": first})
-        if type(event) is Outcome:
+        if type(event) is events.Outcome:
             self._note_outcome(event)
-        elif type(event) is Update and stop_reason(event.stopped):
+        elif type(event) is events.Update and stop_reason(event.stopped):
             self._stops[first] = event
-        elif type(event) is Update:
+        elif type(event) is events.Update:
             self._stops.pop(first, None)
-        elif type(event) is Amendment and first == self.in_force.event.seq:
-            self.in_force = DesignInForce(event, list(self.admission.arms))
-            self.cohort = Cohort(self.in_force.compiled.model) if event.seq == 1 else self.cohort
-            self._sequences.clear()
+        elif type(event) is events.Amendment and first == self.design_event.seq:
+            self._note_design(event)
 
-    def _note_assignment(self, event: Assignment) -> None:
+    def _note_assignment(self, event: events.Assignment) -> None:
         if event.decision:
-            if self.in_force.updates_at(self.assigned):
-                self._hold(self.freeze(), None)
+            if self.update_is_due:
+                self._apply_cut(self.cut_now(), None)
             self._keep_only(event.decision.active)
         self.cohort.enrol(event.participant, event.seq, event.arm, event.stratum)
 
-    def _note_outcome(self, event: Outcome) -> None:
+    def _note_outcome(self, event: events.Outcome) -> None:
         time = event.known_at or (self.commitment and event.recorded_at)
         known = self.clock.moment(time) if time else _UNDATED
         source = (self._import, event.file) if event.file else None
@@ -195,19 +177,19 @@ class State:
             latest = report
         self.cohort.report(participant, reports, latest)
 
-    def _note_update(self, event: Update) -> None:
+    def _note_update(self, event: events.Update) -> None:
         self.last_update = event
         self.update_names.add(event.update)
         if stop_reason(event.stopped):
             self._stops[event.seq] = event
         if self.commitment:
-            self._hold(self.freeze(event.update), event.stratum)
+            self._apply_cut(self.cut_now(event.update), event.stratum)
             self._keep_only(event.active or self.active)
 
-    def _hold(self, frozen: FrozenHistory, stratum: str | None) -> None:
+    def _apply_cut(self, cut: DataCut, stratum: str | None) -> None:
         if stratum is None:
-            self._frozen.clear()
-        self._frozen[stratum] = self._latest = frozen
+            self._cuts.clear()
+        self._cuts[stratum] = self._latest = cut
 
     def _keep_only(self, active: list[str]) -> None:
         if len(active) < len(self.design.arms):

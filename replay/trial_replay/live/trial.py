@@ -13,9 +13,9 @@ from trial_ledger.seeds import read_seed, seed_for_new_trial
 from trial_ledger.store import Ledger
 from trial_replay.designs import compile_design, read_design
 from trial_replay.live import changes
-from trial_replay.live.randomising import Applicant, next_assignment
+from trial_replay.live.randomising import AssignmentRequest, next_assignment
 from trial_replay.live.results import Assigned, Recorded
-from trial_replay.live.state import State
+from trial_replay.live.state import TrialState
 from trial_replay.live.writer import Writer
 
 
@@ -83,14 +83,16 @@ class LiveTrial:
         unblind: bool = False,
     ) -> Assigned:
         """Randomise a participant. Asking again gives the same arm."""
-        applicant = Applicant(participant, stratum, None if eligible is None else list(eligible))
+        request = AssignmentRequest(
+            participant, stratum, None if eligible is None else list(eligible)
+        )
         with self._writer.turn() as state:
             seed = self._seed_of(state)
             if participant in state.cohort.named:
-                earlier = self._earlier_assignment(state, applicant)
+                earlier = self._earlier_assignment(state, request)
                 return _assigned(earlier, earlier.seq, added=False, unblind=unblind)
             changes.require_open(state)
-            event = next_assignment(state, seed, applicant)
+            event = next_assignment(state, seed, request)
             seq = self._writer.store(event)
         if isinstance(event, Stop):
             raise changes.stopped_error(seq, event.reason)
@@ -107,9 +109,8 @@ class LiveTrial:
     ) -> Recorded:
         """Record an outcome. Changing one needs a reason, and so does retracting it with None."""
         with self._writer.turn() as state:
-            return self._record(
-                changes.outcome(state, participant, value, reason, (known_at, observed_at))
-            )
+            times = known_at, observed_at
+            return self._record(changes.outcome(state, participant, value, reason, times))
 
     def update(self, *, stop: str | None = None, effective_at: str | None = None) -> Recorded:
         """Analyse all outcomes so far, under `when = "recorded"`. `stop` ends enrolment, always."""
@@ -144,7 +145,7 @@ class LiveTrial:
         seq = self._writer.store(*change.events)
         return Recorded(added=True, event=seq, summary=f"{change.summary} (event {seq}).")
 
-    def _seed_of(self, state: State) -> bytes:
+    def _seed_of(self, state: TrialState) -> bytes:
         ledger = self._writer.ledger.path
         if state.commitment is None:
             raise InputError(f"{ledger}: it was started without a seed, so it does not draw")
@@ -154,17 +155,15 @@ class LiveTrial:
             raise InputError(f"{self._seed_file}: not the seed that {ledger} was started with")
         return self._seed
 
-    def _earlier_assignment(self, state: State, applicant: Applicant) -> Assignment:
-        participant = state.participant(applicant.participant)
-        subject = f"participant = {shown(applicant.participant)}"
+    def _earlier_assignment(self, state: TrialState, request: AssignmentRequest) -> Assignment:
+        participant = state.participant(request.participant)
+        subject = f"participant = {shown(request.participant)}"
         if participant.voided_by:
             raise InputError(f"{subject}: voided at event {participant.voided_by}; use a new id")
         event = self._writer.event(participant.seq)
         assert isinstance(event, Assignment)
-        if (event.stratum, set(event.eligible or ())) != (
-            applicant.stratum,
-            set(applicant.eligible or ()),
-        ):
+        same_arms = set(event.eligible or ()) == set(request.eligible or ())
+        if event.stratum != request.stratum or not same_arms:
             raise InputError(
                 f"{subject}: already assigned at event {event.seq}, with stratum = "
                 f"{shown(event.stratum)} and eligible = {shown(event.eligible)}"

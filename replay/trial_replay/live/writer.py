@@ -11,7 +11,7 @@ from trial_ledger.events import Event
 from trial_ledger.merkle import Tree
 from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger
-from trial_replay.live.state import State
+from trial_replay.live.state import TrialState
 
 
 class Writer:
@@ -19,14 +19,14 @@ class Writer:
 
     def __init__(self, path: Path | str, actor: str | None) -> None:
         self.ledger, self._actor = Ledger(path), actor
-        self._state = State()
+        self._state = TrialState()
         self._state_is_sound = True
         self._seen = Tree()
         """The most that was ever read or committed. The ledger must go on beginning with it."""
         self._written: Tree | None = None
 
     @contextmanager
-    def turn(self) -> Iterator[State]:
+    def turn(self) -> Iterator[TrialState]:
         """Hold the write lock over an up-to-date state, and commit on the way out."""
         self._catch_up()  # However long the ledger, others wait only for the last few events.
         self._written = None
@@ -54,7 +54,7 @@ class Writer:
         if self.ledger.stored_tree(self._seen.size).peaks != self._seen.peaks:
             raise IntegrityError(self._seen.size, "it or an earlier one has been rewritten")
         if not self._state_is_sound:
-            self._state = State()
+            self._state = TrialState()
         tree, size = self._state.tree, self.ledger.size
         self._state_is_sound = False
         for page in self.ledger.read(tree, size):

@@ -1,17 +1,21 @@
 """The participants of many runs: the truth they live under, their arms and their outcomes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trial_replay.models import Model
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.simulation.course import Course
-from trial_replay.simulation.running_sums import Codes
+from trial_replay.simulation.schedule import TrialSchedule
+
+Codes = NDArray[np.signedinteger[Any]]
+"""Arm numbers, in an integer type that may be narrow."""
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueParameters:
     """The arms' real parameters in each run. `means` and `sds` are (strata, arms, runs)."""
 
     model: Model
@@ -50,9 +54,11 @@ def pick_arms(weights: Floats, u: Floats) -> Codes:
 class Cohort:
     """Participants who are randomised afresh. Subclasses say what becomes of them."""
 
-    def __init__(self, course: Course, rng: np.random.Generator, unobserved: Bools) -> None:
+    def __init__(
+        self, schedule: TrialSchedule, rng: np.random.Generator, unobserved: Bools
+    ) -> None:
         """`unobserved` is (participants, runs), like `arm` and `outcome`."""
-        self.course, self.rng, self.unobserved = course, rng, unobserved
+        self.schedule, self.rng, self.unobserved = schedule, rng, unobserved
         self.runs = unobserved.shape[1]
         self.arm: Codes = np.zeros(unobserved.shape, dtype=np.int8)
         self.outcome: Floats = np.zeros(unobserved.shape)
@@ -70,9 +76,13 @@ class FreshCohort(Cohort):
     """Keeps no recorded arm or outcome."""
 
     def __init__(
-        self, course: Course, rng: np.random.Generator, unobserved: Bools, truth: Truth
+        self,
+        schedule: TrialSchedule,
+        rng: np.random.Generator,
+        unobserved: Bools,
+        truth: TrueParameters,
     ) -> None:
-        super().__init__(course, rng, unobserved)
+        super().__init__(schedule, rng, unobserved)
         self.truth = truth
 
     def treat(self, rows: Ints, q: Floats) -> None:
@@ -80,8 +90,8 @@ class FreshCohort(Cohort):
         self.outcome[rows] = self.drawn(rows, self.arm[rows])
 
     def drawn(self, rows: Ints, arm: Codes) -> Floats:
-        course = self.course
-        return self.truth.outcomes(self.rng, arm, course.stratum[rows], course.phase[rows])
+        schedule = self.schedule
+        return self.truth.outcomes(self.rng, arm, schedule.stratum[rows], schedule.phase[rows])
 
     def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
         return self.arm[owner], self.outcome[owner]

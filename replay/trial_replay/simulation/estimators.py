@@ -12,10 +12,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from trial_replay.models import Model, SufficientStats
+from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
+from trial_replay.simulation.cohort import Codes
 from trial_replay.simulation.result import Method
-from trial_replay.simulation.running_sums import Codes, RunningSums
+from trial_replay.simulation.running_sums import RunningSums
+from trial_replay.simulation.schedule import TrialSchedule
 
 TWO_POINT_DECAY = 0.7
 AIPW_CELLS = 2**16
@@ -31,17 +33,12 @@ class Sample:
     q: Floats
     """Shaped (any, arms, runs); `q_row` picks each participant's."""
     q_row: Ints
-    batch: Ints
-    stratum: Ints
-    eligible: Bools
-    """Shaped (participants, arms)."""
-    reference: int
-    model: Model
+    schedule: TrialSchedule
 
     def stats_by(self, group: Ints | None) -> SufficientStats:
         """Shaped (groups, runs, arms)."""
         count = 1 if group is None else int(group.max()) + 1
-        sums = RunningSums(self.model, count, self.q.shape[1], self.arm.shape[1])
+        sums = RunningSums(self.schedule.last.model, count, self.q.shape[1], self.arm.shape[1])
         sums.add(self.arm, self.outcome, group)
         return sums.stats()
 
@@ -69,7 +66,7 @@ def fit(sample: Sample, method: Method) -> Fit:
         return _METHODS[method](sample)
 
 
-def squared_deviations(stats: SufficientStats) -> Floats:
+def _squared_deviations(stats: SufficientStats) -> Floats:
     if stats.spread is not None:
         return stats.spread
     return stats.total * (1 - stats.total / np.maximum(stats.n, 1))
@@ -77,17 +74,18 @@ def squared_deviations(stats: SufficientStats) -> Floats:
 
 def _naive(sample: Sample) -> Fit:
     """Plain means, with the standard errors that fixed counts would have."""
-    n, first = sample.stats.n, [sample.reference]
+    n, first = sample.stats.n, [sample.schedule.reference]
     mean = sample.stats.total / n
-    variance = squared_deviations(sample.stats) / (n * (n if sample.model.zero_or_one else n - 1))
+    freedom = n if sample.schedule.last.model.zero_or_one else n - 1
+    variance = _squared_deviations(sample.stats) / (n * freedom)
     contrasts = Estimate(mean - mean[:, first], np.sqrt(variance + variance[:, first]))
     return Fit(contrasts, Estimate(mean, np.sqrt(variance)))
 
 
 def _batched_ols(sample: Sample, *, pooled: bool) -> Fit:
     """A batch without both arms, or with no variance to standardise by, is left out."""
-    stats, first = sample.stats_by(sample.batch), [sample.reference]
-    n, mean, squares = stats.n, stats.total / stats.n, squared_deviations(stats)
+    stats, first = sample.stats_by(sample.schedule.batch), [sample.schedule.reference]
+    n, mean, squares = stats.n, stats.total / stats.n, _squared_deviations(stats)
     both = (n > 0) & (n[..., first] > 0)
     squares, freedom = both * (squares + squares[..., first]), both * (n + n[..., first] - 2)
     variance = squares.sum(0) / freedom.sum(0) if pooled else squares / freedom
@@ -118,9 +116,9 @@ def _two_point(q: Floats, counted: Bools) -> Floats:
 def _aipw(sample: Sample, weighting: Weighting) -> Fit:
     """Strata are fitted apart and averaged by size, since h would weigh them unlike in each arm."""
     _, arms, runs = sample.q.shape
-    sizes = np.bincount(sample.stratum)
+    sizes = np.bincount(sample.schedule.stratum)
     found = np.full((4, len(sizes), runs, arms), np.nan)
-    for stratum, rows in groups(sample.stratum):
+    for stratum, rows in groups(sample.schedule.stratum):
         step = max(AIPW_CELLS // sizes[stratum], 16)
         for start in range(0, runs, step):
             some = slice(start, start + step)
@@ -132,14 +130,11 @@ def _aipw_within(sample: Sample, rows: Ints | slice, runs: slice, weighting: Wei
     """Contrasts, their variances, means, and their variances: (4, runs, arms)."""
     arms = sample.q.shape[1]
     arm, outcome = sample.arm[rows, runs], sample.outcome[rows, runs]
-    eligible, reference = sample.eligible[rows], sample.reference
+    eligible, reference = sample.schedule.cuts.eligible[rows], sample.schedule.reference
 
     # For an arm with no outcome yet. A measurement has no natural zero, so the first one stands in.
-    guess = (
-        0.0
-        if sample.model.zero_or_one
-        else outcome[(arm < arms).argmax(0), np.arange(arm.shape[1])]
-    )
+    first_outcome = outcome[(arm < arms).argmax(0), np.arange(arm.shape[1])]
+    guess = 0.0 if sample.schedule.last.model.zero_or_one else first_outcome
 
     def mean_and_residuals(k: int, among: Bools) -> tuple[Floats, Floats]:
         counted = (arm < arms) & among[:, None]

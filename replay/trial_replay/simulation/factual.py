@@ -1,4 +1,4 @@
-"""A recorded trial as something to rerun: its course, and models fitted to its outcomes."""
+"""A recorded trial as something to rerun: its schedule, and models fitted to its outcomes."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,60 +13,53 @@ from trial_replay.history.load import load
 from trial_replay.models import Model, SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.replaying.engine import Replay
-from trial_replay.simulation.cohort import FreshCohort, Truth
-from trial_replay.simulation.course import Course, Reports
+from trial_replay.simulation.cohort import FreshCohort, TrueParameters
 from trial_replay.simulation.running_sums import RunningSums
+from trial_replay.simulation.schedule import Reports, TrialSchedule
 
 DEPARTURE = 0.05
 """A recorded q this far from the design's, beyond its rounding, is worth a warning."""
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    """What the recorded outcomes say of the truth. Arrays are (strata, arms), or one column wide."""
+class FittedTrial:
+    """A recorded trial's timeline, with a model fitted to its outcomes, from which to draw new runs."""
 
+    schedule: TrialSchedule
+    unobserved: Bools
     model: Model
     arms: list[str]
     """Whose priors apply: a single arm, if all share one mean."""
     stats: SufficientStats
+    """Shaped (strata, arms), like `mean_phase`."""
     mean_phase: Floats
     drift: float = 0.0
     drift_sd: float = 0.0
 
-    def truth(self, rng: np.random.Generator, runs: int, arms: int) -> Truth:
+    def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
         """A draw from the final posterior for each run, with means dated back to the start."""
         means, sds = self.model.draw_truth(rng, runs, self.arms, self.stats)
         drift = self.drift + self.drift_sd * rng.standard_normal(runs)
 
         def by_run(values: Floats) -> Floats:
-            shape = (len(self.mean_phase), arms, runs)
+            shape = (len(self.mean_phase), len(self.schedule.arms), runs)
             return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), shape))
 
         means = by_run(means - drift[:, None, None] * self.mean_phase)
-        return Truth(
-            self.model, means, None if sds is None else by_run(sds), drift, np.zeros(runs, np.int64)
-        )
+        sds = None if sds is None else by_run(sds)
+        truth = TrueParameters(self.model, means, sds, drift, np.zeros(runs, np.int64))
+        unobserved = np.broadcast_to(self.unobserved[:, None], (self.schedule.size, runs))
+        return FreshCohort(self.schedule, rng, unobserved, truth)
 
 
-@dataclass(frozen=True)
-class Refitted:
-    """Fresh participants on a recorded trial's timeline, under a fitted model."""
-
-    course: Course
-    model: FittedModel
-    unobserved: Bools
-
-    def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
-        truth = self.model.truth(rng, runs, len(self.course.arms))
-        unobserved = np.broadcast_to(self.unobserved[:, None], (self.course.size, runs))
-        return FreshCohort(self.course, rng, unobserved, truth)
-
-
-class Facts:
+class FactualTrial:
     """The parts of a replay that reruns build on."""
 
-    def __init__(self, replay: Replay) -> None:
-        self.replay, self.trial = replay, replay.trial
+    def __init__(self, ledger: Path | str, as_of: int | None = None) -> None:
+        if not (trial := load(ledger, as_of=as_of)).size:
+            raise InputError(f"{ledger}: nobody has been assigned yet")
+        self.replay = replay = Replay(trial)
+        self.trial = replay.trial
         self.cuts: DataCuts = replay.cuts[: self.trial.size]
         self.arm: Ints = self.trial.decisions.arm
         self.stratum: Ints = np.unique(self.trial.decisions.stratum, return_inverse=True)[1]
@@ -78,6 +71,8 @@ class Facts:
         self.outcome: Floats = np.where(self.unobserved, filler, latest)
         """As known now. Where `unobserved`, the value means nothing."""
         self.external = not self.trial.model.has_posterior
+        self.dropped: Bools = ~replay.timeline.not_dropped(self.cuts)
+        """The arms that each decision's design listed but the trial no longer offered."""
         self.stopped = bool(self.trial.stops) or any(self.trial.updates.stopped)
 
     @cached_property
@@ -89,21 +84,13 @@ class Facts:
         return Reports(own.owner, own.stratum, own.known.end, values[row, is_new], 2.0 * is_new - 1)
 
     @cached_property
-    def dropped(self) -> Bools:
-        """The arms that each decision's design listed but the trial no longer offered."""
-        return ~self.replay.timeline.not_dropped(self.cuts)
-
-    @cached_property
     def closed(self) -> Bools:
         """The dropped arms that no stopping rule accounts for. They close in every rerun too."""
-        drops = self.trial.by_version(
-            lambda each: bool(each.stopping and each.stopping.that("drop"))
-        )
-        by_rule = drops[self.cuts.version]
-        first = self.dropped.argmax(0)
-        return np.asarray(self.dropped & ~by_rule[first])
+        drops = [bool(each.stopping and each.stopping.that("drop")) for each in self.trial.designs]
+        by_rule = np.array(drops)[self.cuts.version[self.dropped.argmax(0)]]
+        return np.asarray(self.dropped & ~by_rule)
 
-    def course(self, designs: list[CompiledDesign], cuts: DataCuts) -> Course:
+    def schedule_for(self, designs: list[CompiledDesign], cuts: DataCuts) -> TrialSchedule:
         """The factual arrivals, delays, strata and eligibility, under any designs."""
         offered = np.array([compiled.listed for compiled in designs])[cuts.version] & ~self.closed
         open_arms = self.trial.decisions.open
@@ -111,31 +98,32 @@ class Facts:
         stranded = ~any_arm(offered & open_arms)
         open_arms = open_arms | (stranded[:, None] & (self.arm[:, None] == range(offered.shape[1])))
         cuts = replace(cuts, active=offered, eligible=offered & open_arms)
-        return Course(designs, cuts, open_arms, self.stratum, self.reports, self.trial.size)
+        return TrialSchedule(designs, cuts, open_arms, self.stratum, self.reports, self.trial.size)
 
     @cached_property
-    def own_course(self) -> Course:
-        return self.course(self.trial.designs, self.cuts)
+    def schedule(self) -> TrialSchedule:
+        return self.schedule_for(self.trial.designs, self.cuts)
 
-    def model(self, *, alike: bool = False, drifting: bool = False) -> FittedModel:
+    def fitted(self, *, alike: bool = False, drifting: bool = False) -> FittedTrial:
         """With `alike`, all arms share one mean. With `drifting`, a linear trend is fitted too."""
         model, seen = self.trial.model, ~self.unobserved
-        arms = [self.trial.arms[self.own_course.reference]] if alike else self.trial.arms
+        arms = [self.trial.arms[self.schedule.reference]] if alike else self.trial.arms
         arm, stratum = self.arm[seen] * (not alike), self.stratum[seen]
-        phase, outcome = self.own_course.phase[seen], self.outcome[seen]
-        sums = RunningSums(model, int(self.stratum.max()) + 1, len(arms), 1)
+        phase, outcome = self.schedule.phase[seen], self.outcome[seen]
+        sums = RunningSums(model, self.schedule.strata, len(arms), 1)
         if len(outcome):
             sums.add(arm[:, None], outcome[:, None], stratum)
         stats = sums.stats()[:, 0]
         phases = np.bincount(stratum * len(arms) + arm, phase, stats.n.size).reshape(stats.n.shape)
         mean_phase = phases / np.maximum(stats.n, 1)
+        fitted = FittedTrial(self.schedule, self.unobserved, model, arms, stats, mean_phase)
         if not drifting or not len(outcome):
-            return FittedModel(model, arms, stats, mean_phase)
+            return fitted
         # Least squares within arms and strata, under a prior as wide as one outcome's SD.
         time = phase - mean_phase[stratum, arm]
         information = float(time @ time) + 1
         drift, sd = float(time @ outcome) / information, float(outcome.std()) / information**0.5
-        return FittedModel(model, arms, stats, mean_phase, drift, sd)
+        return replace(fitted, drift=drift, drift_sd=sd)
 
     def caveats(self) -> list[str]:
         """Reruns follow the design, which the trial itself may not have done."""
@@ -148,10 +136,3 @@ class Facts:
             f"At {departs.sum():,} decision(s) the record is far from the design's q, and "
             "simulated figures assume that the design was followed. See what audit says."
         ]
-
-
-def read_facts(ledger: Path | str, as_of: int | None) -> Facts:
-    trial = load(ledger, as_of=as_of)
-    if not trial.size:
-        raise InputError(f"{ledger}: nobody has been assigned yet")
-    return Facts(Replay(trial))

@@ -1,15 +1,12 @@
-"""Counts and sums of outcomes, for every run at once."""
-
-from typing import Any
+"""Sufficient statistics for every run at once, kept as running sums."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from trial_replay.history.clock import EARLIEST
+from trial_replay.history.trial import NONE
 from trial_replay.models import Model, SufficientStats
-from trial_replay.numerics.arrays import Floats
-
-Codes = NDArray[np.signedinteger[Any]]
-"""Positions, in an integer type that may be narrow."""
+from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.simulation.cohort import Codes, Cohort
 
 
 class RunningSums:
@@ -44,3 +41,41 @@ class RunningSums:
         n, *terms = self._sums[:, :, :-1].copy().transpose(0, 1, 3, 2)
         centre = np.asarray(0.0 if self._centre is None else self._centre)
         return self._model.stats(n, terms, centre[..., None])
+
+
+class InterimStats:
+    """What one stratum's posterior has seen; or everyone's, for the stratum NONE."""
+
+    def __init__(self, cohort: Cohort, stratum: int) -> None:
+        schedule, self._cohort = cohort.schedule, cohort
+        reports = schedule.reports
+        own = reports if stratum == NONE else reports[reports.stratum == stratum]
+        self._owner, self._time, self._value, self._sign = own.owner, own.time, own.value, own.sign
+        self._by_time = np.argsort(own.time, kind="stable")
+        self._times = own.time[self._by_time]
+        self._seen = np.zeros(len(self._times))
+        self._before, self._by = 0, EARLIEST
+        self._sums = RunningSums(schedule.last.model, 1, len(schedule.arms), cohort.runs)
+
+    def stats(self, before: int, by: int) -> SufficientStats:
+        """The outcomes of the first `before` participants, as known by a time: (runs, arms)."""
+        rows, sign = self._changed_reports(before, by)
+        if len(rows):
+            arm, outcome = self._cohort.reported(self._owner[rows], self._value[rows])
+            self._sums.add(arm, outcome, sign=None if (sign == 1).all() else sign)
+        return self._sums.stats()[0]
+
+    def _changed_reports(self, before: int, by: int) -> tuple[Ints, Floats]:
+        """The reports between the old limits and the new, which may also have moved back."""
+        owner, time = self._owner, self._time
+        fewer, more = sorted((self._before, before))
+        rows = np.arange(owner.searchsorted(fewer), owner.searchsorted(more))
+        if by != self._by:
+            earlier, later = self._times.searchsorted(sorted((self._by, by)), "right")
+            between = self._by_time[earlier:later]
+            rows = np.concatenate([rows, between[owner[between] < fewer]])
+        self._before, self._by = before, by
+        change = ((owner[rows] < before) & (time[rows] <= by)) - self._seen[rows]
+        self._seen[rows] += change
+        rows, change = rows[change != 0], change[change != 0]
+        return rows, change * self._sign[rows]

@@ -13,7 +13,7 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints, groups, packed
 from trial_replay.posterior import Posterior
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.estimators import Sample
-from trial_replay.simulation.knowledge import Knowledge
+from trial_replay.simulation.running_sums import InterimStats
 from trial_replay.stopping import InterimDecision
 
 CACHED_CELLS = 2**15
@@ -35,45 +35,34 @@ class Runs:
 
     @cached_property
     def enrolled(self) -> Bools:
-        return np.arange(self.cohort.course.size)[:, None] < self.size
+        return np.arange(self.cohort.schedule.size)[:, None] < self.size
 
     @cached_property
     def sample(self) -> Sample:
-        cohort, course = self.cohort, self.cohort.course
-        arm = np.where(self.enrolled & ~cohort.unobserved, cohort.arm, len(course.arms))
-        return Sample(
-            arm=arm,
-            outcome=cohort.outcome,
-            q=self.q,
-            q_row=course.batch,
-            batch=course.batch,
-            stratum=course.stratum,
-            eligible=course.cuts.eligible,
-            reference=course.reference,
-            model=course.last.model,
-        )
+        cohort, schedule = self.cohort, self.cohort.schedule
+        arm = np.where(self.enrolled & ~cohort.unobserved, cohort.arm, len(schedule.arms))
+        return Sample(arm, cohort.outcome, self.q, schedule.batch, schedule)
 
     @cached_property
     def assigned(self) -> Floats:
         """How many were enrolled on each arm: (runs, arms)."""
-        arms = len(self.cohort.course.arms)
+        arms = len(self.cohort.schedule.arms)
         arm = np.where(self.enrolled, self.cohort.arm, arms)
         return np.array([(arm == each).sum(0, dtype=np.int32) for each in range(arms)], float).T
 
     @cached_property
     def final(self) -> list[InterimDecision]:
-        """Each stratum's standing after the last outcome."""
-        course, compiled = self.cohort.course, self.cohort.course.last
+        """Each stratum's decision after the last outcome."""
+        schedule, compiled = self.cohort.schedule, self.cohort.schedule.last
 
-        def standing(stats: SufficientStats) -> InterimDecision:
+        def decision(stats: SufficientStats) -> InterimDecision:
             log_pi = compiled.log_pi(stats, self.active, PI_TOLERANCE)
             return compiled.interim_decision(stats, self.active, log_pi)
 
-        strata = int(course.stratum.max()) + 1
         if not compiled.stated.strata:
-            return [standing(self.sample.stats)] * strata
-        stats = self.sample.stats_by(course.stratum)
-        return [standing(stats[stratum]) for stratum in range(strata)]
+            return [decision(self.sample.stats)] * schedule.strata
+        stats = self.sample.stats_by(schedule.stratum)
+        return [decision(stats[stratum]) for stratum in range(schedule.strata)]
 
     def selected(self, stratum: int, among: Bools | bool = True) -> Floats:
         """1 for the arm with the highest final π, ties split: (runs, arms)."""
@@ -83,12 +72,12 @@ class Runs:
 
     def q_over_horizon(self) -> Floats:
         """`q`, with everyone after a run's end given the selected arm of those open to them."""
-        course = self.cohort.course
-        after = course.leaders[:, None, None] >= self.size
+        schedule = self.cohort.schedule
+        after = schedule.first_in_batch[:, None, None] >= self.size
         if not after.any():
             return self.q
-        q, open_arms = self.q.copy(), course.open[course.leaders]
-        stratum = course.stratum[course.leaders]
+        q, open_arms = self.q.copy(), schedule.open[schedule.first_in_batch]
+        stratum = schedule.stratum[schedule.first_in_batch]
         for _, rows in groups(packed(open_arms) * len(self.final) + stratum):
             chosen = self.selected(int(stratum[rows][0]), open_arms[rows][0])
             q[rows] = np.where(after[rows], chosen.T, q[rows])
@@ -96,20 +85,24 @@ class Runs:
 
 
 class Runner:
-    """Takes a cohort through its course. A run that has stopped goes on unheeded, to keep step."""
+    """Takes a cohort through its schedule. A run that has stopped goes on unheeded, to keep step."""
 
     def __init__(self, cohort: Cohort, dropped: Bools | bool = False) -> None:
-        self._cohort, self._course = cohort, cohort.course
-        shape = (cohort.runs, len(self._course.arms))
+        self._cohort, self._schedule = cohort, (schedule := cohort.schedule)
+        shape = (cohort.runs, len(schedule.arms))
         self._dropped = np.zeros(shape, dtype=bool, order="F") | dropped
         self._dropped_at_stop = self._dropped.copy()
-        self._size = np.full(cohort.runs, self._course.enrolment)
+        self._size = np.full(cohort.runs, self._schedule.enrolment)
         self._stopped = np.zeros(cohort.runs, dtype=bool)
-        self._q = np.zeros((len(self._course.leaders), *shape[::-1]))
+        self._q = np.zeros((len(self._schedule.first_in_batch), *shape[::-1]))
         self._nothing = SufficientStats(np.zeros(shape), np.zeros(shape), np.zeros(shape))
-        self._knowledge: dict[int, Knowledge] = {}
+        self._interim_stats: dict[int, InterimStats] = {}
         self._best: dict[tuple[int, int], Callable[[Posterior, Bools], Floats]] = {}
-        self._states: dict[tuple[int, int], Floats] = {}
+        self._states = {
+            version: [np.tile(each.mechanism.start(shape[1]), (cohort.runs, 1))] * schedule.strata
+            for version, each in enumerate(self._schedule.designs)
+            if each.mechanism.restricts
+        }
         """Each restricting mechanism's state in every run, by version of the design and stratum."""
 
     def run(self) -> Runs:
@@ -119,67 +112,57 @@ class Runner:
 
     def steps(self) -> Iterator[tuple[Ints, Floats, Floats | None]]:
         """Treat the participants in turn, giving each group, its q, and the log π that q came from."""
-        course, piece = self._course, max(CACHED_CELLS // self._cohort.runs, 1)
+        schedule, piece = self._schedule, max(CACHED_CELLS // self._cohort.runs, 1)
         decided: dict[int, tuple[Floats, Floats | None]] = {}
-        for rows in np.arange(course.size)[:, None] if course.restricts else course.members:
-            row, batch = int(rows[0]), course.batch[rows[0]]
-            if not course.start <= row < course.enrolment:
+        for rows in np.arange(schedule.size)[:, None] if schedule.restricts else schedule.members:
+            row, batch = int(rows[0]), schedule.batch[rows[0]]
+            if not schedule.start <= row < schedule.enrolment:
                 continue
             target, log_pi = decided.pop(batch) if batch in decided else self._decide(row)
             if self._stopped.all():
                 return
-            members = course.members[batch]
+            members = schedule.members[batch]
             if rows[-1] != members[-1]:
                 decided[batch] = target, log_pi
             q = self._q_given(row, target)
             self._q[batch] += q * (len(rows) / len(members))
             for start in range(0, len(rows), piece):
                 self._cohort.treat(rows[start : start + piece], q)
-            if course.restricts:
-                self._advance_mechanisms(row)
+            self._advance_mechanisms(row)
             yield rows, q, log_pi
 
-    def _state(self, version: int, row: int) -> tuple[tuple[int, int], Floats]:
-        compiled = self._course.designs[version]
-        key = version, int(self._course.stratum[row]) * bool(compiled.stated.strata)
-        if key not in self._states:
-            self._states[key] = np.tile(
-                compiled.mechanism.start(len(compiled.arms)), (self._cohort.runs, 1)
-            )
-        return key, self._states[key]
-
-    def _q_given(self, row: int, target: Floats) -> Floats:
-        version = int(self._course.cuts.version[row])
-        mechanism = self._course.designs[version].mechanism
+    def _stratum_under(self, version: int, row: int) -> int:
+        """Return the stratum whose mechanism a participant meets: 0 under a design with none."""
         return (
-            mechanism.shares(target.T, self._state(version, row)[1]).T
-            if mechanism.restricts
-            else target
+            int(self._schedule.stratum[row]) if self._schedule.designs[version].stated.strata else 0
         )
 
+    def _q_given(self, row: int, target: Floats) -> Floats:
+        if (version := int(self._schedule.cuts.version[row])) not in self._states:
+            return target
+        state = self._states[version][self._stratum_under(version, row)]
+        return self._schedule.designs[version].mechanism.shares(target.T, state).T
+
     def _advance_mechanisms(self, row: int) -> None:
-        for version, compiled in enumerate(self._course.designs):
-            if compiled.mechanism.restricts:
-                key, state = self._state(version, row)
-                self._states[key] = compiled.mechanism.after(
-                    state, self._cohort.arm[row].astype(np.int64)
-                )
+        for version, states in self._states.items():
+            own, arm = self._stratum_under(version, row), self._cohort.arm[row].astype(np.int64)
+            states[own] = self._schedule.designs[version].mechanism.after(states[own], arm)
 
     def runs(self) -> Runs:
         dropped = np.where(self._stopped[:, None], self._dropped_at_stop, self._dropped)
-        active = _or_else(self._course.cuts.active[self._size - 1], ~dropped)
+        active = _preferring(self._schedule.cuts.active[self._size - 1], ~dropped)
         return Runs(self._cohort, self._q, self._size, active, self._stopped)
 
     def _decide(self, row: int) -> tuple[Floats, Floats | None]:
         """The target as (arms, runs), and log π if the rule wanted it."""
-        course, cuts = self._course, self._course.cuts
-        compiled, adaptive = course.designs[cuts.version[row]], cuts.adaptive[row]
-        informed = course.looks[row] or (adaptive and compiled.rule.uses_outcomes)
+        schedule, cuts = self._schedule, self._schedule.cuts
+        compiled, adaptive = schedule.designs[cuts.version[row]], cuts.adaptive[row]
+        informed = schedule.looks[row] or (adaptive and compiled.rule.uses_outcomes)
         stats = self._stats(row) if informed else self._nothing
-        log_pi = self._analyse(row, stats) if course.looks[row] else None
+        log_pi = self._analyse(row, stats) if schedule.looks[row] else None
         active = eligible = self._active(row)
-        if not course.open[row].all():
-            eligible = _or_else(course.open[row], active)
+        if not schedule.open[row].all():
+            eligible = _preferring(schedule.open[row], active)
             log_pi = log_pi if compiled.renormalises else None
         runs = self._cohort.runs
         inputs = RuleInputs(
@@ -190,34 +173,36 @@ class Runner:
         return compiled.target(inputs, log_pi).T, log_pi
 
     def _active(self, row: int) -> Bools:
-        return _or_else(self._course.cuts.active[row], ~self._dropped)
+        return _preferring(self._schedule.cuts.active[row], ~self._dropped)
 
     def _stats(self, row: int) -> SufficientStats:
-        cuts = self._course.cuts
-        if (stratum := int(cuts.stratum[row])) not in self._knowledge:
-            self._knowledge[stratum] = Knowledge(self._cohort, stratum)
-        return self._knowledge[stratum].stats(int(cuts.participants[row]), int(cuts.cutoff[row]))
+        cuts = self._schedule.cuts
+        if (stratum := int(cuts.stratum[row])) not in self._interim_stats:
+            self._interim_stats[stratum] = InterimStats(self._cohort, stratum)
+        return self._interim_stats[stratum].stats(
+            int(cuts.participants[row]), int(cuts.cutoff[row])
+        )
 
     def _log_pi(self, row: int, stats: SufficientStats, among: Bools) -> Floats:
-        version, stratum = int(self._course.cuts.version[row]), self._course.cuts.stratum[row]
-        compiled = self._course.designs[version]
+        version, stratum = int(self._schedule.cuts.version[row]), self._schedule.cuts.stratum[row]
+        compiled = self._schedule.designs[version]
         if (key := (version, int(stratum))) not in self._best:
             self._best[key] = compiled.model.running_log_p_best(compiled.pi_tolerance)
         return self._best[key](compiled.data(stats).posterior, among)
 
     def _analyse(self, row: int, stats: SufficientStats) -> Floats:
         """Drop arms and stop runs. Returns log π over the arms that are left."""
-        version, active = int(self._course.cuts.version[row]), self._active(row)
-        compiled = self._course.designs[version]
-        standing = compiled.interim_decision(stats, active, self._log_pi(row, stats, active))
-        self._dropped |= active & ~standing.active
-        if (ending := standing.stopped & ~self._stopped).any():
+        version, active = int(self._schedule.cuts.version[row]), self._active(row)
+        compiled = self._schedule.designs[version]
+        decision = compiled.interim_decision(stats, active, self._log_pi(row, stats, active))
+        self._dropped |= active & ~decision.active
+        if (ending := decision.stopped & ~self._stopped).any():
             self._size[ending], self._dropped_at_stop[ending] = row, self._dropped[ending]
             self._stopped |= ending
-        return standing.log_pi
+        return decision.log_pi
 
 
-def _or_else(arms: Bools, preferred: Bools) -> Bools:
+def _preferring(arms: Bools, preferred: Bools) -> Bools:
     """The `arms` that are also `preferred` (runs, arms); all of them in a run that leaves none."""
     both = np.asfortranarray(arms & preferred)
     some = both.any(-1, keepdims=True)

@@ -12,7 +12,7 @@ from trial_ledger.events import Assignment, Event, Opening, Outcome, Stop
 from trial_ledger.store import Ledger
 from trial_replay.numerics.arrays import Floats
 from trial_replay.simulation.runs import Runner, Runs
-from trial_replay.simulation.scenario import Planned
+from trial_replay.simulation.scenario import PlannedTrial
 
 FIRST_ARRIVAL = datetime(2000, 1, 1)
 LABEL = " (simulated)"
@@ -25,10 +25,10 @@ def check_unused(path: Path) -> None:
         raise InputError(f"{path}: no such folder")
 
 
-def save_trial(path: Path, planned: Planned, seed: int) -> None:
+def save_trial(path: Path, planned: PlannedTrial, seed: int) -> None:
     check_unused(path)
     runner = Runner(cohort := planned.cohort(np.random.default_rng(seed), 1))
-    pi, q = np.full((2, cohort.course.size, len(planned.design.arms)), np.nan)
+    pi, q = np.full((2, cohort.schedule.size, len(planned.design.arms)), np.nan)
     for rows, chances, log_pi in runner.steps():
         q[rows] = chances[:, 0]
         if log_pi is not None:
@@ -45,8 +45,8 @@ def _time(participant: int, minutes: int = 0) -> str:
 
 
 def _events(done: Runs, pi: Floats, q: Floats) -> Iterator[Event]:
-    cohort, course, size = done.cohort, done.cohort.course, int(done.size[0])
-    design, arms = course.last.stated, course.arms
+    cohort, schedule, size = done.cohort, done.cohort.schedule, int(done.size[0])
+    design, arms = schedule.last.stated, schedule.arms
     name = design.trial.removesuffix(LABEL)[: 200 - len(LABEL)] + LABEL
     yield Opening(
         design=design.model_copy(update={"trial": name, "records": Records(draws="exact")})
@@ -57,7 +57,7 @@ def _events(done: Runs, pi: Floats, q: Floats) -> Iterator[Event]:
             participant=participant,
             arm=arms[cohort.arm[row, 0]],
             assigned_at=_time(row),
-            stratum=design.strata[course.stratum[row]] if design.strata else None,
+            stratum=design.strata[schedule.stratum[row]] if design.strata else None,
             pi=None if np.isnan(pi[row, 0]) else dict(zip(arms, pi[row].tolist(), strict=True)),
             q=dict(zip(arms, q[row].tolist(), strict=True)),
         )

@@ -1,5 +1,6 @@
 """A scenario: the truth that designs are simulated under, as its TOML file states it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,8 @@ from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.numerics.arrays import Floats, Ints
-from trial_replay.simulation.cohort import FreshCohort, Truth
-from trial_replay.simulation.course import Course, planned_course
-from trial_replay.simulation.running_sums import Codes
+from trial_replay.simulation.cohort import Codes, FreshCohort, TrueParameters
+from trial_replay.simulation.schedule import TrialSchedule, planned_schedule
 
 MAX_PLANNED_SIZE = 1_000_000
 MAX_LATENT_STATES = 1000
@@ -65,16 +65,31 @@ class Scenario(Strict):
         return self.model_copy(update={"means": None, "latent": states})
 
 
-def read_scenario(path: Path | str) -> Scenario:
-    return validated(Scenario, read_toml(Path(path)), path)
+def read_scenario(
+    source: Scenario | Path | str, number: int, designs: list[tuple[str, Design]]
+) -> tuple[str, Scenario]:
+    """Return a scenario's name and content. Raises InputError unless every design can run under it."""
+    if isinstance(source, Scenario):
+        name, scenario = f"scenario {number}", source
+    else:
+        name, scenario = str(source), validated(Scenario, read_toml(Path(source)), source)
+    arms = {arm for _, design in designs for arm in design.arms}
+    for state in scenario.states:
+        for key, table in (("means", state.means), ("sds", state.sds or {})):
+            if unknown := [arm for arm in table if arm not in arms]:
+                problem = f"unknown arm; the arms are {sorted(arms)}"
+                raise InputError(f"{name}: {key}.{unknown[0]} = {table[unknown[0]]}: {problem}")
+    for design_name, design in designs:
+        if mismatch := next(_mismatches(scenario, design), None):
+            raise InputError(f"{name}: {mismatch} (with design {design_name})")
+    return name, scenario
 
 
 def check_simulable(design: Design, name: str) -> None:
     compiled = compile_design(design, name)
     if not compiled.model.has_posterior:
-        raise InputError(
-            f"{name}: outcome.model = {design.outcome.model!r}: its π cannot be simulated"
-        )
+        model = design.outcome.model
+        raise InputError(f"{name}: outcome.model = {model!r}: its π cannot be simulated")
     if compiled.schedule.is_by_hand:
         raise InputError(f"{name}: updates.when = 'recorded': a simulation needs a schedule")
     if design.planned_size is None:
@@ -84,65 +99,59 @@ def check_simulable(design: Design, name: str) -> None:
         raise InputError(f"{name}: planned_size = {design.planned_size}: {limit}")
 
 
-def scenario_problem(scenario: Scenario, design: Design) -> str | None:
-    """Why this design cannot run under this scenario, if it cannot."""
+def _mismatches(scenario: Scenario, design: Design) -> Iterator[str]:
+    """Yield the reasons why a design cannot run under a scenario. Only the first is to be taken."""
     if design.strata and set(scenario.strata) != set(design.strata):
-        return f"strata = {shown(scenario.strata)}: give a share for each of {shown(design.strata)}"
-    for index, state in enumerate(scenario.states):
-        if problem := _state_problem(state, scenario.drift, design):
-            return f"latent.{index}.{problem}" if scenario.latent else problem
-    return None
-
-
-def _state_problem(state: LatentState, drift: float, design: Design) -> str | None:
-    if absent := [arm for arm in design.arms if arm not in state.means]:
-        return f"means = {shown(state.means)}: arm {absent[0]!r} has none"
+        yield f"strata = {shown(scenario.strata)}: give a share for each of {shown(design.strata)}"
     model = CompiledDesign(design).model
-    if absent := [arm for arm in design.arms if model.takes_sds and arm not in (state.sds or ())]:
-        return f"sds = {shown(state.sds or {})}: arm {absent[0]!r} has none"
-    if state.sds and not model.takes_sds:
-        return f"sds = {shown(state.sds)}: not for {design.outcome.model} outcomes"
-    for arm in design.arms:
-        if problem := model.mean_problem(state.means[arm], drift):
-            return f"means.{arm} = {state.means[arm]}: {problem}"
-    return None
+    for index, state in enumerate(scenario.states):
+        table, sds = f"latent.{index}." if scenario.latent else "", state.sds or {}
+        if absent := [arm for arm in design.arms if arm not in state.means]:
+            yield f"{table}means = {shown(state.means)}: arm {absent[0]!r} has none"
+        if model.takes_sds and (absent := [arm for arm in design.arms if arm not in sds]):
+            yield f"{table}sds = {shown(sds)}: arm {absent[0]!r} has none"
+        if sds and not model.takes_sds:
+            yield f"{table}sds = {shown(sds)}: not for {design.outcome.model} outcomes"
+        for arm in design.arms:
+            if problem := model.mean_problem(state.means[arm], scenario.drift):
+                yield f"{table}means.{arm} = {state.means[arm]}: {problem}"
 
 
 class _ScenarioCohort(FreshCohort):
-    """A planned course reports every outcome, so those never observed are hidden run by run."""
+    """A planned schedule reports every outcome, so those never observed are hidden run by run."""
 
     def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
         arm, outcome = super().reported(owner, value)
-        return np.where(self.unobserved[owner], len(self.course.arms), arm), outcome
+        return np.where(self.unobserved[owner], len(self.schedule.arms), arm), outcome
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedTrial:
     """A design under a scenario."""
 
     design: Design
     scenario: Scenario
 
     @cached_property
-    def course(self) -> Course:
+    def schedule(self) -> TrialSchedule:
         """With strata, one example of the order in which they come."""
-        return self._course(np.random.default_rng(0))
+        return self._drawn_schedule(np.random.default_rng(0))
 
-    def _course(self, rng: np.random.Generator) -> Course:
+    def _drawn_schedule(self, rng: np.random.Generator) -> TrialSchedule:
         assert self.design.planned_size
         shares = np.array([self.scenario.strata[name] for name in self.design.strata] or [1.0])
         stratum = rng.choice(len(shares), self.design.planned_size, p=shares / shares.sum())
-        return planned_course(CompiledDesign(self.design), stratum)
+        return planned_schedule(CompiledDesign(self.design), stratum)
 
     def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
         """Runs that advance together share one random order of strata."""
-        course = self._course(rng) if self.design.strata else self.course
-        truth, shape = self._truth(rng, runs, int(course.stratum.max()) + 1), (course.size, runs)
+        schedule = self._drawn_schedule(rng) if self.design.strata else self.schedule
+        truth, shape = self._truth(rng, runs, schedule.strata), (schedule.size, runs)
         if missing := self.scenario.missing:
-            return _ScenarioCohort(course, rng, rng.random(shape) < missing, truth)
-        return FreshCohort(course, rng, np.zeros(shape, dtype=bool), truth)
+            return _ScenarioCohort(schedule, rng, rng.random(shape) < missing, truth)
+        return FreshCohort(schedule, rng, np.zeros(shape, dtype=bool), truth)
 
-    def _truth(self, rng: np.random.Generator, runs: int, strata: int) -> Truth:
+    def _truth(self, rng: np.random.Generator, runs: int, strata: int) -> TrueParameters:
         states, arms = self.scenario.states, self.design.arms
         chance = np.array([state.probability for state in states])
         latent = rng.choice(len(states), runs, p=chance / chance.sum())
@@ -151,7 +160,7 @@ class Planned:
             values = np.array([[table[arm] for table in tables] for arm in arms], dtype=float)
             return np.tile(values[:, latent], (strata, 1, 1))
 
-        model = self.course.last.model
+        model = self.schedule.last.model
         sds = by_run([state.sds or {} for state in states]) if model.takes_sds else None
         means = by_run([state.means for state in states])
-        return Truth(model, means, sds, np.full(runs, float(self.scenario.drift)), latent)
+        return TrueParameters(model, means, sds, np.full(runs, float(self.scenario.drift)), latent)

@@ -4,39 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trial_ledger.design import Design
-from trial_ledger.errors import InputError
-from trial_replay.simulation.course import balanced
-from trial_replay.simulation.figures import figure
-from trial_replay.simulation.performance import Analysis, Assessment
+from trial_replay.simulation.performance import Assessment, figure
 from trial_replay.simulation.result import ScenarioRuns, SimulatedDesign, Simulation
 from trial_replay.simulation.saving import check_unused, save_trial
-from trial_replay.simulation.scenario import (
-    Planned,
-    Scenario,
-    check_simulable,
-    read_scenario,
-    scenario_problem,
-)
-from trial_replay.simulation.variants import (
-    Changes,
-    DesignSource,
-    changed,
-    label,
-    named_designs,
-    sweep,
-)
-from trial_replay.simulation.workers import Effort, Finished, run_jobs, seconds_a_run
+from trial_replay.simulation.scenario import PlannedTrial, Scenario, check_simulable, read_scenario
+from trial_replay.simulation.schedule import balanced
+from trial_replay.simulation.variants import Changes, DesignSources, variants
+from trial_replay.simulation.workers import RunOptions, run_jobs
 
 USUAL_REPS = 2000
-PASSES = 2
-"""Roughly how many times the main runs are repeated by those that stand beside them."""
 
 ScenarioSource = Scenario | Path | str
+NamedDesigns = list[tuple[str, Design]]
 
 
 def simulate(
     scenario: ScenarioSource,
-    designs: DesignSource | Sequence[DesignSource],
+    designs: DesignSources,
     *,
     changes: Changes | None = None,
     also: Sequence[ScenarioSource] = (),
@@ -52,22 +36,25 @@ def simulate(
 
     `save` names a new ledger for one trial of the first design under the first scenario.
     """
-    effort, analysis = Effort(reps, seed, workers, scheduler), Analysis.of(methods, alpha)
-    variants = _variants(designs, changes)
-    scenarios = [_checked(each, index, variants) for index, each in enumerate([scenario, *also])]
+    options = RunOptions(reps, seed, workers, scheduler, alpha, methods)
+    named = [(name, design) for name, (design,) in variants(designs, changes)]
+    for name, design in named:
+        check_simulable(design, name)
+    scenarios = [read_scenario(each, at, named) for at, each in enumerate([scenario, *also], 1)]
     if save is not None:
         check_unused(Path(save))
-    plans = [Planned(design, scenarios[0][1]) for _, design in variants]
-    slowest = max(seconds_a_run(plan.course, analysis.methods) for plan in plans)
-    reps, notes = effort.reps_for(PASSES * slowest, USUAL_REPS)
-    studies = [_Study(name, each, variants, analysis, reps) for name, each in scenarios]
-    assessments = [each for study in studies for each in study.assessments.values()]
-    finished = run_jobs([job for each in assessments for job in each.jobs], effort)
+    plans = [PlannedTrial(design, scenarios[0][1]) for _, design in named]
+    reps, notes = options.reps_for((plan.schedule for plan in plans), passes=2, usual=USUAL_REPS)
+    studies = [_assessments(each, named, options, reps) for _, each in scenarios]
+    run_jobs([job for study in studies for each in study.values() for job in each.jobs], options)
     if save is not None:
         save_trial(Path(save), plans[0], seed)
-    if len({design.planned_size for _, design in variants}) > 1:
+    if len({design.planned_size for _, design in named}) > 1:
         notes.append("The designs differ in planned_size, so their totals are not comparable.")
-    first, *others = (study.result(finished) for study in studies)
+    first, *others = (
+        ScenarioRuns(scenario=name, designs=[_simulated(*pair, study, each) for pair in named])
+        for (name, each), study in zip(scenarios, studies, strict=True)
+    )
     return Simulation(
         scenario=first.scenario,
         reps=reps,
@@ -80,77 +67,33 @@ def simulate(
     )
 
 
-def _variants(
-    designs: DesignSource | Sequence[DesignSource], changes: Changes | None
-) -> list[tuple[str, Design]]:
-    named = named_designs(designs)
-    settings = list(sweep(changes, len(named)))
-    variants = [
-        (label(name, each), changed(design, each, label(name, each)))
-        for name, design in named
-        for each in settings
-    ]
-    for name, design in variants:
-        check_simulable(design, name)
-    return variants
-
-
-def _checked(
-    source: ScenarioSource, index: int, variants: list[tuple[str, Design]]
-) -> tuple[str, Scenario]:
-    if isinstance(source, Scenario):
-        name, scenario = f"scenario {index + 1}", source
-    else:
-        name, scenario = str(source), read_scenario(source)
-    arms = {arm for _, design in variants for arm in design.arms}
-    for state in scenario.states:
-        for key, table in (("means", state.means), ("sds", state.sds or {})):
-            if unknown := [arm for arm in table if arm not in arms]:
-                problem = f"unknown arm; the arms are {sorted(arms)}"
-                raise InputError(f"{name}: {key}.{unknown[0]} = {table[unknown[0]]}: {problem}")
-    for design_name, design in variants:
-        if mismatch := scenario_problem(scenario, design):
-            raise InputError(f"{name}: {mismatch} (with design {design_name})")
-    return name, scenario
-
-
 def _key(design: Design) -> str:
     """Alike for designs that run alike, so that a shared balanced twin is run once."""
     return design.model_dump_json(exclude={"trial", "records"})
 
 
-class _Study:
-    """One scenario's runs."""
+def _assessments(
+    scenario: Scenario, named: NamedDesigns, options: RunOptions, reps: int
+) -> dict[str, Assessment]:
+    """Return the jobs for each design and its balanced twin under one scenario, by `_key`."""
+    found = {}
+    for _, design in named:
+        null = scenario.without_difference(design.control or design.arms[0])
+        for each in (design, balanced(design)):
+            found[_key(each)] = Assessment(
+                PlannedTrial(each, scenario), PlannedTrial(each, null), options, reps
+            )
+    return found
 
-    def __init__(
-        self,
-        name: str,
-        scenario: Scenario,
-        variants: list[tuple[str, Design]],
-        analysis: Analysis,
-        reps: int,
-    ) -> None:
-        self._name, self._scenario, self._variants = name, scenario, variants
-        designs = {
-            _key(each): each for _, design in variants for each in (design, balanced(design))
-        }
-        self.assessments: dict[str, Assessment] = {}
-        for key, design in designs.items():
-            null = Planned(design, scenario.without_difference(design.control or design.arms[0]))
-            self.assessments[key] = Assessment(Planned(design, scenario), null, analysis, reps)
 
-    def result(self, finished: Finished) -> ScenarioRuns:
-        designs = [self._simulated(name, design, finished) for name, design in self._variants]
-        return ScenarioRuns(scenario=self._name, designs=designs)
-
-    def _simulated(self, name: str, design: Design, finished: Finished) -> SimulatedDesign:
-        own, twin = (self.assessments[_key(each)] for each in (design, balanced(design)))
-        change = finished[own.fresh].expected_total - finished[twin.fresh].expected_total
-        states = len(self._scenario.latent)
-        return SimulatedDesign(
-            **dict(own.performance(finished, states)),
-            name=name,
-            better=design.outcome.better,
-            balanced=twin.performance(finished, states),
-            change_from_balanced=figure(change),
-        )
+def _simulated(
+    name: str, design: Design, done: dict[str, Assessment], scenario: Scenario
+) -> SimulatedDesign:
+    own, twin = done[_key(design)], done[_key(balanced(design))]
+    return SimulatedDesign(
+        **dict(own.performance(len(scenario.latent))),
+        name=name,
+        better=design.outcome.better,
+        balanced=twin.performance(len(scenario.latent)),
+        change_from_balanced=figure(own.fresh.rows.expected_total - twin.fresh.rows.expected_total),
+    )

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,40 @@ from trial_replay.rules import RULES
 MAX_VARIANTS = 100
 LIST_KEYS = ("arms", "strata", "updates.when")
 
-DesignSource = Design | Path | str
+DesignSources = Design | Path | str | Sequence[Design | Path | str]
 Changes = Mapping[str, Any]
 """Dotted keys and their values. A list sweeps its values, and None removes the key."""
 
 
-def named_designs(sources: DesignSource | Sequence[DesignSource]) -> list[tuple[str, Design]]:
+def variants(
+    sources: DesignSources, changes: Changes | None, default: Sequence[Design] = ()
+) -> list[tuple[str, list[Design]]]:
+    """Return each design under every combination of `changes`, as its name and its versions.
+
+    A source has one version. With no sources, the versions in `default` are changed together.
+    """
+    bases = [(name, [design]) for name, design in _named(sources)]
+    if default and not bases:
+        bases = [("", list(default))]
+    values = {
+        key: each if isinstance(each, list) else [each] for key, each in (changes or {}).items()
+    }
+    count = len(bases) * math.prod(map(len, values.values()))
+    if not 1 <= count <= MAX_VARIANTS:
+        raise InputError(f"that makes {count:,} designs; compare 1 to {MAX_VARIANTS} at a time")
+    found = []
+    for (base, versions), *chosen in product(bases, *values.values()):
+        settings = dict(zip(values, chosen, strict=True))
+        words = [
+            f"{key.rpartition('.')[2]}={'none' if value is None else value}"
+            for key, value in settings.items()
+        ]
+        name = " ".join([base, *words]).strip() or "unchanged"
+        found.append((name, [_changed(design, settings, name) for design in versions]))
+    return found
+
+
+def _named(sources: DesignSources) -> list[tuple[str, Design]]:
     """A file is named by its stem, unless two stems are alike."""
     sources = [sources] if isinstance(sources, Design | Path | str) else sources
     stems = [Path(each).stem for each in sources if not isinstance(each, Design)]
@@ -36,26 +64,7 @@ def named_designs(sources: DesignSource | Sequence[DesignSource]) -> list[tuple[
     return named
 
 
-def sweep(changes: Changes | None, designs: int) -> Iterator[dict[str, Any]]:
-    """Every combination of the values."""
-    values = {
-        key: each if isinstance(each, list) else [each] for key, each in (changes or {}).items()
-    }
-    count = designs * math.prod(map(len, values.values()))
-    if not 1 <= count <= MAX_VARIANTS:
-        raise InputError(f"that makes {count:,} designs; compare 1 to {MAX_VARIANTS} at a time")
-    return (dict(zip(values, each, strict=True)) for each in product(*values.values()))
-
-
-def label(name: str, settings: Changes) -> str:
-    words = [
-        f"{key.rpartition('.')[2]}={'none' if value is None else value}"
-        for key, value in settings.items()
-    ]
-    return " ".join([name, *words]).strip()
-
-
-def changed(design: Design, settings: Changes, name: str) -> Design:
+def _changed(design: Design, settings: Changes, name: str) -> Design:
     if not settings:
         return design
     content = design.model_dump(exclude_unset=True)

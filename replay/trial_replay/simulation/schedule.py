@@ -1,4 +1,4 @@
-"""The course of a trial: everything about it that is the same in every run."""
+"""The schedule of a trial: everything about it that is the same in every run."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,7 +27,7 @@ class Reports(Columns):
 
 
 @dataclass(frozen=True)
-class Course:
+class TrialSchedule:
     designs: list[CompiledDesign]
     cuts: DataCuts
     """Each decision's, with the arms that are active unless a run's own stopping rule drops one."""
@@ -43,6 +43,10 @@ class Course:
     @property
     def size(self) -> int:
         return len(self.stratum)
+
+    @property
+    def strata(self) -> int:
+        return int(self.stratum.max()) + 1
 
     @property
     def arms(self) -> list[str]:
@@ -93,7 +97,7 @@ class Course:
         return np.split(order, np.cumsum(np.bincount(self.batch))[:-1])
 
     @cached_property
-    def leaders(self) -> Ints:
+    def first_in_batch(self) -> Ints:
         """Each batch's first participant."""
         return np.unique(self.batch, return_index=True)[1]
 
@@ -102,13 +106,13 @@ class Course:
         return bool(np.median(np.bincount(self.batch)[self.batch]) >= SMALLEST_BATCH)
 
 
-def planned_course(compiled: CompiledDesign, stratum: Ints) -> Course:
+def planned_schedule(compiled: CompiledDesign, stratum: Ints) -> TrialSchedule:
     """A trial yet to be run, in which each outcome is known before the next participant comes."""
     size, zeros = len(stratum), np.zeros(len(stratum), dtype=np.int64)
     cuts = replace(scheduled_cuts([compiled], zeros, np.ones(1, dtype=bool)), cutoff=zeros)
     cuts = replace(cuts, stratum=stratum) if compiled.stated.strata else cuts
     reports = Reports(np.arange(size), stratum, zeros, np.zeros(size), np.ones(size))
-    return Course([compiled], cuts, cuts.active, stratum, reports, size)
+    return TrialSchedule([compiled], cuts, cuts.active, stratum, reports, size)
 
 
 def balanced(design: Design) -> Design:
