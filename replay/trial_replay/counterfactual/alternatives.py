@@ -19,6 +19,7 @@ from trial_replay.simulation.variants import Changes, DesignSources, variants
 def other_designs(
     factual: FactualTrial, designs: DesignSources, changes: Changes | None, from_decision: int
 ) -> list[OtherDesign]:
+    """Return each design to compare, with its shadow. Raises InputError if one does not fit the trial."""
     if not 1 <= from_decision <= factual.trial.size:
         raise InputError(f"decision {from_decision}: this trial has 1 to {factual.trial.size:,}")
     others, own = [], [version.design for version in factual.trial.versions]
@@ -26,9 +27,8 @@ def other_designs(
         for design in versions:
             if problem := _problem(design, factual.trial):
                 raise InputError(f"{name}: {problem}")
-        others.append(
-            shadow_of(name, factual, schedule_under(factual, versions, from_decision - 1))
-        )
+        schedule = schedule_under(factual, versions, from_decision - 1)
+        others.append(shadow_of(name, factual, schedule))
     return others
 
 
@@ -47,7 +47,7 @@ def _problem(design: Design, trial: Trial) -> str | None:
 
 
 def schedule_under(factual: FactualTrial, designs: list[Design], first: int) -> TrialSchedule:
-    """The trial's own designs before decision `first`, and these from there on."""
+    """Return a schedule with the trial's own designs before decision `first`, and these after."""
     other = _under(factual.trial, designs)
     cuts = Timeline(other).of_decisions()
     cuts = replace(cuts, version=cuts.version + len(factual.trial.versions))
@@ -60,7 +60,7 @@ def schedule_under(factual: FactualTrial, designs: list[Design], first: int) -> 
 
 
 def _under(trial: Trial, designs: list[Design]) -> Trial:
-    """Recorded updates stand for as long as the schedule does."""
+    """Return the trial under other designs. Its recorded updates stay unless the schedule changes."""
     schedules = [version.design.updates for version in trial.versions]
     starts = trial.version_from[: len(designs)]
     other = replace(trial, versions=[Opening(design=each) for each in designs], version_from=starts)

@@ -33,7 +33,7 @@ class Shadows:
     designs: list[tuple[str, Floats]]
 
     def write_csv(self, stream: TextIO) -> None:
-        """A row for each decision. With several designs, a column's name ends in its design's."""
+        """Write a row for each decision. With several designs, a column's name ends in its design's."""
         endings = [f" ({name})" * (len(self.designs) > 1) for name, _ in self.designs]
         header = ["participant", "arm", *(f"q_{arm}" for arm in self.arms)]
         header += [f"shadow_q_{arm}{ending}" for ending in endings for arm in self.arms]
@@ -49,7 +49,7 @@ def shadows(
     from_decision: int = 1,
     as_of: int | None = None,
 ) -> Shadows:
-    """The shadow alone, which needs no simulation."""
+    """Return each design's q at every factual decision. This needs no simulation."""
     factual = FactualTrial(ledger, as_of)
     trial, others = factual.trial, other_designs(factual, designs, changes, from_decision)
     return Shadows(

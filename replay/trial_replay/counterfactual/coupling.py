@@ -21,7 +21,7 @@ class FactualData:
 
 @dataclass(frozen=True)
 class CoupledRuns(Columns):
-    """A row for each run."""
+    """How each coupled run differs from the factual trial, a row for each."""
 
     total: Floats
     enrolled_total: Floats
@@ -43,6 +43,7 @@ class CoupledCohort(FreshCohort):
         self.factual_outcome = self.outcome.copy()
 
     def treat(self, rows: Ints, q: Floats) -> None:
+        """Keep each factual arm where possible, and otherwise draw from the arms that gained q."""
         factual_arm, factual_q = self._data.arm[rows], self._data.q[rows]
         own = factual_q[np.arange(len(rows)), factual_arm]
         moves = self.rng.random((len(rows), self.runs)) * own[:, None] > q[factual_arm]
@@ -56,7 +57,7 @@ class CoupledCohort(FreshCohort):
         self.outcome[rows] = np.where(kept, self.factual_outcome[rows], self.drawn(rows, arm))
 
     def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
-        """One who keeps the arm also keeps any wrong value until it was corrected."""
+        """Return reports' arms and outcomes. Whoever keeps the arm keeps its reporting errors too."""
         arm = self.arm[owner]
         kept = arm == self._data.arm[owner, None]
         return arm, np.where(kept, value[:, None], self.outcome[owner])

@@ -25,11 +25,8 @@ class Reruns:
     def __init__(
         self, factual: FactualTrial, others: list[OtherDesign], options: RunOptions, reps: int
     ) -> None:
-        fitted, alike, drifting = (
-            factual.fitted(),
-            factual.fitted(alike=True),
-            factual.fitted(drifting=True),
-        )
+        fitted, alike = factual.fitted(), factual.fitted(alike=True)
+        drifting = factual.fitted(drifting=True)
         self._factual, self.drift, side = factual, drifting.drift, secondary_reps(reps)
 
         def assessed(schedule: TrialSchedule) -> Assessment:
@@ -37,10 +34,8 @@ class Reruns:
             return Assessment(with_effect, null, options, side)
 
         twins = [balanced(version.design) for version in factual.trial.versions]
-        self.own, self.balanced = (
-            assessed(factual.schedule),
-            assessed(schedule_under(factual, twins, 0)),
-        )
+        self.own = assessed(factual.schedule)
+        self.balanced = assessed(schedule_under(factual, twins, 0))
         self.fresh = {other: assessed(other.schedule) for other in others}
         plan = ((fitted, reps), (alike, side), (drifting, side))
         self._coupled = {other: [self._job(other, *each) for each in plan] for other in others}
@@ -53,10 +48,8 @@ class Reruns:
         start = size if other.first_difference is None else other.first_difference
         if other.schedule.restricts and start < size:
             start = 0  # The mechanism needs every arm from the first.
-        schedule, dropped = (
-            replace(other.schedule, start=start),
-            other.dropped[min(start, size - 1)],
-        )
+        schedule = replace(other.schedule, start=start)
+        dropped = other.dropped[min(start, size - 1)]
         data = FactualData(factual.arm, factual.replay.q, factual.outcome)
         work = partial(rerun, replace(fitted, schedule=schedule), data, dropped)
         return Job(work, schedule, reps, COUPLED_STREAM)

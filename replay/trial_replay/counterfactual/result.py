@@ -58,6 +58,8 @@ class Counterfactual(Coupled):
 
 
 class Alternative(Part):
+    """One other design: its shadow, its coupled runs and its fresh runs."""
+
     name: str
     shadow: Shadow
     counterfactual: Counterfactual | None
@@ -67,6 +69,8 @@ class Alternative(Part):
 
 
 class Factual(Part):
+    """The trial as it was run."""
+
     size: int
     outcomes: int
     """How many participants have an outcome. Each run draws the others' from its model."""
@@ -79,6 +83,8 @@ class Factual(Part):
 
 
 class WhatIf(Result):
+    """A recorded trial beside other designs."""
+
     trial: str
     arms: list[str]
     better: Literal["higher", "lower"]

@@ -33,7 +33,7 @@ class OtherDesign:
 
 
 def shadow_of(name: str, factual: FactualTrial, schedule: TrialSchedule) -> OtherDesign:
-    """Where the stopping rule is the trial's own, its recorded drops and stop stand."""
+    """Return q′ on the factual history. Under the trial's own stopping rule, its drops and stop stand."""
     dropped, stop = _stopping(factual, schedule)
     active = schedule.cuts.active & ~dropped
     cuts = replace(schedule.cuts, active=active, eligible=active & factual.trial.decisions.open)

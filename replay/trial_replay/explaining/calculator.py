@@ -23,6 +23,8 @@ SUM_ROOM = 0.005
 
 
 class Calculation(Result):
+    """π and q for one decision, with the steps between them."""
+
     pi: dict[str, float | None] = {}
     q: dict[str, float | None] = {}
     posterior: dict[str, dict[str, float]] = {}

@@ -25,6 +25,8 @@ PerArm = dict[str, float | None]
 
 
 class Counts(Part):
+    """Each arm's number of outcomes, and their sum."""
+
     n: PerArm
     sum: PerArm
     squares: PerArm | None = Field(description="Σ (outcome − arm's mean)², for measured outcomes.")
@@ -39,6 +41,8 @@ class Hindsight(Part):
 
 
 class Explanation(Result):
+    """One decision: the outcomes that it saw, its π and q, and what was recorded."""
+
     participant: str
     number: int = Field(description="The decision's place in the trial, from 1.")
     arm: str
@@ -70,7 +74,7 @@ class Explanation(Result):
 def explain(
     ledger: Path | str, participant: str, *, as_of: int | None = None, timezone: str | None = None
 ) -> Explanation:
-    """One participant's decision, from the outcomes known to the arm given."""
+    """Return the working of one participant's decision, from the outcomes known to the arm given."""
     trial = load(ledger, as_of=as_of, timezone=timezone)
     places = np.flatnonzero((names := trial.decisions.participant) == participant)
     if not len(places):
@@ -132,7 +136,7 @@ def explain(
 
 
 def _recomputed(replay: Replay, row: int, cut: DataCuts) -> Recomputed:
-    """With relative accuracy in every π, however little q needs it, since a reader will see it."""
+    """Return the decision with every π to relative accuracy, since a reader will see them all."""
     found, compiled = replay.recompute_from(cut), replay.designs[cut.version[0]]
     if not compiled.model.has_posterior:
         return replace(found, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))

@@ -8,6 +8,8 @@ from trial_replay.numerics.arrays import Floats, by_name
 
 
 class Step(Part):
+    """One step from π to q: how it is done, and each arm's value after it."""
+
     name: str
     how: str
     values: dict[str, float | None]
@@ -28,7 +30,7 @@ def posterior_parameters(
 
 
 def steps_to_q(compiled: CompiledDesign, inputs: RuleInputs, log_pi: Floats) -> list[Step]:
-    """Each step of the rule for a single situation. The last one's values are q."""
+    """Return each step of the rule for a single decision. The last one's values are q."""
     steps: list[Step] = []
 
     def note(name: str, log_values: Floats) -> None:

@@ -12,7 +12,7 @@ LARGEST = 1e50
 def fixed_count_benchmark(
     means: Sequence[float], sizes: Sequence[float], sds: Sequence[float] | None = None
 ) -> Benchmark:
-    """√(σ_A²/n_A + σ_B²/n_B) for each arm against the first. Without `sds`, outcomes are binary."""
+    """Return √(σ_A²/n_A + σ_B²/n_B) of each arm against the first. Without `sds`, outcomes are binary."""
     _require(len(means) >= 2, "means", means, "give at least two")
     _require(all(abs(mean) <= LARGEST for mean in means), "means", means, "too large")
     _require(len(sizes) == len(means), "sizes", sizes, "give one for each mean")

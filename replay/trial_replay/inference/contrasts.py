@@ -29,7 +29,7 @@ def estimate(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> result.Estimates:
-    """Each arm against the control, or else the first arm, from the outcomes as known now."""
+    """Estimate each arm against the control, or else the first arm, from the outcomes known now."""
     options, factual = RunOptions(reps, seed, workers, scheduler), FactualTrial(ledger, as_of)
     if factual.unobserved.all():
         raise InputError(f"{ledger}: there are no outcomes yet")
@@ -77,15 +77,9 @@ class _Calibration:
 
     def __init__(self, factual: FactualTrial, options: RunOptions, reps: int) -> None:
         schedule, side, self._methods = factual.schedule, secondary_reps(reps), options.methods
-        models = (
-            factual.fitted(),
-            factual.fitted(alike=True),
-            factual.fitted(alike=True, drifting=True),
-        )
-        fresh = [
-            estimation_job(model, options.methods, runs, stream=0)
-            for model, runs in zip(models, (reps, side, side), strict=True)
-        ]
+        fitted, alike = factual.fitted(), factual.fitted(alike=True)
+        plan = (fitted, reps), (alike, side), (factual.fitted(alike=True, drifting=True), side)
+        fresh = [estimation_job(model, options.methods, runs, stream=0) for model, runs in plan]
         work = partial(rerandomise, schedule, factual.outcome, factual.unobserved)
         self.test = Job(work, schedule, reps, stream=1)
         run_jobs([*fresh, self.test], options)

@@ -26,6 +26,7 @@ def _distance(stats: SufficientStats, arm: int, reference: int) -> Floats:
 def rerandomise(
     schedule: TrialSchedule, outcome: Floats, unobserved: Bools, rng: np.random.Generator, runs: int
 ) -> SufficientStats:
+    """Return the sufficient statistics of runs that reassign arms and keep outcomes: (runs, arms)."""
     cohort = Cohort(schedule, rng, np.broadcast_to(unobserved[:, None], (schedule.size, runs)))
     cohort.outcome[:] = outcome[:, None]
     return Runner(cohort).run().sample.stats
@@ -33,7 +34,6 @@ def rerandomise(
 
 def p_value(sample: Sample, reruns: SufficientStats, arm: int) -> Figure:
     """Return an arm's two-sided p. The recorded trial counts as a run, so any number is valid."""
-    observed, rerun = (
-        _distance(each, arm, sample.schedule.reference) for each in (sample.stats, reruns)
-    )
+    reference = sample.schedule.reference
+    observed, rerun = _distance(sample.stats, arm, reference), _distance(reruns, arm, reference)
     return figure(np.append(rerun >= observed * (1 - TIE), True))

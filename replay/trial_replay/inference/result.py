@@ -36,6 +36,8 @@ class Interval(Part):
 
 
 class EstimatedContrast(Part):
+    """`arm` minus `against`, by each method."""
+
     arm: str
     against: str
     intervals: list[Interval]
@@ -44,17 +46,23 @@ class EstimatedContrast(Part):
 
 
 class ArmEstimate(Part):
+    """An arm's mean outcome by one method."""
+
     estimate: float | None
     se: float | None
 
 
 class ArmSummary(Part):
+    """An arm's counts, and its mean by each method that gives one."""
+
     assigned: int
     outcomes: int
     means: dict[Method, ArmEstimate]
 
 
 class Estimates(Result):
+    """A recorded trial's means and contrasts."""
+
     trial: str
     better: Literal["higher", "lower"]
     alpha: float

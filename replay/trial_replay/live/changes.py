@@ -16,19 +16,24 @@ from trial_replay.live.state import TrialState
 
 
 class Change(NamedTuple):
+    """Events to store, and a sentence that reports them."""
+
     events: Sequence[Event]
     summary: str
 
 
 def already(seq: int, fact: str) -> Recorded:
+    """Return the answer to a request that the ledger already holds."""
     return Recorded(added=False, event=seq, summary=f"{fact} already (event {seq}); nothing added.")
 
 
 def stopped_error(seq: int, reason: str | None) -> InputError:
+    """Return the error for a request that comes after the trial stopped."""
     return InputError(f"enrolment is closed: the trial stopped at event {seq} ({reason})")
 
 
 def require_open(state: TrialState) -> None:
+    """Raise InputError if enrolment has closed."""
     if stop := state.stop:
         raise stopped_error(stop.seq, stop.reason if isinstance(stop, Stop) else stop.stopped)
     if state.reveal:
@@ -42,7 +47,7 @@ def outcome(
     reason: str | None,
     times: tuple[str | None, str | None],
 ) -> Change | Recorded:
-    """`times` are when it became known and when it was observed, if they were given."""
+    """Return an outcome or its correction. `times` are when it was known and observed, if given."""
     (known_at, observed_at), participant = times, state.participant(name)
     latest = participant.in_force
     event = Outcome(
@@ -88,6 +93,7 @@ def _repeats(event: Outcome, known: datetime | None, report: Report, latest: Rep
 
 
 def update(state: TrialState, stop: str | None, effective_at: str | None) -> Change | Recorded:
+    """Return an interim analysis, or a stop."""
     analyses = state.commitment and state.compiled.schedule.is_by_hand
     if stop is not None:
         if stop_reason(_stated(stop)) is None:
@@ -120,6 +126,7 @@ def update(state: TrialState, stop: str | None, effective_at: str | None) -> Cha
 def amend(
     state: TrialState, design: Design, reason: str, effective_at: str | None
 ) -> Change | Recorded:
+    """Return an amendment. It cannot bring back a dropped arm."""
     time, latest = _effective(state, effective_at), state.design_event
     event = Amendment(effective_at=time, design=design, reason=_stated(reason))
     if isinstance(latest, Amendment):
@@ -135,6 +142,7 @@ def amend(
 
 
 def void(state: TrialState, name: str, reason: str, effective_at: str | None) -> Change | Recorded:
+    """Return the event that marks an assignment as made in error."""
     if seq := state.participant(name).voided_by:
         return already(seq, f"The assignment of {name} is void")
     time = _effective(state, effective_at)

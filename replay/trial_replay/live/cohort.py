@@ -23,6 +23,8 @@ class Report(NamedTuple):
 
 @dataclass(slots=True)
 class Participant:
+    """One participant's assignment, and the reports of their outcome."""
+
     index: int
     seq: int
     arm: str
@@ -33,6 +35,7 @@ class Participant:
 
     @property
     def value(self) -> float | None:
+        """The outcome in force: None if it is pending, retracted or void."""
         return self.in_force.value if self.in_force and not self.voided_by else None
 
 
@@ -63,22 +66,25 @@ class Cohort:
         self._sums: ArmSums = {}
 
     def enrol(self, name: str, seq: int, arm: str, stratum: str | None) -> None:
+        """Add a participant, with no outcome yet."""
         self.named[name] = Participant(len(self.in_order), seq, arm, stratum)
         self.in_order.append(self.named[name])
 
     def report(
         self, participant: Participant, reports: tuple[Report, ...], in_force: Report
     ) -> None:
+        """Replace a participant's reports, and correct the sums."""
         self._count(participant, -1)
         participant.reports, participant.in_force = reports, in_force
         self._count(participant, +1)
 
     def void(self, participant: Participant, seq: int) -> None:
+        """Take a participant's outcome out of the sums for good."""
         self._count(participant, -1)
         participant.voided_by = participant.voided_by or seq
 
     def sums_of(self, first: int) -> ArmSums:
-        """The present outcomes of the first participants. Later changes do not reach the result."""
+        """Return the sums of the first participants' outcomes, as a copy that later events leave alone."""
         for participant in self.in_order[first : self._counted]:
             self._count(participant, -1)
         entering, self._counted = self.in_order[self._counted : first], first
@@ -88,10 +94,8 @@ class Cohort:
 
     def _count(self, participant: Participant, sign: int) -> None:
         if participant.index < self._counted and (value := participant.value) is not None:
-            terms = (
-                1,
-                *self._model.terms(int(value) if value.is_integer() else Fraction(value), 0),
-            )
+            exact = int(value) if value.is_integer() else Fraction(value)
+            terms = (1, *self._model.terms(exact, 0))
             for stratum in {participant.stratum, None}:
                 arms = self._sums.get(stratum, {})
                 earlier = arms.get(participant.arm, (0,) * len(terms))

@@ -18,13 +18,15 @@ from trial_replay.stopping import Look
 
 @dataclass(frozen=True)
 class AssignmentRequest:
+    """A participant to randomise. With `eligible` None, every arm is open."""
+
     participant: str
     stratum: str | None
     eligible: list[str] | None
 
 
 class InterimAnalysis:
-    """One stratum's H under the design in force."""
+    """The posterior for one stratum at one data cut, under the design in force."""
 
     def __init__(self, state: TrialState, cut: DataCut | None, stratum: str | None) -> None:
         self.design, self.compiled = state.design, state.compiled
@@ -67,6 +69,7 @@ class InterimAnalysis:
         return (self.by_arm(np.exp(log_pi), self._arms_in(span)), self.by_arm(q, self.design.arms))
 
     def by_arm(self, row: Floats, arms: Iterable[str]) -> dict[str, float]:
+        """Return a one-row array's values for some arms, by name."""
         cells = dict(zip(self.compiled.arms, row[0].tolist(), strict=True))
         return {arm: cells[arm] for arm in arms}
 
@@ -85,7 +88,7 @@ class InterimAnalysis:
 def next_assignment(
     state: TrialState, seed: bytes, request: AssignmentRequest
 ) -> Assignment | Stop:
-    """The draw for a new participant, unless the update that falls due stops the trial."""
+    """Return the draw for a new participant, or a Stop if the update that falls due ends the trial."""
     _check_request(state, request)
     cut, arms = state.cut_for(request.stratum), state.design.arms
     analysis = InterimAnalysis(state, cut, request.stratum)

@@ -10,12 +10,16 @@ _ONLY_IF_ASKED = Field(
 
 
 class Recorded(Result):
+    """What a request added to the ledger."""
+
     added: bool = Field(description="False if the ledger already held this, as after a retry.")
     event: int = Field(description="The seq of the event that records it.")
     summary: str
 
 
 class Assigned(Result):
+    """A participant's arm."""
+
     added: bool = Field(description="False if the participant had already been assigned.")
     event: int
     participant: str

@@ -9,12 +9,15 @@ from trial_ledger.times import TIME_PATTERN, is_zoned, moment_of, now, zone_name
 
 
 class Clock:
+    """Reads and writes times with or without a zone, as the ledger already does."""
+
     def __init__(self) -> None:
         self._zone: tzinfo | None = None
         self._zoned: bool | None = None
         """Whether the ledger's times state their zone. None until it has any."""
 
     def note(self, event: Event) -> None:
+        """Learn from a stored event whether the ledger's times have a zone, and which."""
         if type(event) is Import and event.timezone:
             self._zone = zone_named(event.timezone)
         elif type(event) is Commitment:
@@ -25,10 +28,11 @@ class Clock:
                     self._zoned = is_zoned(time)
 
     def moment(self, time: str) -> datetime:
+        """Return the instant that a stored time stands for."""
         return moment_of(time, self._zone)
 
     def stamp(self, field: str, given: str | None) -> str:
-        """The time that was given for a field, or else now."""
+        """Return the time given for a field, or else now. Raises AdmissionError if it does not fit."""
         time = now() if given is None else given.strip().replace(" ", "T", 1)
         example = "2024-01-08T14:00" + "+01:00" * (self._zoned is not False)
         try:

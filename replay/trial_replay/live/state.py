@@ -23,7 +23,7 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
 class DataCut(NamedTuple):
-    """H as it stood at an update."""
+    """The sums of the outcomes that an update saw, and how many had been assigned by then."""
 
     sums: ArmSums
     assigned: int
@@ -32,6 +32,8 @@ class DataCut(NamedTuple):
 
 
 class TrialState:
+    """All that the next decision depends on, built up one stored event at a time."""
+
     design_event: events.Opening | events.Amendment
     """The event that brought in the design in force."""
     compiled: CompiledDesign
@@ -56,6 +58,7 @@ class TrialState:
 
     @property
     def design(self) -> Design:
+        """The design in force."""
         return self.design_event.design
 
     @property
@@ -65,10 +68,12 @@ class TrialState:
 
     @property
     def assigned(self) -> int:
+        """How many participants have been assigned."""
         return len(self.cohort.in_order)
 
     @property
     def active(self) -> list[str]:
+        """The design's arms that have not been dropped."""
         return [arm for arm in self.design.arms if arm not in self.dropped]
 
     @property
@@ -79,17 +84,18 @@ class TrialState:
         return self._due[self.assigned]
 
     def participant(self, name: str) -> Participant:
+        """Return the participant with this id. Raises InputError if there is none."""
         if name not in self.cohort.named:
             raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
         return self.cohort.named[name]
 
     def cut_now(self, update: str | None = None) -> DataCut:
-        """H, were there an update now."""
+        """Return the data cut that an update would make now."""
         first = max(self.assigned - self.compiled.schedule.lag, 0)
         return DataCut(self.cohort.sums_of(first), self.assigned, update)
 
     def cut_for(self, stratum: str | None) -> DataCut | None:
-        """The H of the next decision, or None before the first update."""
+        """Return the data cut of a stratum's next decision, or None before the first update."""
         if self.update_is_due:
             return self.cut_now()
         return self._cuts.get(stratum, self._cuts.get(None)) if stratum else self._latest
@@ -105,6 +111,7 @@ class TrialState:
         return state
 
     def note(self, event: Event) -> None:
+        """Bring the state up to date with the next stored event."""
         if (type(event) is events.Opening) != (event.seq == 1):
             raise IntegrityError(event.seq, "a ledger must open with its design, and only once")
         self.admission.note(event)
@@ -132,9 +139,8 @@ class TrialState:
 
     def _note_design(self, event: events.Opening | events.Amendment) -> None:
         self.design_event, self._due = event, []
-        self.compiled = compile_design(
-            event.design, f"event {event.seq}", list(self.admission.arms)
-        )
+        arms = list(self.admission.arms)
+        self.compiled = compile_design(event.design, f"event {event.seq}", arms)
         self.cohort = Cohort(self.compiled.model) if event.seq == 1 else self.cohort
         self._mechanism_states.clear()
 

@@ -72,6 +72,7 @@ class LiveTrial:
         self.close()
 
     def close(self) -> None:
+        """Close the ledger."""
         self._writer.ledger.close()
 
     def assign(
@@ -83,9 +84,8 @@ class LiveTrial:
         unblind: bool = False,
     ) -> Assigned:
         """Randomise a participant. Asking again gives the same arm."""
-        request = AssignmentRequest(
-            participant, stratum, None if eligible is None else list(eligible)
-        )
+        arms = None if eligible is None else list(eligible)
+        request = AssignmentRequest(participant, stratum, arms)
         with self._writer.turn() as state:
             seed = self._seed_of(state)
             if participant in state.cohort.named:

@@ -15,7 +15,7 @@ from trial_replay.live.state import TrialState
 
 
 class Writer:
-    """Learns even its own events by reading them back, so it never runs ahead of the disk."""
+    """Appends under the write lock. It reads even its own events back, so never runs ahead of the disk."""
 
     def __init__(self, path: Path | str, actor: str | None) -> None:
         self.ledger, self._actor = Ledger(path), actor
@@ -48,6 +48,7 @@ class Writer:
         return self._written.size
 
     def event(self, seq: int) -> Event:
+        """Return one stored event."""
         return next(self.ledger.read(self.ledger.stored_tree(seq - 1), seq))[0]
 
     def _catch_up(self) -> None:

@@ -30,7 +30,7 @@ class TrueParameters:
     def outcomes(
         self, rng: np.random.Generator, arm: Codes, stratum: Ints, phase: Floats
     ) -> Floats:
-        """Draw an outcome for each cell of `arm` (participants, runs)."""
+        """Return a simulated outcome for each cell of `arm` (participants, runs)."""
         strata, arms, runs = self.means.shape
         cell = np.multiply(arm, runs, dtype=np.intp)
         cell += np.arange(runs)
@@ -43,7 +43,7 @@ class TrueParameters:
 
 
 def pick_arms(weights: Floats, u: Floats) -> Codes:
-    """The arm that each u falls on. `weights` is (arms, ...), and need not sum to one."""
+    """Return the arm that each u falls on. `weights` is (arms, ...), and need not sum to one."""
     edges = weights.cumsum(0)
     point, arm = u * edges[-1], np.zeros(u.shape, dtype=np.int8)
     for edge in edges[:-1]:
@@ -52,7 +52,7 @@ def pick_arms(weights: Floats, u: Floats) -> Codes:
 
 
 class Cohort:
-    """Participants who are randomised afresh. Subclasses say what becomes of them."""
+    """Participants who are randomised afresh in each run, and keep their recorded outcomes."""
 
     def __init__(
         self, schedule: TrialSchedule, rng: np.random.Generator, unobserved: Bools
@@ -73,7 +73,7 @@ class Cohort:
 
 
 class FreshCohort(Cohort):
-    """Keeps no recorded arm or outcome."""
+    """Participants whose arms and outcomes are both simulated."""
 
     def __init__(
         self,
@@ -86,12 +86,15 @@ class FreshCohort(Cohort):
         self.truth = truth
 
     def treat(self, rows: Ints, q: Floats) -> None:
+        """Give arms to some participants, and simulate their outcomes."""
         super().treat(rows, q)
         self.outcome[rows] = self.drawn(rows, self.arm[rows])
 
     def drawn(self, rows: Ints, arm: Codes) -> Floats:
+        """Return simulated outcomes for some participants on the given arms: (rows, runs)."""
         schedule = self.schedule
         return self.truth.outcomes(self.rng, arm, schedule.stratum[rows], schedule.phase[rows])
 
     def reported(self, owner: Ints, value: Floats) -> tuple[Codes, Floats]:
+        """Return the simulated arm and outcome of each report's participant."""
         return self.arm[owner], self.outcome[owner]

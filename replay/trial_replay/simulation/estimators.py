@@ -36,7 +36,7 @@ class Sample:
     schedule: TrialSchedule
 
     def stats_by(self, group: Ints | None) -> SufficientStats:
-        """Shaped (groups, runs, arms)."""
+        """Return the sufficient statistics within groups of participants: (groups, runs, arms)."""
         count = 1 if group is None else int(group.max()) + 1
         sums = RunningSums(self.schedule.last.model, count, self.q.shape[1], self.arm.shape[1])
         sums.add(self.arm, self.outcome, group)
@@ -44,12 +44,13 @@ class Sample:
 
     @cached_property
     def stats(self) -> SufficientStats:
+        """The sufficient statistics of everyone: (runs, arms)."""
         return self.stats_by(None)[0]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Shaped (runs, arms), and NaN where the data are too few."""
+    """Point estimates and standard errors: (runs, arms), and NaN where the data are too few."""
 
     value: Floats
     se: Floats
@@ -57,11 +58,14 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Fit:
+    """Each arm's difference from the reference, and its own mean if the method gives one."""
+
     contrasts: Estimate
     means: Estimate | None = None
 
 
 def fit(sample: Sample, method: Method) -> Fit:
+    """Return one method's estimates for every run."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return _METHODS[method](sample)
 

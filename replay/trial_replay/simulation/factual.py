@@ -37,7 +37,7 @@ class FittedTrial:
     drift_sd: float = 0.0
 
     def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
-        """A draw from the final posterior for each run, with means dated back to the start."""
+        """Return new participants, each run with its own draw of true means from the final posterior."""
         means, sds = self.model.draw_truth(rng, runs, self.arms, self.stats)
         drift = self.drift + self.drift_sd * rng.standard_normal(runs)
 
@@ -53,7 +53,7 @@ class FittedTrial:
 
 
 class FactualTrial:
-    """The parts of a replay that reruns build on."""
+    """The trial as recorded in a ledger, in the form that reruns need."""
 
     def __init__(self, ledger: Path | str, as_of: int | None = None) -> None:
         if not (trial := load(ledger, as_of=as_of)).size:
@@ -77,6 +77,7 @@ class FactualTrial:
 
     @cached_property
     def reports(self) -> Reports:
+        """Each outcome's arrival, and its withdrawal when it was corrected."""
         changes = self.replay.history.changes
         values = np.column_stack([changes.old, changes.new])
         row, is_new = np.nonzero(~np.isnan(values))
@@ -91,7 +92,7 @@ class FactualTrial:
         return np.asarray(self.dropped & ~by_rule)
 
     def schedule_for(self, designs: list[CompiledDesign], cuts: DataCuts) -> TrialSchedule:
-        """The factual arrivals, delays, strata and eligibility, under any designs."""
+        """Return the factual arrivals, delays, strata and eligibility, under any designs."""
         offered = np.array([compiled.listed for compiled in designs])[cuts.version] & ~self.closed
         open_arms = self.trial.decisions.open
         # Someone to whom no offered arm is open was assigned all the same.
@@ -102,10 +103,11 @@ class FactualTrial:
 
     @cached_property
     def schedule(self) -> TrialSchedule:
+        """The trial's schedule under its own designs."""
         return self.schedule_for(self.trial.designs, self.cuts)
 
     def fitted(self, *, alike: bool = False, drifting: bool = False) -> FittedTrial:
-        """With `alike`, all arms share one mean. With `drifting`, a linear trend is fitted too."""
+        """Return a fitted model: with `alike`, one mean for all arms; with `drifting`, a linear trend."""
         model, seen = self.trial.model, ~self.unobserved
         arms = [self.trial.arms[self.schedule.reference]] if alike else self.trial.arms
         arm, stratum = self.arm[seen] * (not alike), self.stratum[seen]
@@ -126,7 +128,7 @@ class FactualTrial:
         return replace(fitted, drift=drift, drift_sd=sd)
 
     def caveats(self) -> list[str]:
-        """Reruns follow the design, which the trial itself may not have done."""
+        """Return a warning if the trial departed from its design, which reruns follow."""
         recorded, q = self.replay.record.q[: self.trial.size], self.replay.q
         departs = (np.abs(recorded.value - q) > DEPARTURE + recorded.rounding).any(-1)
         departs |= q[np.arange(self.trial.size), self.arm] == 0

@@ -18,12 +18,14 @@ WRONG_WAY_MARGIN = 0.1
 
 
 class TrialGenerator(Protocol):
-    """A schedule, and a way to draw the truth for it."""
+    """A source of simulated trials: a planned one, or a model fitted to a recorded one."""
 
     @property
-    def schedule(self) -> TrialSchedule: ...
+    def schedule(self) -> TrialSchedule:
+        """What is the same in every run."""
 
-    def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort: ...
+    def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
+        """Return participants yet to be randomised, with true parameters for each run."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class RunEstimates(Columns):
 
 @dataclass(frozen=True)
 class RunSummaries(Columns):
-    """NaN where a measure has no meaning, because no arm is better than another."""
+    """A row for each run. NaN where a measure has no meaning, because no arm is the better."""
 
     inference: RunEstimates
     latent: Ints
@@ -55,12 +57,14 @@ class RunSummaries(Columns):
 
 
 def early_count(schedule: TrialSchedule) -> int:
+    """Return how many first participants count as the trial's start."""
     return EARLY_PER_ARM * len(schedule.last.stated.arms)
 
 
 def infer(
     generator: TrialGenerator, methods: Sequence[Method], rng: np.random.Generator, runs: int
 ) -> RunEstimates:
+    """Simulate trials, and return each one's estimates."""
     cohort = generator.cohort(rng, runs)
     return _inference(cohort, Runner(cohort).run(), methods)
 
@@ -68,6 +72,7 @@ def infer(
 def measure(
     generator: TrialGenerator, methods: Sequence[Method], rng: np.random.Generator, runs: int
 ) -> RunSummaries:
+    """Simulate trials, and return each one's estimates, patient benefit and balance."""
     cohort = generator.cohort(rng, runs)
     schedule, truth, done = cohort.schedule, cohort.truth, Runner(cohort).run()
     q, best = done.q_over_horizon(), _is_best(schedule, truth.means)

@@ -7,15 +7,8 @@ from functools import partial
 import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.simulation import result
-from trial_replay.simulation.measures import (
-    RunEstimates,
-    RunSummaries,
-    TrialGenerator,
-    early_count,
-    infer,
-    measure,
-)
+from trial_replay.simulation import measures, result
+from trial_replay.simulation.measures import RunEstimates, RunSummaries, TrialGenerator
 from trial_replay.simulation.result import Figure, Method, Performance
 from trial_replay.simulation.workers import Job, RunOptions, secondary_reps
 
@@ -26,7 +19,9 @@ def estimation_job(
     generator: TrialGenerator, methods: Sequence[Method], reps: int, stream: int
 ) -> Job[RunEstimates]:
     """Return a job that keeps only each run's estimates."""
-    return Job(partial(infer, generator, methods), generator.schedule, reps, stream, methods)
+    return Job(
+        partial(measures.infer, generator, methods), generator.schedule, reps, stream, methods
+    )
 
 
 def covers(runs: RunEstimates, z: float) -> Bools:
@@ -42,9 +37,8 @@ class Assessment:
     ) -> None:
         schedule, methods = generator.schedule, options.methods
         self.schedule, self._z = schedule, options.z
-        self.fresh = Job(
-            partial(measure, generator, methods), schedule, reps, FRESH_STREAM, methods
-        )
+        work = partial(measures.measure, generator, methods)
+        self.fresh = Job(work, schedule, reps, FRESH_STREAM, methods)
         self.null = estimation_job(null, methods, secondary_reps(reps), NULL_STREAM)
         self._offered = schedule.cuts.active.any(0)
         self.jobs = (self.fresh, self.null)
@@ -54,10 +48,8 @@ class Assessment:
         runs, null, schedule = self.fresh.rows, self.null.rows, self.schedule
         if not runs.inference.truth.any():
             null = RunEstimates.joined([runs.inference, null])
-        reward, smallest = (
-            runs.expected_total / schedule.size,
-            runs.assigned[:, self._offered].min(-1),
-        )
+        reward = runs.expected_total / schedule.size
+        smallest = runs.assigned[:, self._offered].min(-1)
         by_latent = [_figure_if_any(reward[runs.latent == state]) for state in range(latent_states)]
         return Performance(
             reps=self.fresh.reps,
@@ -106,7 +98,7 @@ class Assessment:
         ]
 
     def _early_luck(self, runs: RunSummaries) -> result.EarlyLuck | None:
-        first = early_count(self.schedule)
+        first = measures.early_count(self.schedule)
         if first >= self.schedule.size or np.isnan(runs.early_luck).all():
             return None
         return result.EarlyLuck(

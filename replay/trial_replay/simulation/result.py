@@ -53,6 +53,8 @@ class Contrast(Part):
 
 
 class Balance(Part):
+    """How uneven the arms' sizes become."""
+
     smallest_arm: Figure
     smallest_arm_low: float
     """The 2.5% quantile of the smallest arm's size."""
@@ -78,6 +80,8 @@ class StoppingRates(Part):
 
 
 class Performance(Part):
+    """One design's operating characteristics."""
+
     reps: int
     null_reps: int
     """Further runs in which no arm differs, for the type I errors."""
@@ -96,6 +100,8 @@ class Performance(Part):
 
 
 class SimulatedDesign(Performance):
+    """A design's operating characteristics, beside those of equal allocation."""
+
     name: str
     better: Literal["higher", "lower"]
     balanced: Performance
@@ -105,11 +111,15 @@ class SimulatedDesign(Performance):
 
 
 class ScenarioRuns(Part):
+    """Every design under one scenario."""
+
     scenario: str
     designs: list[SimulatedDesign]
 
 
 class Simulation(Result):
+    """The designs under the first scenario, with any further scenarios in `also`."""
+
     simulated: Literal[True] = True
     scenario: str
     reps: int

@@ -20,7 +20,7 @@ class RunningSums:
     def add(
         self, arm: Codes, outcome: Floats, group: Codes | None = None, sign: Floats | None = None
     ) -> None:
-        """`arm` and `outcome` are (participants, runs); the others have one entry a participant."""
+        """Add outcomes, or with `sign` −1 remove them. `arm` and `outcome` are (participants, runs)."""
         _, _, slots, runs = self._sums.shape
         cell = np.multiply(arm, runs, dtype=np.intp)
         cell += self._run
@@ -44,7 +44,7 @@ class RunningSums:
 
 
 class InterimStats:
-    """What one stratum's posterior has seen; or everyone's, for the stratum NONE."""
+    """The sufficient statistics at one data cut after another, for a stratum or (NONE) for all."""
 
     def __init__(self, cohort: Cohort, stratum: int) -> None:
         schedule, self._cohort = cohort.schedule, cohort
@@ -58,7 +58,7 @@ class InterimStats:
         self._sums = RunningSums(schedule.last.model, 1, len(schedule.arms), cohort.runs)
 
     def stats(self, before: int, by: int) -> SufficientStats:
-        """The outcomes of the first `before` participants, as known by a time: (runs, arms)."""
+        """Return those of the first `before` participants, as known `by` a time: (runs, arms)."""
         rows, sign = self._changed_reports(before, by)
         if len(rows):
             arm, outcome = self._cohort.reported(self._owner[rows], self._value[rows])

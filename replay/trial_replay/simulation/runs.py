@@ -35,10 +35,12 @@ class Runs:
 
     @cached_property
     def enrolled(self) -> Bools:
+        """Whether each participant came before the run's end: (participants, runs)."""
         return np.arange(self.cohort.schedule.size)[:, None] < self.size
 
     @cached_property
     def sample(self) -> Sample:
+        """The data that each run's final analysis has."""
         cohort, schedule = self.cohort, self.cohort.schedule
         arm = np.where(self.enrolled & ~cohort.unobserved, cohort.arm, len(schedule.arms))
         return Sample(arm, cohort.outcome, self.q, schedule.batch, schedule)
@@ -52,7 +54,7 @@ class Runs:
 
     @cached_property
     def final(self) -> list[InterimDecision]:
-        """Each stratum's decision after the last outcome."""
+        """Each stratum's π and stopping decision after the last outcome."""
         schedule, compiled = self.cohort.schedule, self.cohort.schedule.last
 
         def decision(stats: SufficientStats) -> InterimDecision:
@@ -65,13 +67,13 @@ class Runs:
         return [decision(stats[stratum]) for stratum in range(schedule.strata)]
 
     def selected(self, stratum: int, among: Bools | bool = True) -> Floats:
-        """1 for the arm with the highest final π, ties split: (runs, arms)."""
+        """Return 1 for the arm with the highest final π, ties split: (runs, arms)."""
         pi = np.where(among, np.exp(self.final[stratum].log_pi), -1.0)
         top = pi >= pi.max(-1, keepdims=True) - THRESHOLD_SLACK
         return np.asarray(top / top.sum(-1, keepdims=True))
 
     def q_over_horizon(self) -> Floats:
-        """`q`, with everyone after a run's end given the selected arm of those open to them."""
+        """Return `q`, with everyone after a run's end given the best arm open to them."""
         schedule = self.cohort.schedule
         after = schedule.first_in_batch[:, None, None] >= self.size
         if not after.any():
@@ -85,7 +87,7 @@ class Runs:
 
 
 class Runner:
-    """Takes a cohort through its schedule. A run that has stopped goes on unheeded, to keep step."""
+    """Randomises a cohort by its schedule. Stopped runs are still computed, and later ignored."""
 
     def __init__(self, cohort: Cohort, dropped: Bools | bool = False) -> None:
         self._cohort, self._schedule = cohort, (schedule := cohort.schedule)
@@ -106,6 +108,7 @@ class Runner:
         """Each restricting mechanism's state in every run, by version of the design and stratum."""
 
     def run(self) -> Runs:
+        """Treat every participant, and return the finished trials."""
         for _ in self.steps():
             pass
         return self.runs()
@@ -133,9 +136,8 @@ class Runner:
 
     def _stratum_under(self, version: int, row: int) -> int:
         """Return the stratum whose mechanism a participant meets: 0 under a design with none."""
-        return (
-            int(self._schedule.stratum[row]) if self._schedule.designs[version].stated.strata else 0
-        )
+        is_stratified = self._schedule.designs[version].stated.strata
+        return int(self._schedule.stratum[row]) if is_stratified else 0
 
     def _q_given(self, row: int, target: Floats) -> Floats:
         if (version := int(self._schedule.cuts.version[row])) not in self._states:
@@ -149,6 +151,7 @@ class Runner:
             states[own] = self._schedule.designs[version].mechanism.after(states[own], arm)
 
     def runs(self) -> Runs:
+        """Return the trials, once `steps` has been exhausted."""
         dropped = np.where(self._stopped[:, None], self._dropped_at_stop, self._dropped)
         active = _preferring(self._schedule.cuts.active[self._size - 1], ~dropped)
         return Runs(self._cohort, self._q, self._size, active, self._stopped)
@@ -179,9 +182,8 @@ class Runner:
         cuts = self._schedule.cuts
         if (stratum := int(cuts.stratum[row])) not in self._interim_stats:
             self._interim_stats[stratum] = InterimStats(self._cohort, stratum)
-        return self._interim_stats[stratum].stats(
-            int(cuts.participants[row]), int(cuts.cutoff[row])
-        )
+        before, by = int(cuts.participants[row]), int(cuts.cutoff[row])
+        return self._interim_stats[stratum].stats(before, by)
 
     def _log_pi(self, row: int, stats: SufficientStats, among: Bools) -> Floats:
         version, stratum = int(self._schedule.cuts.version[row]), self._schedule.cuts.stratum[row]

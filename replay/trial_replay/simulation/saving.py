@@ -19,6 +19,7 @@ LABEL = " (simulated)"
 
 
 def check_unused(path: Path) -> None:
+    """Raise InputError unless a new ledger can be made at this path."""
     if path.exists():
         raise InputError(f"{path}: already exists; a simulated trial needs a new ledger")
     if not path.parent.is_dir():
@@ -26,6 +27,7 @@ def check_unused(path: Path) -> None:
 
 
 def save_trial(path: Path, planned: PlannedTrial, seed: int) -> None:
+    """Simulate one trial, and write it as a new ledger."""
     check_unused(path)
     runner = Runner(cohort := planned.cohort(np.random.default_rng(seed), 1))
     pi, q = np.full((2, cohort.schedule.size, len(planned.design.arms)), np.nan)

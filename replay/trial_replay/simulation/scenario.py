@@ -24,12 +24,16 @@ PROBABILITY_SLACK = 1e-6
 
 
 class LatentState(Strict):
+    """One possible set of true means, with the chance that a run has it."""
+
     probability: Share
     means: dict[str, Location]
     sds: dict[str, Scale] | None = None
 
 
 class Scenario(Strict):
+    """The true outcome distributions, drift, strata and missingness to simulate under."""
+
     means: dict[str, Location] | None = None
     sds: dict[str, Scale] | None = None
     drift: Location = 0.0
@@ -57,7 +61,7 @@ class Scenario(Strict):
         return [each.model_copy(update={"sds": each.sds or self.sds}) for each in states]
 
     def without_difference(self, reference: str) -> "Scenario":
-        """Every arm gets the reference's mean. Drift, spread and missing outcomes stay."""
+        """Return the null scenario: every arm has the reference's mean, and all else stays."""
         states = [
             each.model_copy(update={"means": dict.fromkeys(each.means, each.means[reference])})
             for each in self.states
@@ -86,6 +90,7 @@ def read_scenario(
 
 
 def check_simulable(design: Design, name: str) -> None:
+    """Raise InputError unless the design has a posterior, a schedule and a planned size."""
     compiled = compile_design(design, name)
     if not compiled.model.has_posterior:
         model = design.outcome.model
@@ -134,7 +139,7 @@ class PlannedTrial:
 
     @cached_property
     def schedule(self) -> TrialSchedule:
-        """With strata, one example of the order in which they come."""
+        """The design's schedule; with strata, for one example of the order in which they come."""
         return self._drawn_schedule(np.random.default_rng(0))
 
     def _drawn_schedule(self, rng: np.random.Generator) -> TrialSchedule:
@@ -144,7 +149,7 @@ class PlannedTrial:
         return planned_schedule(CompiledDesign(self.design), stratum)
 
     def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
-        """Runs that advance together share one random order of strata."""
+        """Return participants for some runs, which share one random order of strata."""
         schedule = self._drawn_schedule(rng) if self.design.strata else self.schedule
         truth, shape = self._truth(rng, runs, schedule.strata), (schedule.size, runs)
         if missing := self.scenario.missing:

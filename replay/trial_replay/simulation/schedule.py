@@ -1,4 +1,4 @@
-"""The schedule of a trial: everything about it that is the same in every run."""
+"""A trial's schedule: everything about it that is the same in every run."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +28,8 @@ class Reports(Columns):
 
 @dataclass(frozen=True)
 class TrialSchedule:
+    """Who arrives in what order, under which design, and whose outcomes each decision sees."""
+
     designs: list[CompiledDesign]
     cuts: DataCuts
     """Each decision's, with the arms that are active unless a run's own stopping rule drops one."""
@@ -42,18 +44,22 @@ class TrialSchedule:
 
     @property
     def size(self) -> int:
+        """The number of participants."""
         return len(self.stratum)
 
     @property
     def strata(self) -> int:
+        """The number of strata, or 1 with none."""
         return int(self.stratum.max()) + 1
 
     @property
     def arms(self) -> list[str]:
+        """The names of all arms, in the order of the arrays."""
         return self.designs[0].arms
 
     @property
     def last(self) -> CompiledDesign:
+        """The design in force at the end."""
         return self.designs[int(self.cuts.version[-1])]
 
     @property
@@ -79,7 +85,7 @@ class TrialSchedule:
 
     @cached_property
     def batch(self) -> Ints:
-        """Participants who share one q get one number, rising with each batch's first member."""
+        """Each participant's batch: those who share one q. Batches are numbered as they begin."""
         cuts, place = self.cuts, np.arange(self.size)
         # A target that ignores outcomes needs no batch for each decision of a continuous schedule.
         follows = [p.rule.uses_outcomes or not p.schedule.is_continuous for p in self.designs]
@@ -103,11 +109,12 @@ class TrialSchedule:
 
     @property
     def is_batched(self) -> bool:
+        """Whether most participants share their q with a batch of some size."""
         return bool(np.median(np.bincount(self.batch)[self.batch]) >= SMALLEST_BATCH)
 
 
 def planned_schedule(compiled: CompiledDesign, stratum: Ints) -> TrialSchedule:
-    """A trial yet to be run, in which each outcome is known before the next participant comes."""
+    """Return the schedule of a trial in which each outcome is known before the next arrival."""
     size, zeros = len(stratum), np.zeros(len(stratum), dtype=np.int64)
     cuts = replace(scheduled_cuts([compiled], zeros, np.ones(1, dtype=bool)), cutoff=zeros)
     cuts = replace(cuts, stratum=stratum) if compiled.stated.strata else cuts
@@ -116,7 +123,7 @@ def planned_schedule(compiled: CompiledDesign, stratum: Ints) -> TrialSchedule:
 
 
 def balanced(design: Design) -> Design:
-    """The same design with equal, fixed q. It keeps its analyses only if it can stop at them."""
+    """Return the design with equal, fixed q. It keeps its analyses only if it can stop at them."""
     allocation = Allocation(rule="fixed", burn_in=design.allocation.burn_in * bool(design.stopping))
     updates = design.updates if design.stopping else UpdatesTable()
     return design.model_copy(

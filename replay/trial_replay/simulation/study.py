@@ -68,7 +68,7 @@ def simulate(
 
 
 def _key(design: Design) -> str:
-    """Alike for designs that run alike, so that a shared balanced twin is run once."""
+    """Return a key shared by designs that run alike, so that a common balanced twin is run once."""
     return design.model_dump_json(exclude={"trial", "records"})
 
 
@@ -80,9 +80,8 @@ def _assessments(
     for _, design in named:
         null = scenario.without_difference(design.control or design.arms[0])
         for each in (design, balanced(design)):
-            found[_key(each)] = Assessment(
-                PlannedTrial(each, scenario), PlannedTrial(each, null), options, reps
-            )
+            trials = PlannedTrial(each, scenario), PlannedTrial(each, null)
+            found[_key(each)] = Assessment(*trials, options, reps)
     return found
 
 

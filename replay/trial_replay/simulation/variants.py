@@ -50,7 +50,7 @@ def variants(
 
 
 def _named(sources: DesignSources) -> list[tuple[str, Design]]:
-    """A file is named by its stem, unless two stems are alike."""
+    """Return each design with its name: a file's stem, unless two stems are alike."""
     sources = [sources] if isinstance(sources, Design | Path | str) else sources
     stems = [Path(each).stem for each in sources if not isinstance(each, Design)]
     named = []

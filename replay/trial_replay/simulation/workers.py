@@ -81,17 +81,16 @@ class RunOptions:
 
 
 def secondary_reps(reps: int) -> int:
-    """How many runs go to a check that stands beside the main figures."""
+    """Return how many runs go to a secondary figure, such as a type I error."""
     return max(min(reps, CHUNK_RUNS), reps // 10)
 
 
 def seconds_a_run(schedule: TrialSchedule, methods: Sequence[Method] = ()) -> float:
-    """A rough model, so that no result depends on a clock."""
+    """Return a rough cost of one run. It is a formula, so that no result depends on a clock."""
     arms, compiled = len(schedule.arms), schedule.last
     needs_pi = compiled.rule.uses_pi or compiled.stopping
-    by_recurrence = (
-        compiled.model.zero_or_one and arms <= RECURRENCE_ARMS and not schedule.is_batched
-    )
+    can_recur = compiled.model.zero_or_one and arms <= RECURRENCE_ARMS
+    by_recurrence = can_recur and not schedule.is_batched
     a_batch = 5e-6 if needs_pi and not by_recurrence else 3e-7
     a_participant = 1e-8 + 5e-8 * sum("aipw" in method for method in methods)
     return arms * (len(schedule.first_in_batch) * a_batch + schedule.size * a_participant + 5e-6)
@@ -127,6 +126,8 @@ class Job(Generic[Summary]):
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
+    """Some of a job's runs, with their own seed and their estimated cost."""
+
     work: Callable[[np.random.Generator, int], Columns]
     seed: np.random.SeedSequence
     runs: int
@@ -138,6 +139,7 @@ class Chunk:
 
 
 def run_jobs(jobs: Iterable[Job[Any]], options: RunOptions) -> None:
+    """Run all the jobs, here or on other cores, and fill in each one's `rows`."""
     chunks_of = {job: job.chunks(options.seed) for job in jobs}
     chunks = [chunk for each in chunks_of.values() for chunk in each]
     chunks.sort(key=lambda chunk: -chunk.microseconds)
