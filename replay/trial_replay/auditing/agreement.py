@@ -84,10 +84,10 @@ def compare(context: AuditContext) -> Compared:
     updates = context.trial.updates
     with_counts = any_arm(~np.isnan(updates.n) | ~np.isnan(updates.total))
     rows = np.flatnonzero(np.append(np.full(context.size, context.trial.live), with_counts))
-    history = _agreement(context, HISTORY, rows, context.rests_on_undated(rows), rows[:0])
+    history = _agreement(context, HISTORY, rows, context.rests_on_undated[rows], rows[:0])
     wrong_counts = np.setdiff1d(rows, history.passed)
     rows = np.flatnonzero(context.has_pi & ~context.malformed_pi & (not context.is_external))
-    pi = _agreement(context, PI, rows, context.rests_on_undated(rows), wrong_counts)
+    pi = _agreement(context, PI, rows, context.rests_on_undated[rows], wrong_counts)
     q = _agreement(context, Q, *_comparable_q(context), wrong_counts)
     return Compared(context, {HISTORY: history, PI: pi, Q: q})
 
@@ -95,7 +95,7 @@ def compare(context: AuditContext) -> Compared:
 def _comparable_q(context: AuditContext) -> tuple[Ints, Bools]:
     """The rows whose q can be compared, and which of those rest on missing times."""
     rows = np.flatnonzero(context.has_q & ~context.malformed_pi & ~context.malformed_q)
-    undated = context.rests_on_undated(rows)
+    undated = context.rests_on_undated[rows]
     if not (undated.any() or context.is_external):
         return rows, undated
     recorded = np.concatenate(

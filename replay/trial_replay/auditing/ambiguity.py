@@ -7,7 +7,7 @@ import numpy as np
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import Comparison, Link, Q, RecordedValues, band_of
 from trial_replay.history.clock import HOUR, LATEST
-from trial_replay.history.data_cuts import DataCuts, Reading
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Ints, groups
@@ -32,6 +32,7 @@ def fits_as(
     claim: RecordedValues,
     cases: Recomputed | None = None,
 ) -> Bools:
+    """Whether each row's recorded values fit a calculation, or `cases` already made from it."""
     return link.fits(
         Comparison(account.designs, cases or account.recomputed(), claim, context.tail)
     )
@@ -75,10 +76,18 @@ def fits_with_ties(
     return fits
 
 
-def fits_in_some_order(
-    context: AuditContext, link: Link, account: Account, claim: RecordedValues
+def _fits_with_cuts(
+    context: AuditContext, link: Link, rows: Ints, cuts: DataCuts, tried: Bools
 ) -> Bools:
-    return fits_as(context, link, account, claim) | fits_with_ties(context, link, account, claim)
+    """Which of the `tried` rows fit other data cuts, given every doubt about ties and draws."""
+    fits = np.zeros(len(rows), dtype=bool)
+    if tried.any():
+        account = replace(context.account(rows), cuts=cuts)[np.flatnonzero(tried)]
+        claim = context.recorded(rows[tried]).assuming_draws()
+        fits[tried] = fits_as(context, link, account, claim) | fits_with_ties(
+            context, link, account, claim
+        )
+    return fits
 
 
 def fits_a_fair_reading(context: AuditContext, link: Link, rows: Ints, wrong_counts: Ints) -> Bools:
@@ -117,89 +126,64 @@ def fits_with_draws(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """The rows that fit only under draws that the design does not declare."""
     fits = context.record.doubtful_draws[rows] != context.record.draws[rows]
     if fits.any():
-        comparison = context.comparison(rows[fits])
-        fits[fits] = link.fits(replace(comparison, recorded=comparison.recorded.assuming_draws()))
+        fits[fits] = link.fits(context.comparison(rows[fits]).assuming_draws())
     return np.asarray(fits)
 
 
 def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
-    account, claim = context.account(rows), context.recorded(rows).assuming_draws()
-    fits, update = fits_with_ties(context, link, account, claim), account.cuts.update
+    """The rows that fit if outcomes that tie with their cut-off fell on its other side."""
+    account, updates = context.account(rows), context.trial.updates
+    fits = fits_with_ties(context, link, account, context.recorded(rows).assuming_draws())
+    if not len(updates.name):
+        return fits
     # A cut-off of 12:00 leaves an outcome at 12:00:40 on either side. A date takes in its whole day.
-    known, cutoff = context.replay.history.changes.known, context.trial.updates.cutoff
-    finest, grain = (
-        (known.end - known.start)[known.stated].min(initial=HOUR),
-        cutoff.end - cutoff.start,
-    )
+    known = context.replay.history.changes.known
+    cutoff = updates.cutoff
+    update = account.cuts.update
+    finest = (known.end - known.start)[known.stated].min(initial=HOUR)
+    grain = cutoff.end - cutoff.start
     # That day was not over, though, if the update took effect on it.
-    unfinished = (grain > HOUR) & (cutoff.end > context.trial.updates.effective.start)
+    unfinished = (grain > HOUR) & (cutoff.end > updates.effective.start)
     coarse = np.append(((grain > finest) & (grain < HOUR)) | unfinished, False)[update]
-    if len(part := np.flatnonzero(coarse & ~fits)):
-        account = replace(account, cuts=replace(account.cuts, cutoff=cutoff.start[update]))[part]
-        fits[part] = fits_in_some_order(context, link, account, claim[part])
-    return fits
+    earlier = replace(account.cuts, cutoff=cutoff.start[update])
+    return fits | _fits_with_cuts(context, link, rows, earlier, coarse & ~fits)
 
 
 def fits_another_design(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """Rows that fit if a design or update that ties with them in time came the other way round."""
-    fits = np.zeros(len(rows), dtype=bool)
-    readings: tuple[Reading, ...] = ("earliest", "latest")
-    for reading in readings:
-        if len(part := np.flatnonzero(context.read_otherwise(rows, reading) & ~fits)):
-            account = replace(
-                context.account(rows[part]), cuts=context.cuts_if(reading)[rows[part]]
-            )
-            claim = context.recorded(rows[part]).assuming_draws()
-            fits[part] = fits_in_some_order(context, link, account, claim)
-    fits[~fits] = _fits_a_smaller_n(context, link, rows[~fits])
     # With no time at all, a decision may fall under any design in between, too.
     untimed = np.append(~context.trial.decisions.at.stated, False)[rows.clip(max=context.size)]
-    return np.asarray(fits | (untimed & context.read_otherwise(rows, "latest")))
+    fits = untimed & context.read_otherwise(rows, "latest")
+    for reading in ("earliest", "latest"):
+        tried = context.read_otherwise(rows, reading) & ~fits
+        fits |= _fits_with_cuts(context, link, rows, context.cuts_if(reading)[rows], tried)
+    # Under γ = n/2N, those assigned on the day that an update took effect may not have counted.
+    cuts, grows = context.cuts[rows], context.setting(lambda each: each.counts_assigned)[rows]
+    began = np.append(context.trial.updates.effective.start, LATEST)[cuts.update]
+    doubt = (cuts.counted - context.replay.timeline.assigned_before(began)) * grows * (link is Q)
+    for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1):
+        smaller = replace(cuts, counted=cuts.counted - fewer)
+        fits |= _fits_with_cuts(context, link, rows, smaller, (doubt >= fewer) & ~fits)
+    return np.asarray(fits)
 
 
 def fits_until_next_update(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """The rows that fit the design of their update, which an amendment has since replaced."""
-    earlier = context.version_at_update[rows]
-    fits = earlier != context.cuts.version[rows]
-    if fits.any():
-        cuts = context.replay.timeline.under(context.cuts[rows[fits]], earlier[fits])
-        account = replace(context.account(rows[fits]), cuts=cuts)
-        claim = context.recorded(rows[fits]).assuming_draws()
-        fits[fits] = fits_in_some_order(context, link, account, claim)
-    return np.asarray(fits)
+    cuts, earlier = context.cuts[rows], context.version_at_update[rows]
+    as_before = context.replay.timeline.under(cuts, earlier)
+    return _fits_with_cuts(context, link, rows, as_before, earlier != cuts.version)
 
 
 def fits_with_lag(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """The rows under a recorded update that fit if the design's `lag` was applied to it as well."""
-    cuts = context.cuts[rows]
-    lag = context.trial.by_version(lambda each: each.schedule.lag)[cuts.version]
-    fits = (lag > 0) & (cuts.update != NONE)
-    if fits.any():
-        first = (cuts.participants - lag).clip(0)
-        cuts = replace(cuts, participants=first, most_participants=first)
-        account, values = replace(context.account(rows), cuts=cuts), context.recorded(rows)
-        fits[fits] = fits_in_some_order(context, link, account[fits], values.assuming_draws()[fits])
-    return np.asarray(fits)
-
-
-def _fits_a_smaller_n(context: AuditContext, link: Link, rows: Ints) -> Bools:
-    """Under γ = n/2N, those assigned on the day that an update took effect may not have counted."""
-    cuts, fits = context.cuts[rows], np.zeros(len(rows), dtype=bool)
-    grows = np.array([compiled.allocation.gamma == "n/2N" for compiled in context.replay.designs])
-    began = np.append(context.trial.updates.effective.start, LATEST)[cuts.update]
-    doubt = (cuts.counted - context.replay.timeline.assigned_before(began)) * grows[cuts.version]
-    for fewer in range(1, min(doubt.max(initial=0), MAX_ORDERS) + 1) if link is Q else ():
-        if len(part := np.flatnonzero((doubt >= fewer) & ~fits)):
-            other = replace(cuts, counted=cuts.counted - fewer)[part]
-            account, claim = (
-                replace(context.account(rows[part]), cuts=other),
-                context.recorded(rows[part]),
-            )
-            fits[part] = fits_in_some_order(context, link, account, claim.assuming_draws())
-    return fits
+    cuts, lag = context.cuts[rows], context.setting(lambda each: each.schedule.lag)[rows]
+    first = (cuts.participants - lag).clip(0)
+    lagged = replace(cuts, participants=first, most_participants=first)
+    return _fits_with_cuts(context, link, rows, lagged, (lag > 0) & (cuts.update != NONE))
 
 
 def too_branched(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows whose band for q has more branches than can be followed."""
     found = np.zeros(len(rows), dtype=bool)
     adaptive = np.flatnonzero(context.cuts.adaptive[rows] & (link is Q))
     for version, part in groups(context.cuts.version[rows[adaptive]]):

@@ -17,24 +17,19 @@ def excusing_amendments(checked: CheckedTrial) -> list[Finding]:
     versions, undone = _without_unproven_changes(trial)
     if not undone or checked.failures:
         return []
-    failures = run_checks(
+    otherwise = run_checks(
         replace(trial, versions=versions), checked.context.alpha, with_causes=False
-    ).failures
+    )
     keys = ", ".join(dict.fromkeys(key for each in undone.values() for key in each))
     words = (
         f"Nothing proves the date of the amendment that changed {keys}, and without that change "
         "the trial fails."
     )
+    firsts = [each.failures[0] for each in otherwise.checks.values() if each.failures]
+    details = {"events": list(undone), "explanations": []}
     return [
-        each.model_copy(
-            update={
-                "summary": f"{words} {each.summary}",
-                "events": list(undone),
-                "explanations": [],
-            }
-        )
-        for each in {each.check: each for each in failures[::-1]}.values()
-    ][::-1]
+        each.model_copy(update={"summary": f"{words} {each.summary}", **details}) for each in firsts
+    ]
 
 
 def _without_unproven_changes(

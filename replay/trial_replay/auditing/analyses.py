@@ -14,6 +14,8 @@ from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, Texts, an
 
 @dataclass(frozen=True)
 class Analyses(Columns):
+    """Interim analyses, a row each. `row` is the decision or update at which one was made."""
+
     row: Ints
     cuts: DataCuts
     """Their active arms are those that were left."""
@@ -31,25 +33,25 @@ class Analyses(Columns):
 
     @property
     def stopped(self) -> Bools:
+        """The analyses at which the record stopped the trial."""
         return self.reason.astype(bool)
 
     @property
     def dropped(self) -> Bools:
+        """The arms that the record dropped at each."""
         return self.entering & ~self.cuts.active
 
 
 def analyses_of(context: AuditContext) -> Analyses:
-    """Those under a design with [stopping]."""
+    """Every interim analysis, drop and stop under a design that has [stopping]."""
     replay, cuts = context.replay, context.cuts
     at_update, entering = np.arange(len(cuts.version)) >= context.size, arms_entering(context)
-    has_rules = np.array([compiled.stopping is not None for compiled in replay.designs])
+    has_rules = context.trial.by_version(lambda each: each.stopping is not None)
     due = at_update & cuts.adaptive
     due[replay.scheduled_looks] = True
     changed = any_arm(entering != cuts.active) & (at_update | (cuts.update == NONE))
-    reason = np.append(
-        np.full(context.size, None),
-        np.where(context.stops, context.trial.updates.stopped, np.array(None)),
-    )
+    reason = np.full(len(due), None)
+    reason[context.size :][context.stops] = context.trial.updates.stopped[context.stops]
     rows = np.flatnonzero((due | changed | reason.astype(bool)) & has_rules[cuts.version])
     recorded = context.record.pi[rows]
     usable = ~any_arm(replay.span[rows] != cuts.active[rows]) & ~context.malformed_pi[rows]

@@ -16,6 +16,7 @@ from trial_replay.replaying.ties import bounds_of
 
 
 def check_assignment(context: AuditContext) -> CheckResult:
+    """A failure for each kind of assignment that should not have been made, or a doubt if unsure."""
     if not context.size:
         return CheckResult(False, "there are no assignments")
     checked = CheckResult(True, plural(context.size, "decision"))
@@ -80,32 +81,22 @@ def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:
 def _had_no_chance(context: AuditContext, among: Bools) -> tuple[Bools, Bools]:
     """A q rounded to 0 is no proof. It takes an unrounded 0, or a rule that allows nothing else."""
     place, arm = np.arange(context.size), context.trial.decisions.arm
-    recorded, cuts = context.record.q.value[place, arm], context.cuts[: context.size]
+    recorded = context.record.q.value[place, arm]
     # Under suspension an arm's q is 0 or else near the threshold, which no rounding would hide.
-    suspension = np.array([each.allocation.suspend_below or 0 for each in context.replay.designs])
-    least = np.maximum(cuts.adaptive * suspension[cuts.version] / 4, PI_ACCURACY)
+    suspension = context.setting(lambda each: each.allocation.suspend_below or 0)
+    least = np.maximum(context.cuts.adaptive * suspension / 4, PI_ACCURACY)
     unrounded = among & (recorded == 0)
     zeros = np.flatnonzero(unrounded)
-    unrounded[zeros] = (
-        context.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]] < least[zeros]
-    )
+    at_most = context.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]]
+    unrounded[zeros] = at_most < least[zeros]
     maybe, surely = unrounded.copy(), unrounded.copy()
-    suspects = (
-        among
-        & ~unrounded
-        & ((recorded == 0) | (np.isnan(recorded) & (context.replay.q[place, arm] == 0)))
-    )
-    for rows in context.batches(np.flatnonzero(suspects)):
+    is_zero = np.where(np.isnan(recorded), context.replay.q[place, arm], recorded) == 0
+    for rows in context.batches(np.flatnonzero(among & ~unrounded & is_zero)):
         comparison = context.comparison(rows)
         maybe[rows] = _ruled_out(comparison, arm[rows])
-        generous = replace(
-            comparison,
-            recorded=comparison.recorded.assuming_draws(),
-            bounds=bounds_of(context.account(rows)),
-        )
-        assumed = context.rests_on_undated(rows) & context.q_rests_on_outcomes(
-            rows, pi_as_recorded(comparison)[0]
-        )
+        generous = replace(comparison.assuming_draws(), bounds=bounds_of(context.account(rows)))
+        assumed = context.q_rests_on_outcomes(rows, pi_as_recorded(comparison)[0])
+        assumed &= context.rests_on_undated[rows]
         assumed |= context.read_otherwise(rows, "earliest") | context.read_otherwise(rows, "latest")
         surely[rows] = maybe[rows] & _ruled_out(generous, arm[rows]) & ~assumed
     return maybe, surely

@@ -1,17 +1,12 @@
 """Events stored after a decision that claim to be from before it. They leave it in doubt at best."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from trial_replay.auditing.context import AuditContext
-from trial_replay.auditing.findings import counted, finding
+from trial_replay.auditing.findings import counted, finding, first_few
 from trial_replay.auditing.result import Finding
-from trial_replay.history.clock import LATEST
-from trial_replay.history.trial import NONE, Origins, Trial
+from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Ints
-
-MOST_NAMED = 5
 
 
 def backdated(context: AuditContext) -> list[Finding]:
@@ -20,8 +15,7 @@ def backdated(context: AuditContext) -> list[Finding]:
     if trial.live or not context.size:
         return []
     # A batch's events follow one another, so all that is stored after a decision's batch is later.
-    batches = trial.batch_of(trial.decisions.origin)
-    stored = _last_of_batch(context, batches)
+    stored = _last_of_batch(trial, trial.batch_of(trial.decisions.origin))
     outcome_seqs = trial.outcomes.origin.seq[history.changes.row]
     newest_outcome = np.zeros(context.size, dtype=np.int64)
     if outcome_seqs.max(initial=0) > stored.min():
@@ -41,9 +35,8 @@ def backdated(context: AuditContext) -> list[Finding]:
                 late = outcome_seqs > stored[rows[-1]]
                 seen = history.seen_by(cuts[rows[-1:]])
                 events = np.union1d(events, outcome_seqs[late & seen])
-            named = ", ".join(map(str, events[:MOST_NAMED])) + ", …" * (len(events) > MOST_NAMED)
             summary = (
-                f"{kind} was backdated (event seq {named}), and changes the history or design of "
+                f"{kind} was backdated (event seq {first_few(events)}), and changes the history or design of "
                 f"{counted(context, rows)} already in the ledger. --as-of {_before(trial, events[0])} "
                 "audits the ledger as it stood before."
             )
@@ -63,8 +56,7 @@ def _dated_later(context: AuditContext) -> Ints:
         return newest
     first_stored = trial.outcomes.origin.seq[history.changes.row].tolist()
     seqs = np.array([trial.dated_later.get(seq, 0) for seq in first_stored], dtype=np.int64)
-    ever = np.full(context.size, LATEST)
-    undated = replace(cuts, cutoff=ever, latest_cutoff=ever)
+    undated = context.replay.timeline.as_known_now(cuts)
     imports = np.searchsorted([source.batch.seq for source in trial.sources], seqs)
     for batch in np.unique(imports[seqs > 0]):
         chosen = imports == batch
@@ -75,21 +67,19 @@ def _dated_later(context: AuditContext) -> Ints:
 
 def _before(trial: Trial, seq: int) -> int:
     """The last event before the import, or the lone write, that stored event `seq`."""
-    origins = Origins.joined([trial.decisions.origin, trial.outcomes.origin, trial.updates.origin])
-    lone = [each.seq for each in trial.versions if each.file is None]
-    if seq in lone or seq in origins.seq[origins.source == NONE]:
-        return seq - 1
-    return max(source.batch.seq for source in trial.sources if source.batch.seq < seq) - 1
+    starts = _starts_of_writes(trial)
+    return int(starts[starts <= seq].max()) - 1
 
 
-def _last_of_batch(context: AuditContext, batches: Ints) -> Ints:
+def _last_of_batch(trial: Trial, batches: Ints) -> Ints:
     """The last event stored along with each batch: just before the next import, or lone event."""
-    trial = context.trial
-    origins = (trial.decisions.origin, trial.outcomes.origin, trial.updates.origin)
-    starts = [trial.batch_of(origin[origin.source < 0]) for origin in origins]
-    starts.append(np.array([source.batch.seq for source in trial.sources] + [trial.events + 1]))
-    starts.append(
-        np.array([each.seq for each in trial.versions[1:] if each.file is None], dtype=np.int64)
-    )
-    ordered = np.unique(np.concatenate(starts))
-    return np.asarray(ordered[np.searchsorted(ordered, batches, "right")] - 1)
+    starts = _starts_of_writes(trial)
+    return np.asarray(starts[np.searchsorted(starts, batches, "right")] - 1)
+
+
+def _starts_of_writes(trial: Trial) -> Ints:
+    """The seq of each import and of each event stored by itself, and one past the last event."""
+    tables = (trial.decisions.origin, trial.outcomes.origin, trial.updates.origin)
+    lone = [each.seq for each in trial.versions[1:] if each.file is None]
+    others = [*lone, *(source.batch.seq for source in trial.sources), trial.events + 1]
+    return np.unique(np.concatenate([others, *(each.seq[each.source == NONE] for each in tables)]))

@@ -5,18 +5,17 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.delays import delay_doubts
-from trial_replay.auditing.findings import finding
+from trial_replay.auditing.findings import finding, first_few
 from trial_replay.auditing.follow_up import follow_up, missing_or_changed
 from trial_replay.auditing.imbalance import densest_stretch
 from trial_replay.auditing.result import Finding
 from trial_replay.history.trial import Trial
-from trial_replay.numerics.arrays import Bools, Ints, groups
+from trial_replay.numerics.arrays import Bools, Ints, members
 
 OVER_ENROLMENT, MOST_FORCED = 0.05, 0.2
 NEARLY_EVERYONE, SHORTEST_CLOSURE = 0.9, 15
 CLOSURES = ((0.85, 1e-4), (0.5, 1e-8))
 """The share of a stretch that is closed, and how unlike the rest of the trial that must be."""
-MOST_GAPS_NAMED = 5
 
 
 def check_completeness(context: AuditContext) -> CheckResult:
@@ -53,11 +52,10 @@ def _order_gaps(context: AuditContext) -> list[Finding]:
         return []
     firsts, lasts = numbers[after] + step, numbers[after + 1] - step
     runs = [f"{a}" if a >= b else f"{a}–{b}" for a, b in zip(firsts, lasts, strict=True)]
-    named = ", ".join(runs[:MOST_GAPS_NAMED]) + ", …" * (len(runs) > MOST_GAPS_NAMED)
     missing = int(((lasts - firsts).clip(0) // step + 1).sum())
     summary = (
-        f"The order column skips {plural(missing, 'number')} ({named}), so participants may be "
-        "missing from the record. Those listed come just after a gap."
+        f"The order column skips {plural(missing, 'number')} ({first_few(runs)}), so participants "
+        "may be missing from the record. Those listed come just after a gap."
     )
     return [finding(context, "completeness", summary, after)]
 
@@ -76,9 +74,7 @@ def _over_enrolment(context: AuditContext) -> list[Finding]:
         f"Enrolment went {plural(extra, 'participant')} past planned_size = {planned:,}, which is "
         f"more than {OVER_ENROLMENT:.0%}, with no amendment."
     )
-    return [
-        finding(context, "completeness", summary, np.arange(context.size - extra, context.size))
-    ]
+    return [finding(context, "completeness", summary, np.arange(context.size)[-extra:])]
 
 
 def forced_by_eligibility(context: AuditContext) -> Bools:
@@ -97,21 +93,19 @@ def _closures(context: AuditContext) -> list[Finding]:
         among = np.flatnonzero(cuts.active[:, arm])
         if len(rows := among[_nearly_all(~cuts.eligible[among, arm])]):
             summary = (
-                f"Arm {name} was closed to {plural(len(rows), 'participant')} of "
-                f"{rows[-1] - rows[0] + 1:,} in a row, with no amendment to close it."
+                f"Arm {name} was closed to {len(rows):,} of {rows[-1] - rows[0] + 1:,} consecutive "
+                "participants, with no amendment to close it."
             )
             found.append(finding(context, "completeness", summary, rows))
     forced = forced_by_eligibility(context)
     rows = np.flatnonzero(forced & (context.trial.decisions.open.sum(-1) == 1))
     if len(rows) <= MOST_FORCED * context.size:
-        members = [
-            np.arange(context.size)[part] for _, part in groups(context.trial.decisions.stratum)
-        ]
-        rows = np.sort(np.concatenate([each[_nearly_all(forced[each])] for each in members]))
+        strata = members(context.trial.decisions.stratum)
+        rows = np.sort(np.concatenate([each[_nearly_all(forced[each])] for _, each in strata]))
     if not found and len(rows) >= SHORTEST_CLOSURE:
         summary = (
-            f"Only one arm was eligible for {plural(len(rows), 'participant')} of "
-            f"{rows[-1] - rows[0] + 1:,} in a row, so their arms were not left to chance."
+            f"Only one arm was eligible for {len(rows):,} of {rows[-1] - rows[0] + 1:,} consecutive "
+            "participants, so their arms were not left to chance."
         )
         found.append(finding(context, "completeness", summary, rows))
     return found

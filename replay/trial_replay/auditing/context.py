@@ -1,10 +1,12 @@
 """What the checks share: the replay, the rows worth comparing, and the Monte Carlo tail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trial_ledger.stop_reasons import OTHER_REASONS, RULE_REASONS
 from trial_replay.auditing.result import Finding, Status
@@ -15,6 +17,7 @@ from trial_replay.auditing.tolerance import (
     RecordedValues,
     is_malformed,
 )
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.clock import LATEST
 from trial_replay.history.data_cuts import DataCuts, Reading
 from trial_replay.history.record import EXACT, Record
@@ -40,6 +43,7 @@ class CheckResult:
 
     @property
     def status(self) -> Status:
+        """A failure outweighs a doubt."""
         if self.failures or self.doubts:
             return "failed" if self.failures else "ambiguous"
         return "passed" if self.ran else "unchecked"
@@ -73,6 +77,10 @@ class AuditContext:
     def is_external(self) -> bool:
         """Whether π can only be read from the record."""
         return not self.trial.model.has_posterior
+
+    def setting(self, of: Callable[[CompiledDesign], object]) -> NDArray[Any]:
+        """For each row, a setting of the design in force."""
+        return np.asarray(self.trial.by_version(of)[self.cuts.version])
 
     @cached_property
     def has_pi(self) -> Bools:
@@ -165,40 +173,33 @@ class AuditContext:
         totals = self.trial.updates.total[np.isfinite(self.trial.updates.total)]
         if self.trial.model.zero_or_one or self.trial.live:
             return 0.0
-        return next(
-            (0.5 / 10**places for places in range(12) if (totals.round(places) == totals).all()),
-            0.0,
-        )
+        places = [each for each in range(12) if (totals.round(each) == totals).all()]
+        return float(0.5 / 10 ** places[0]) if places else 0.0
 
     def recorded(self, rows: Ints) -> RecordedValues:
+        """What some rows recorded. Only an update, or a live decision, has counts."""
         record, updates, draws = self.record[rows], self.trial.updates, self.trial.decisions.draws
         n, total = np.full((2, len(rows), len(self.trial.arms)), np.nan)
-        at_update = rows >= self.size
-        n[at_update], total[at_update] = (
-            cells[rows[at_update] - self.size] for cells in (updates.n, updates.total)
-        )
-        if draws is not None:
-            n[~at_update], total[~at_update] = (
-                cells[rows[~at_update]] for cells in (draws.n, draws.total)
-            )
-        rounding = np.full(len(rows), self.total_rounding)
+        for chosen, table, first in (
+            (rows >= self.size, updates, self.size),
+            (rows < self.size, draws, 0),
+        ):
+            if table is not None:
+                own = rows[chosen] - first
+                n[chosen], total[chosen] = table.n[own], table.total[own]
+        rounding, state = np.full(len(rows), self.total_rounding), self.replay.state[rows]
         return RecordedValues(
-            record.pi,
-            record.q,
-            record.draws,
-            record.doubtful_draws,
-            n,
-            total,
-            rounding,
-            self.replay.state[rows],
+            record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding, state
         )
 
     def comparison(self, rows: Ints) -> Comparison:
+        """Some rows' recorded values beside the recomputed ones."""
         return Comparison(
             self.replay.designs, self.replay.recomputed(rows), self.recorded(rows), self.tail
         )
 
     def account(self, rows: Ints) -> Account:
+        """How some rows should have been computed."""
         return Account(self.replay.designs, self.replay.history, self.cuts[rows])
 
     def varied(self, rows: Ints, most: int) -> Ints:
@@ -208,6 +209,7 @@ class AuditContext:
         return spread(rows[np.sort(distinct_rows(*cells.T)[0])], most)
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
+        """The rows in parts small enough to work on at once."""
         return (rows[part] for part in chunks(len(rows), len(self.trial.arms)))
 
     def cuts_if(self, reading: Reading) -> DataCuts:
@@ -224,29 +226,24 @@ class AuditContext:
         return readings
 
     def read_otherwise(self, rows: Ints, reading: Reading) -> Bools:
+        """The rows that fall under another design or update, if ties went this way."""
         if not len(rows):  # Other readings take as much memory again, so wait until one is needed.
             return np.zeros(0, dtype=bool)
         other = self.cuts_if(reading)
-        return np.asarray(
-            (other.version != self.cuts.version) | (other.update != self.cuts.update)
-        )[rows]
-
-    def rests_on_undated(self, rows: Ints) -> Bools:
-        """Whether H is only assumed, since times are missing or contradict the order."""
-        return np.asarray(self._assumed[rows])
+        differs = (other.version != self.cuts.version) | (other.update != self.cuts.update)
+        return np.asarray(differs[rows])
 
     @cached_property
-    def _assumed(self) -> Bools:
+    def rests_on_undated(self) -> Bools:
+        """The rows whose history is only assumed, since times are missing or contradict the order."""
         history, cuts, decisions = self.replay.history, self.cuts, self.trial.decisions
         # The declaration speaks only for a file that has no known_at at all.
         source = self.trial.outcomes.origin.source[history.changes.row]
         among_dated = history.undated & np.isin(source, source[~history.undated])
-        declared = np.array(
-            [each.stated.records.outcomes is not None for each in self.replay.designs]
-        )
+        declared = self.setting(lambda each: each.stated.records.outcomes is not None)
         assumed = history.count(cuts, among_dated) > 0
         if not declared.all():
-            assumed |= (history.count(cuts, history.undated) > 0) & ~declared[cuts.version]
+            assumed |= (history.count(cuts, history.undated) > 0) & ~declared
         by_clock = np.flatnonzero((cuts.update == NONE) & cuts.adaptive)
         frozen = cuts.assigned[by_clock]
         if len(untimed := by_clock[~decisions.at.stated[frozen]]) and not history.undated.all():
@@ -260,11 +257,10 @@ class AuditContext:
         return assumed
 
     def q_rests_on_outcomes(self, rows: Ints, pi_recorded: Bools) -> Bools:
-        designs, version = self.replay.designs, self.cuts.version[rows]
-        adapts = np.array([each.adapts for each in designs])
-        reads_data = np.array([each.rule.uses_data for each in designs])
+        """The rows whose q needs the outcomes themselves, and not just a recorded π."""
+        adapts = (self.cuts.adaptive & self.setting(lambda each: each.adapts))[rows]
         return np.asarray(
-            self.cuts.adaptive[rows] & adapts[version] & (reads_data[version] | ~pi_recorded)
+            adapts & (self.setting(lambda each: each.rule.uses_data)[rows] | ~pi_recorded)
         )
 
     @cached_property

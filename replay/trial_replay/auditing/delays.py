@@ -24,12 +24,8 @@ def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
     people = people[~np.isnan(people.days + people.first_value)]
     found = _late_by_arm(context, people[people.is_due])
     if len(people.row) > FEWEST_HELD and uses_outcomes(context):
-        found = (
-            found
-            or _pause(context, people)
-            or _held_back(context, people)
-            or _entered_late(context)
-        )
+        found = found or _pause(context, people) or _held_back(context, people)
+        found = found or _entered_late(context)
     return found + _too_soon(context)
 
 
@@ -65,10 +61,8 @@ def _pause(context: AuditContext, people: FollowUp) -> list[Finding]:
     ended = arrivals[longest + 1]
     held = (known >= ended) & (expected < ended - gaps[longest] / 4)
     enrolled = ((people.day > arrivals[longest]) & (people.day < ended)).sum()
-    if (
-        gaps[longest] < max(SHORTEST_PAUSE_DAYS, 3 * usual)
-        or min(held.sum(), enrolled) < FEWEST_HELD
-    ):
+    is_long = gaps[longest] >= max(SHORTEST_PAUSE_DAYS, 3 * usual)
+    if not is_long or min(held.sum(), enrolled) < FEWEST_HELD:
         return []
     summary = (
         f"No outcome became known for {gaps[longest]:,.0f} days, while "
@@ -109,15 +103,15 @@ def _late_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
         days, arm, cell = people.days[rows], people.arm[rows], people.cell[rows]
         cell = cell * (2 * len(bounds) + 1) + level[half]
         for cut in np.unique(np.quantile(days, DELAY_CUTS)) if len(rows) else ():
-            for each in excesses(days > cut, arm, cell, arms):
-                own = arm == each.arm
-                rare = each.p < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
+            for suspect, p_value in excesses(days > cut, arm, cell, arms).items():
+                own = arm == suspect
+                rare = p_value < LATE_LEVEL / (2 * len(DELAY_CUTS) * arms)
                 if rare and _extra_days(days, own, cell) > 0.2 * np.median(days):
                     binary = context.trial.model.zero_or_one
                     which = f"outcomes of {value[half][0]:g}" if binary else f"{noun} outcomes"
                     slow, usual = distinct_figures(days[own].mean(), days[~own].mean(), digits=3)
                     summary = (
-                        f"On arm {context.trial.arms[each.arm]}, {which} took {slow} days on average "
+                        f"On arm {context.trial.arms[suspect]}, {which} took {slow} days on average "
                         f"to be known, against {usual} on the other arms. Chance does not explain that."
                     )
                     late = people.row[rows[own & (days > cut)]]

@@ -1,5 +1,7 @@
 """The `draw` check: the revealed seed gives each recorded draw, and each draw its arm."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from trial_ledger.draws import commitment_to, pick, uniform
@@ -10,6 +12,7 @@ from trial_replay.auditing.result import Finding
 
 
 def check_draw(context: AuditContext) -> CheckResult:
+    """For a live trial, a failure for each way in which its draws do not follow from the seed."""
     trial, draws = context.trial, context.trial.decisions.draws
     if draws is None:
         return CheckResult(False, "another system made the assignments")
@@ -22,32 +25,27 @@ def check_draw(context: AuditContext) -> CheckResult:
             in_force.tolist(), trial.decisions.q.tolist(), draws.u.tolist(), strict=True
         )
     ]
-    seq, design_seqs = (
-        trial.decisions.origin.seq,
-        np.array([version.seq for version in trial.versions]),
-    )
+    seq = trial.decisions.origin.seq
+    design_seqs = np.array([version.seq for version in trial.versions])
+    committed_at = trial.commitment.seq if trial.commitment else np.inf
     faults = {
         "The allocation number is out of sequence": draws.number != numbers,
         "The design named is not the one in force": draws.design_seq != design_seqs[in_force],
         "The recorded draw and q give another arm": trial.decisions.arm != picked,
-        "The ledger held no commitment to a seed": seq
-        < (trial.commitment.seq if trial.commitment else np.inf),
+        "The ledger held no commitment to a seed": seq < committed_at,
     }
     checked = CheckResult(False, "the seed has not been revealed")
     if trial.reveal:
-        seed, checked = (
-            bytes.fromhex(trial.reveal.seed),
-            CheckResult(True, plural(context.size, "decision")),
-        )
+        seed = bytes.fromhex(trial.reveal.seed)
+        checked = CheckResult(True, plural(context.size, "decision"))
         faults["The seed had already been revealed"] = seq > trial.reveal.seq
-        faults["The revealed seed gives another draw"] = draws.u != [
-            uniform(seed, name, n) for n in numbers.tolist()
-        ]
+        from_seed = [uniform(seed, name, n) for n in numbers.tolist()]
+        faults["The revealed seed gives another draw"] = draws.u != from_seed
         if trial.commitment and commitment_to(seed, name) != trial.commitment.commitment:
             summary = "The revealed seed is not the one that the ledger committed to."
             events = [trial.commitment.seq, trial.reveal.seq]
-            return CheckResult(
-                True, checked.coverage, [Finding(check="draw", summary=summary, events=events)]
+            return replace(
+                checked, failures=[Finding(check="draw", summary=summary, events=events)]
             )
     for problem, wrong in faults.items():
         if len(rows := np.flatnonzero(wrong & ((draws.number > 0) | (not checked.failures)))):

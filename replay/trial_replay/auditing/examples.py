@@ -15,15 +15,16 @@ from trial_replay.auditing.tolerance import (
     Link,
     Q,
     q_limits,
+    sound_log_pi,
 )
 from trial_replay.numerics.arrays import Ints
 from trial_replay.numerics.intervals import Interval
-from trial_replay.numerics.monte_carlo import share_range
 from trial_replay.replaying.sequences import q_range_from
 from trial_replay.replaying.ties import bounds_of, target_range
 
 
 def example_of(context: AuditContext, link: Link, rows: Ints) -> Example:
+    """The cell, among some rows, that is furthest from what it should be."""
     gaps = [np.subtract(*link.sides(context.comparison(part))) for part in context.batches(rows)]
     gap = np.nan_to_num(np.abs(np.concatenate(gaps)))
     place, column = np.unravel_index(gap.argmax(), gap.shape)
@@ -45,33 +46,22 @@ def example_of(context: AuditContext, link: Link, rows: Ints) -> Example:
 
 
 def _accepted(link: Link, comparison: Comparison) -> Interval:
-    claim, log_pi = comparison.recorded, comparison.recomputed.log_pi
+    claim = comparison.recorded
     if link is Q:
         reach, written, accuracy = q_limits(comparison), claim.q, Q_ACCURACY
     else:
-        reach = (comparison.bounds.log_pi if comparison.bounds else Interval(log_pi, log_pi)).map(
-            np.exp
-        )
-        written, accuracy = claim.pi, PI_ACCURACY
-        if claim.draws[0] > 0:
-            ends = [
-                share_range(end, 1.0 * claim.draws, comparison.tail)
-                for end in (reach.low, reach.high)
-            ]
-            reach = Interval(ends[0][0], ends[1][1])
+        reach, written, accuracy = sound_log_pi(comparison).map(np.exp), claim.pi, PI_ACCURACY
     low = reach.low - (written.high - written.value) - accuracy
     high = reach.high + (written.value - written.low) + accuracy
     return Interval(low.clip(0, 1), high.clip(0, 1))
 
 
 def tie_range(context: AuditContext, row: int) -> str:
+    """A sentence with the range of q at a row, over the orders of its tied outcomes."""
     rows, replay = np.array([row]), context.replay
     target = target_range(context.account(rows))[None]
     q = q_range_from(replay.designs, context.cuts.version[rows], replay.state[rows], target)[0]
     ranges = zip(context.trial.arms, q.low, q.high, strict=True)
     listed = ", ".join(f"{arm} {low:.4f} to {high:.4f}" for arm, low, high in ranges)
-    return (
-        ""
-        if np.isnan(q.low).any()
-        else f"For {subject(context.trial, row)}, q ranges over: {listed}."
-    )
+    sentence = f"For {subject(context.trial, row)}, q ranges over: {listed}."
+    return "" if np.isnan(q.low).any() else sentence

@@ -1,5 +1,6 @@
 """Turning a set of rows into one finding: who, when, from which source rows, and to what effect."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,18 @@ def counted(context: AuditContext, rows: Ints) -> str:
     return " and ".join(plural(count, noun) for count, noun in parts if count) or "nothing"
 
 
+def first_few(items: Sequence[object] | Ints) -> str:
+    """Up to five items, with commas, and "…" if there are more."""
+    return ", ".join(map(str, items[:5])) + ", …" * (len(items) > 5)
+
+
 def covered(context: AuditContext, rows: Ints) -> str:
     """As `counted`, with the decisions that an update speaks for."""
     return counted(context, np.append(decisions_of(context, rows), rows[rows >= context.size]))
 
 
 def subject(trial: Trial, row: int) -> str:
+    """A row in words, like "participant P1" or "update 3"."""
     if row < trial.size:
         return f"participant {trial.decisions.participant[row]}"
     return f"update {trial.updates.name[row - trial.size]}"
@@ -75,6 +82,7 @@ def _moment(trial: Trial, row: int) -> Moment:
 
 
 def source_rows(trial: Trial, origins: Origins) -> list[SourceRows]:
+    """The runs of rows, by file, that some events came from."""
     found = []
     for source, rows in groups(origins.source):
         numbers = np.unique((origins.seq if source == NONE else origins.row)[rows])

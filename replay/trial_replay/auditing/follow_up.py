@@ -104,13 +104,15 @@ def _missing_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
         (whole, 0.75, ""),
         (latest, 0.25, ", in the last third of the trial"),
     ):
-        for each in excesses(missing[among], people.arm[among], people.cell[among], arms):
-            values = people.value[(people.arm == each.arm) & ~missing]
+        for suspect, p_value in excesses(
+            missing[among], people.arm[among], people.cell[among], arms
+        ).items():
+            values = people.value[(people.arm == suspect) & ~missing]
             # An arm with only successes, or only failures, needs less evidence of gaps.
             one_sided = len(values) >= 20 and values.min() == values.max()
-            if each.p < (0.05 if one_sided else share * MISSING_LEVEL / arms):
+            if p_value < (0.05 if one_sided else share * MISSING_LEVEL / arms):
                 what = f"outcomes missing or withdrawn, of those past the usual delay{when}"
-                return [_by_arm(context, people, among, missing, each.arm, what)]
+                return [_by_arm(context, people, among, missing, suspect, what)]
     return []
 
 
@@ -129,8 +131,10 @@ def _changed_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
             # More changes one way and fewer the other are independent signs: Fisher's method.
             product = np.ones(arms)
             for flagged in (changed[among], ~opposed[among]):
-                for each in excesses(flagged, arm, 1 * (value > value.mean()), arms):
-                    product[each.arm] *= max(each.p, 1e-100)
+                for suspect, p_value in excesses(
+                    flagged, arm, 1 * (value > value.mean()), arms
+                ).items():
+                    product[suspect] *= max(p_value, 1e-100)
             p = np.maximum(p, product * (1 - np.log(product)))
         p[np.bincount(people.arm[changed], minlength=arms) == 0] = 1
         if p.min() < CHANGED_LEVEL / arms:

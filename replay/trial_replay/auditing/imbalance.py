@@ -1,7 +1,5 @@
 """Whether something befell one arm's participants more than chance allows, among like participants."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import gammaln, ndtr
 
@@ -12,17 +10,10 @@ LEAST_DIFFERENCE = 0.05
 LARGEST_EXACT_VARIANCE = 100
 
 
-@dataclass(frozen=True)
-class Excess:
-    arm: int
-    p: float
-    """One-sided, and not adjusted for the number of arms."""
+def excesses(flagged: Bools, arm: Ints, cell: Ints, arms: int) -> dict[int, float]:
+    """The one-sided p of each arm with notably more flagged participants than the rest.
 
-
-def excesses(flagged: Bools, arm: Ints, cell: Ints, arms: int) -> list[Excess]:
-    """The arms with notably more flagged participants than the rest, by the stratified Fisher test.
-
-    Participants are compared only with those in the same `cell`.
+    It is the stratified Fisher test: participants are compared only within their `cell`.
     """
     cells = int(cell.max(initial=0)) + 1
     n, hits = (
@@ -34,15 +25,12 @@ def excesses(flagged: Bools, arm: Ints, cell: Ints, arms: int) -> list[Excess]:
     excess = (hits - n * rate).sum(0)
     variance = (weight * rate * (1 - rate) * size / (size - 1).clip(1)).sum(0)
     notable = (excess > 1.5 * np.sqrt(variance)) & (excess > LEAST_DIFFERENCE * weight.sum(0))
-    return [
-        Excess(
-            int(each),
-            float(ndtr((0.5 - excess[each]) / np.sqrt(variance[each])))
-            if variance[each] > LARGEST_EXACT_VARIANCE
-            else _upper_tail(hits[:, each], n[:, each], total[:, 0], size[:, 0]),
-        )
+    return {
+        int(each): float(ndtr((0.5 - excess[each]) / np.sqrt(variance[each])))
+        if variance[each] > LARGEST_EXACT_VARIANCE
+        else _upper_tail(hits[:, each], n[:, each], total[:, 0], size[:, 0])
         for each in np.flatnonzero(notable & (variance > 0))
-    ]
+    }
 
 
 def _upper_tail(hits: Ints, drawn: Ints, total: Ints, size: Ints) -> float:

@@ -15,41 +15,34 @@ from trial_replay.numerics.intervals import Interval
 def check_limits(compared: Compared) -> CheckResult:
     """Whether each recorded target keeps to the limits. A mechanism's q need not."""
     context = compared.context
-    designs, cuts = context.replay.designs, context.cuts
-    binds = np.array([_bounds_q(each) or _pins_control(each) for each in designs])
-    if not binds.any():
+    cuts = context.cuts
+    if not any(map(_binds, context.trial.designs)):
         return CheckResult(False, "the design sets no binding floor, cap or control share")
     renormalised = any_arm(context.replay.span & ~cuts.eligible)
-    bound = (
-        context.has_q & ~context.malformed_q & cuts.adaptive & binds[cuts.version] & ~renormalised
-    )
-    bound &= np.isnan(context.replay.state[:, :1]).all(-1)
+    bound = context.has_q & ~context.malformed_q & cuts.adaptive & context.setting(_binds)
+    bound &= ~renormalised & np.isnan(context.replay.state[:, :1]).all(-1)
     if not bound.any():
         return CheckResult(False, "no q was recorded where the limits apply")
     checked = CheckResult(True, covered(context, np.flatnonzero(bound)))
     # A q that follows the rule keeps to its limits, except under "pin".
-    pins = np.array([each.allocation.limits == "pin" for each in designs])
-    rows = np.flatnonzero(bound & (pins[cuts.version] | ~compared.q_passed))
-    excess = np.concatenate(
-        [_excess(context, part).max(-1) for part in context.batches(rows)] or [rows]
-    )
+    pins = context.setting(lambda each: each.allocation.limits == "pin")
+    if not len(rows := np.flatnonzero(bound & (pins | ~compared.q_passed))):
+        return checked
+    excess = np.concatenate([_excess(context, part).max(-1) for part in context.batches(rows)])
     for reading in ("earliest", "latest"):
-        excess[context.read_otherwise(rows, reading) & ~pins[cuts.version[rows]]] = 0
+        excess[context.read_otherwise(rows, reading) & ~pins[rows]] = 0
     excess[context.version_at_update[rows] != cuts.version[rows]] = 0  # Left to the `q` check.
     if (excess > 0).any():
         row = rows[excess.argmax(), None]
-        arm, allowed = _excess(context, row).argmax(), _allowed(context, row)
-        recorded, low, high = (
-            cells[0, arm] for cells in (context.record.q.value[row], allowed.low, allowed.high)
-        )
+        arm = _excess(context, row).argmax()
+        recorded, allowed = context.record.q.value[row[0], arm], _allowed(context, row)[0, arm]
         example = Example(
             subject=subject(context.trial, row[0]),
             quantity="q",
             arm=context.trial.arms[arm],
             recorded=recorded,
-            expected=np.clip(recorded, low, high),
-            low=low,
-            high=high,
+            expected=np.clip(recorded, allowed.low, allowed.high),
+            **vars(allowed),
         )
         rows = rows[excess > 0]
         summary = (
@@ -66,8 +59,8 @@ def _bounds_q(compiled: CompiledDesign) -> bool:
     return compiled.has_limits and compiled.allocation.limits != "clip"
 
 
-def _pins_control(compiled: CompiledDesign) -> bool:
-    return compiled.allocation.control_share not in (None, "match")
+def _binds(compiled: CompiledDesign) -> bool:
+    return _bounds_q(compiled) or compiled.allocation.control_share not in (None, "match")
 
 
 def _excess(context: AuditContext, rows: Ints) -> Floats:
@@ -87,13 +80,10 @@ def _allowed(context: AuditContext, rows: Ints) -> Interval:
         if _bounds_q(compiled):
             bound = pool.free & ~pool.impossible
             # Where other arms' q is not shown, suspension may have put the cap out of reach.
-            unseen = any_arm(pool.free & np.isnan(recorded[part])) & bool(
-                compiled.allocation.suspend_below
-            )
-            low[part], high[part] = (
-                bound * pool.floor,
-                np.where(bound & ~unseen[:, None], pool.cap, 1.0),
-            )
+            unseen = any_arm(pool.free & np.isnan(recorded[part]))
+            unseen &= bool(compiled.allocation.suspend_below)
+            low[part] = bound * pool.floor
+            high[part] = np.where(bound & ~unseen[:, None], pool.cap, 1.0)
         pinned = compiled.is_control & (pool.rest < 1)
         low[part], high[part] = (np.where(pinned, 1 - pool.rest, end[part]) for end in (low, high))
     return Interval(low, high)

@@ -13,7 +13,6 @@ from trial_replay.auditing.findings import counted, covered, decisions_of, effec
 from trial_replay.auditing.monte_carlo import biased_estimates
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.tolerance import HISTORY, PI, Q_ACCURACY, Link, Q, expected_q
-from trial_replay.history.record import SYMBOLS
 from trial_replay.history.rounding import Notation
 from trial_replay.numerics.arrays import Ints
 
@@ -35,7 +34,7 @@ def check_pi(compared: Compared, groups: Diagnoses) -> CheckResult:
         return CheckResult(False, why, doubts=screen_external_pi(context))
     if not len(rows):
         return CheckResult(
-            False, "no π was well formed" if context.has_pi.any() else "no π was recorded"
+            False, f"no π was {'well formed' if context.has_pi.any() else 'recorded'}"
         )
     checked = _checked(compared, PI, groups)
     if context.too_few_draws[rows].any():
@@ -49,9 +48,8 @@ def check_q(compared: Compared, groups: Diagnoses) -> CheckResult:
     """Whether recorded q is what the design's rule gives."""
     context = compared.context
     if not len(compared.links[Q].compared):
-        return CheckResult(
-            False, "no q could be compared" if context.has_q.any() else "no q was recorded"
-        )
+        why = "could be compared" if context.has_q.any() else "was recorded"
+        return CheckResult(False, f"no q {why}")
     checked = _checked(compared, Q, groups)
     checked.failures.extend(_contradictions(context))
     return checked
@@ -73,24 +71,15 @@ def _contradictions(context: AuditContext) -> list[Finding]:
 
 def _checked(compared: Compared, link: Link, groups: Diagnoses) -> CheckResult:
     context, agreement = compared.context, compared.links[link]
-    return CheckResult(
-        True,
-        covered(context, agreement.compared),
-        [_failure(context, link, group) for group in groups[link]],
-        [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
-        + _one_place(context, link, agreement.compared)
-        + (
-            biased_estimates(compared, link)
-            if link is not HISTORY and not context.is_external
-            else []
-        ),
-    )
+    failures = [_failure(context, link, group) for group in groups[link]]
+    doubts = [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
+    if link is not HISTORY:
+        doubts += _one_place(context, link, agreement.compared) + biased_estimates(compared, link)
+    return CheckResult(True, covered(context, agreement.compared), failures, doubts)
 
 
 def _one_place(context: AuditContext, link: Link, rows: Ints) -> list[Finding]:
     """One place hides so much that it stands only if the design declares it."""
-    if link.name not in SYMBOLS:
-        return []
     rows = rows[getattr(context.record, link.name).has(Notation.ONE_PLACE)[rows]]
     summary = (
         f"The record of {link.noun} at {counted(context, rows)} fits only if it was rounded to one "

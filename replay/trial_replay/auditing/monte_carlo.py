@@ -51,7 +51,8 @@ def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
     """A doubt if declared draws excuse each row, yet the errors keep to one side of the leading arm."""
     context, passed = compared.context, compared.links[link].passed
     passed = passed[(context.record.draws[passed] > 0) & context.cuts.adaptive[passed]]
-    if len(rows := _estimates(context, link, passed)) < BIAS_SDS or len(compared.failed):
+    rows = _estimates(context, link, passed)
+    if len(rows) < BIAS_SDS or len(compared.failed) or context.is_external:
         return []
     exact, gap, sd, rounding = _errors(context, link, rows)
     cell = np.arange(len(rows)), sd.argmax(-1)
@@ -77,12 +78,11 @@ def _estimates(context: AuditContext, link: Link, rows: Ints) -> Ints:
 def _errors(context: AuditContext, link: Link, rows: Ints) -> tuple[Floats, ...]:
     """Each cell's exact value, error, SD under the draws, and rounding. All 0 where none is recorded."""
     comparison = context.comparison(rows)
-    values = comparison.recorded.assuming_draws()
-    recorded, exact = link.sides(comparison)
+    values, (recorded, exact) = comparison.recorded.assuming_draws(), link.sides(comparison)
     if link is PI:
         sd, written = np.sqrt(exact * (1 - exact).clip(0) / values.draws[:, None]), values.pi
     else:
-        reach, written = q_limits(replace(comparison, recorded=values), ordinary=True), values.q
+        reach, written = q_limits(comparison.assuming_draws(), ordinary=True), values.q
         # Near a threshold the band is wide though nearly every estimate gives the same q.
         sd = np.minimum(reach.high - exact, exact - reach.low).clip(0) / ORDINARY_SDS
     cells = (exact, recorded - exact, sd, written.rounding + Q_ACCURACY)

@@ -1,5 +1,7 @@
 """What an audit had to assume, and the tolerances it derived, in words."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from trial_ledger.text import plural
@@ -27,68 +29,55 @@ _NOTATIONS = {
 }
 
 
-def assumptions(context: AuditContext) -> list[str]:
+def assumptions(context: AuditContext) -> Iterator[str]:
     """What the audit took as given, or set aside, a sentence each."""
     trial, history = context.trial, context.replay.history
-    decisions, outcomes, notes = (
-        trial.decisions,
-        trial.outcomes,
-        [*context.replay.reader.contradictions],
-    )
+    decisions, outcomes = trial.decisions, trial.outcomes
+    yield from context.replay.reader.contradictions
     if undated := int((~outcomes.known.stated).sum()):
         declared = (
             'as [records] outcomes = "immediate" declares'
             if trial.design.records.outcomes
             else "which the design does not declare"
         )
-        notes.append(
+        yield (
             f"With no known_at, {plural(undated, 'outcome')} count as known before the next "
             f"assignment, {declared}."
         )
     if untimed := int((~decisions.at.stated).sum()):
-        notes.append(
-            f"With no assigned_at, {plural(untimed, 'assignment')} go by their order or row."
-        )
+        yield (f"With no assigned_at, {plural(untimed, 'assignment')} go by their order or row.")
     if backwards := int((np.diff(decisions.at.start[decisions.at.stated]) < 0).sum()):
-        notes.append(
+        yield (
             f"The order column stands, although assigned_at runs backwards {plural(backwards, 'time')}."
         )
     if early := int((outcomes.known.end <= decisions.at.start[outcomes.owner]).sum()):
-        notes.append(
+        yield (
             f"Dated before their own assignment, {plural(early, 'outcome')} count only after it."
         )
     together = (np.diff(history.changes.owner) == 0) & (np.diff(history.changes.known.start) == 0)
     if together.any():
-        notes.append(
+        yield (
             f"Of two values with one known_at, the later row stands ({plural(int(together.sum()), 'time')})."
         )
     if not len(trial.updates.name) and any(each.schedule.is_by_hand for each in trial.designs):
-        notes.append("No update was recorded, so q is taken to have stayed at the start weights.")
+        yield ("No update was recorded, so q is taken to have stayed at the start weights.")
     planned, stopped = trial.design.planned_size or 0, trial.stops or context.stops.any()
     if 0 < trial.size < planned and not stopped:
-        notes.append(
+        yield (
             f"With {trial.size:,} of the planned {planned:,} enrolled and no stop recorded, the "
             "trial is taken to be still running."
         )
-    if (
-        len(trial.updates.name)
-        and not trial.live
-        and any(each.schedule.lag for each in trial.designs)
-    ):
-        notes.append(
-            "Recorded cut-offs decide what each update saw, so [updates] lag is not applied."
-        )
+    lags = any(each.schedule.lag for each in trial.designs)
+    if lags and len(trial.updates.name) and not trial.live:
+        yield ("Recorded cut-offs decide what each update saw, so [updates] lag is not applied.")
     if trial.timezone:
-        notes.append(f"Times without a zone are in {trial.timezone}.")
+        yield (f"Times without a zone are in {trial.timezone}.")
     if trial.voids:
-        notes.append("A voided assignment still counts as assigned, but has no outcome.")
+        yield ("A voided assignment still counts as assigned, but has no outcome.")
     if context.is_external:
-        notes.append(
-            "The outcome model is external: q is held against recorded π, which is unchecked."
-        )
+        yield ("The outcome model is external: q is held against recorded π, which is unchecked.")
     if trial.sources and not trial.live:
-        notes.append("The records were imported: the ledger shows their integrity only since then.")
-    return notes
+        yield ("The records were imported: the ledger shows their integrity only since then.")
 
 
 def _how_written(context: AuditContext, quantity: Quantity) -> str:

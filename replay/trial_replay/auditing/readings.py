@@ -18,6 +18,8 @@ from trial_replay.replaying.engine import Replay
 
 @dataclass(frozen=True)
 class Reading:
+    """One way to read what a record leaves open."""
+
     dates: frozenset[str] = frozenset()
     """The columns of midnights that are taken as dates."""
     n_at_cutoff: bool = False
@@ -46,7 +48,7 @@ def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
 
 def _counts_participants(trial: Trial) -> bool:
     """Whether γ = n/2N meets recorded updates, whose n may be counted at either of two times."""
-    grows = any(compiled.allocation.gamma == "n/2N" for compiled in trial.designs)
+    grows = any(each.counts_assigned for each in trial.designs)
     return grows and len(trial.updates.name) > 0 and not trial.live
 
 

@@ -16,12 +16,16 @@ Verdict = Literal["pass", "fail", "incomplete"]
 
 
 class Moment(Part):
+    """One decision, and its time as recorded."""
+
     participant: str
     number: int = Field(description="The decision's place in the trial, from 1.")
     time: str | None
 
 
 class SourceRows(Part):
+    """Where in one file a finding can be seen."""
+
     file: str = Field(description="A file's name, or 'ledger' where the rows are event numbers.")
     rows: list[tuple[int, int]] = Field(description="Runs of rows: the first and last of each.")
 
@@ -39,6 +43,8 @@ class Example(Part):
 
 
 class Finding(Part):
+    """One failure or doubt: what, to whom, when, why and to what effect."""
+
     check: Check
     summary: str
     participants: list[str] = []
@@ -72,6 +78,8 @@ class Departure(Part):
 
 
 class ArmSummary(Part):
+    """One arm's π, mean q and realised fraction, side by side."""
+
     pi: float | None = Field(description="P(best) given every outcome, if there are no strata.")
     mean_q: float | None
     expected: float | None = Field(description="Σq: recorded, or else recomputed.")
@@ -83,12 +91,16 @@ class ArmSummary(Part):
 
 
 class InputFile(Part):
+    """An imported file, and the event that brought it in."""
+
     name: str
     sha256: str
     event: int
 
 
 class Provenance(Part):
+    """What it takes to repeat the audit."""
+
     engine: str
     options: dict[str, float | int | str | None]
     events: int | None = None
@@ -98,6 +110,8 @@ class Provenance(Part):
 
 
 class Audit(Result):
+    """The verdict on a trial, with each check's result."""
+
     verdict: Verdict
     trial: str | None = None
     decisions: int = 0

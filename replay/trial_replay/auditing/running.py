@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_set
 from trial_replay.auditing.checks import CheckedTrial, run_checks
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.departures import departures
+from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.restatements import across_versions
 from trial_replay.auditing.result import (
     CHECKS,
@@ -32,31 +34,18 @@ from trial_replay.history.trial import Trial
 from trial_replay.replaying.engine import Replay
 
 DEFAULT_ALPHA = 0.001
+UNANCHORED = "self-consistent (no checkpoint given)"
 
 
 def audit(
-    ledger: Path | str,
-    *,
-    alpha: float = DEFAULT_ALPHA,
-    as_of: int | None = None,
-    timezone: str | None = None,
-    checkpoints: Sequence[Path] = (),
-    public_key: Path | None = None,
-    assume: Assumed | None = None,
+    ledger: Path | str, *, as_of: int | None = None, **options: Unpack[AuditOptions]
 ) -> Audit:
     """Check a ledger's integrity, and every recorded decision against its design.
 
-    `assume` adds [records] keys that the design lacks, like {"records.draws": 5000}.
+    The options are `alpha`, `timezone`, `checkpoints`, `public_key` and `assume`, which adds keys
+    that the design lacks, like {"records.draws": 5000}.
     """
-    return replay_and_audit(
-        ledger,
-        alpha=alpha,
-        as_of=as_of,
-        timezone=timezone,
-        checkpoints=checkpoints,
-        public_key=public_key,
-        assume=assume,
-    )[1]
+    return replay_and_audit(ledger, as_of=as_of, **options)[1]
 
 
 def replay_and_audit(
@@ -85,16 +74,13 @@ def replay_and_audit(
         InputFile(name=each.file.name, sha256=each.file.sha256, event=each.batch.seq)
         for each in trial.sources
     ]
-    known = {
-        "events": trial.events,
-        "root": trial.root,
-        "anchored_through": anchored,
-        "inputs": inputs,
-    }
+    known = {"events": trial.events, "root": trial.root, "anchored_through": anchored}
     checked = across_versions(run_checks(assuming(trial, assumed), alpha))
     for doubt in excusing_amendments(checked):
         checked.checks[doubt.check].doubts.append(doubt)
-    return checked.context.replay, _audit(checked, provenance.model_copy(update=known))
+    return checked.context.replay, _audit(
+        checked, provenance.model_copy(update={**known, "inputs": inputs})
+    )
 
 
 def _anchored_through(
@@ -125,20 +111,12 @@ def _broken(error: IntegrityError, provenance: Provenance) -> Audit:
 
 def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
     context, trial, anchored = checked.context, checked.context.trial, provenance.anchored_through
-    standing = (
-        f"anchored through event {anchored}"
-        if anchored
-        else "self-consistent (no checkpoint given)"
-    )
-    results: dict[Check, CheckResult] = {
-        "integrity": CheckResult(True, f"{plural(trial.events, 'event')}, {standing}")
-    }
-    results |= checked.checks
+    standing = f"anchored through event {anchored}" if anchored else UNANCHORED
+    integrity = CheckResult(True, f"{plural(trial.events, 'event')}, {standing}")
+    results: dict[Check, CheckResult] = {"integrity": integrity, **checked.checks}
     failures, doubts, lacking = checked.failures, checked.doubts, shortcomings(checked.compared)
-    compared, assumed = (
-        int(compared_decisions(checked.compared).sum()),
-        provenance.options.get("assume"),
-    )
+    compared = int(compared_decisions(checked.compared).sum())
+    assumed = provenance.options.get("assume")
     if 0 < compared < context.size:
         others = f"; not {plural(context.size - compared, 'other decision')}"
         results["q"] = replace(results["q"], coverage=results["q"].coverage + others)
@@ -155,7 +133,7 @@ def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
         ambiguous=doubts,
         shortcomings=lacking,
         departures=departures(context),
-        assumptions=assumptions + checked.reading + notes.assumptions(context),
+        assumptions=[*assumptions, *checked.reading, *notes.assumptions(context)],
         tolerances=notes.tolerances(context),
         resolution=resolution(checked.compared),
         arms=arms,
@@ -192,9 +170,7 @@ def _arms(context: AuditContext) -> tuple[dict[str, ArmSummary], dict[str, dict[
         )
         for arm, name in enumerate(trial.arms)
     }
-    strata = (
-        zip(trial.strata, pi.tolist(), strict=True)
-        if trial.design.strata and not np.isnan(pi).any()
-        else ()
-    )
+    if not trial.design.strata or np.isnan(pi).any():
+        return arms, {}
+    strata = zip(trial.strata, pi.tolist(), strict=True)
     return arms, {name: dict(zip(trial.arms, row, strict=True)) for name, row in strata}

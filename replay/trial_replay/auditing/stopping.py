@@ -48,7 +48,7 @@ def check_stopping(context: AuditContext) -> CheckResult:
     if not len(analyses.row):
         return CheckResult(False, "no update has come after burn-in", doubts=doubts)
     dropping, coverage = any_arm(analyses.dropped), plural(len(analyses.row), "update")
-    assumed = context.rests_on_undated(analyses.row) & (dropping | ~analyses.recorded.present)
+    assumed = context.rests_on_undated[analyses.row] & (dropping | ~analyses.recorded.present)
     if assumed.any():
         summary = f"The stopping rule at {plural(int(assumed.sum()), 'update')} {UNDATED}."
         doubts.append(finding(context, "stopping", summary, np.unique(analyses.row[assumed])))

@@ -35,9 +35,9 @@ def shortcomings(record: Compared) -> list[str]:
     context = record.context
     if not context.size:
         return ["there are no decisions yet"]
-    designs, cuts = context.replay.designs, context.cuts[: context.size]
+    cuts = context.cuts[: context.size]
     has_q, compared, found = _has_q(context), compared_decisions(record), []
-    adapts = np.array([each.adapts for each in designs])
+    adapts = context.trial.by_version(lambda each: each.adapts)
     rested = cuts.adaptive & adapts[cuts.version] & ~forced_by_eligibility(context)
     if not context.is_external:  # An outside model may have outcomes that the ledger lacks.
         rested[rested] = _saw_an_outcome(context, rested, needed=~compared)
@@ -50,8 +50,10 @@ def shortcomings(record: Compared) -> list[str]:
         found.append(
             f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
         )
-    uses_pi = np.array([(p.adapts and p.rule.uses_pi) or p.stopping for p in designs], bool)
-    on_pi = context.cuts.adaptive & uses_pi[context.cuts.version]
+    uses_pi = context.setting(
+        lambda each: bool(each.stopping) or (each.adapts and each.rule.uses_pi)
+    )
+    on_pi = context.cuts.adaptive & uses_pi
     if on_pi.any() and context.is_external:
         found.append("π comes from an external model, and could not be checked")
     elif (on_pi & context.too_few_draws).any():
@@ -65,15 +67,10 @@ def shortcomings(record: Compared) -> list[str]:
 
 def _stopped_by_rule(context: AuditContext) -> bool:
     """Whether a stopping rule ended the trial, which is a decision that rests on outcomes too."""
-    analyses = analyses_of(context) if context.trial.design.stopping else None
-    return (
-        analyses is not None
-        and any(
-            reason not in OTHER_REASONS
-            for reason in analyses.reason[analyses.stopped & analyses.due]
-        )
-        and len(context.trial.outcomes.owner) > 0
-    )
+    if not (context.trial.design.stopping and len(context.trial.outcomes.owner)):
+        return False
+    analyses = analyses_of(context)
+    return bool(set(analyses.reason[analyses.stopped & analyses.due]) - set(OTHER_REASONS))
 
 
 def _saw_an_outcome(context: AuditContext, among: Bools, needed: Bools) -> Bools:

@@ -16,7 +16,7 @@ from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import Served, by_count, overdue, served_counts
 from trial_replay.history.clock import DAY, HOUR, LATEST, Spans, spans_of
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, groups
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, members
 
 FEW = 10
 """A delay that touches fewer participants than this is never long."""
@@ -37,10 +37,7 @@ class Delays:
 
 def check_timeliness(context: AuditContext) -> CheckResult:
     """Failures past `within`, and doubts about slow updates, stale cut-offs and long pauses."""
-    updates, by_hand = (
-        context.trial.updates,
-        context.trial.by_version(lambda each: each.schedule.is_by_hand),
-    )
+    updates, by_hand = context.trial.updates, context.setting(lambda each: each.schedule.is_by_hand)
     if not context.size or not (len(updates.name) or by_hand.any()):
         return CheckResult(False, "no updates were recorded, so each is replayed as it fell due")
     checked = CheckResult(True, plural(len(set(updates.name)), "update"))
@@ -52,7 +49,7 @@ def check_timeliness(context: AuditContext) -> CheckResult:
             _standing_still(context, frozen) + _long_delays(context, served, ~frozen)
         )
         checked.doubts.extend([] if checked.failures else _not_yet_come(context, served))
-    checked.doubts.extend(_pauses(context, by_hand[context.cuts.version[: context.size]]))
+    checked.doubts.extend(_pauses(context, by_hand[: context.size]))
     return checked
 
 
@@ -65,15 +62,10 @@ def _delays(context: AuditContext, due: Ints, since: Spans) -> Delays:
 
 
 def _when_due(context: AuditContext, served: Served) -> tuple[Ints, Spans]:
-    """A scheduled update is due at its count, and any other at its cut-off."""
-    updates, at = context.trial.updates, context.trial.decisions.at[(served.count - 1).clip(0)]
-    timed = (served.count > 0) & at.stated
-    since = Spans(
-        np.where(timed, at.start, updates.cutoff.start), np.where(timed, at.end, updates.cutoff.end)
-    )
-    return np.where(
-        served.count == NONE, context.cuts.participants[context.size :], served.count
-    ), since
+    """The count and the time at which each update was due: its scheduled count, or its cut-off."""
+    at = context.trial.decisions.at[(served.count - 1).clip(0)]
+    count = np.where(served.count == NONE, context.cuts.participants[context.size :], served.count)
+    return count, at.where((served.count > 0) & at.stated, context.trial.updates.cutoff)
 
 
 def _allowances(context: AuditContext, version: Ints) -> tuple[Floats, Floats]:
@@ -86,10 +78,8 @@ def _allowances(context: AuditContext, version: Ints) -> tuple[Floats, Floats]:
 def _past_within(context: AuditContext, served: Served) -> list[Finding]:
     updates, cuts, found = context.trial.updates, context.cuts[context.size :], []
     due, since = _when_due(context, served)
-    delays, version = (
-        _delays(context, due, since),
-        context.cuts.version[due.clip(0, context.size - 1)],
-    )
+    delays = _delays(context, due, since)
+    version = context.cuts.version[due.clip(0, context.size - 1)]
     most, longest = _allowances(context, version)
 
     def exceeds(start: Spans) -> Bools:
@@ -122,9 +112,8 @@ def _long_delays(context: AuditContext, served: Served, among: Bools) -> list[Fi
     due, since = _when_due(context, served)
     declared = np.isfinite(_allowances(context, cuts.version)).any(0)
     data = _delays(context, cuts.participants, updates.cutoff)
-    stale = (data.participants > _delays(context, due, since).participants) & (
-        cuts.participants < due
-    )
+    stale = data.participants > _delays(context, due, since).participants
+    stale &= cuts.participants < due
     start = np.where(stale, updates.cutoff.start, since.start)
     delays = _delays(context, np.where(stale, cuts.participants, due), Spans(start, start))
     waited, days, share = delays.participants, delays.days, delays.participants / size
@@ -176,13 +165,11 @@ def _frozen_cutoffs(context: AuditContext) -> Bools:
     updates, changes = context.trial.updates, context.replay.history.changes
     frozen = np.zeros(len(updates.name), dtype=bool)
     known = np.sort(changes.known.end[changes.known.stated])
-    for _, part in groups(updates.stratum):
-        rows, cutoff = np.arange(len(frozen))[part], updates.cutoff.end[part]
-        effective, newest = updates.effective.end[part], np.maximum.accumulate(cutoff)[:-1]
-        gained = np.searchsorted(known, cutoff[1:], "right") - np.searchsorted(
-            known, newest, "right"
-        )
-        arrived = np.diff(np.searchsorted(known, effective, "right"))
+    for _, rows in members(updates.stratum):
+        cutoff, effective = updates.cutoff.end[rows], updates.effective.end[rows]
+        newest = np.maximum.accumulate(cutoff)[:-1]
+        gained = known.searchsorted(cutoff[1:], "right") - known.searchsorted(newest, "right")
+        arrived = np.diff(known.searchsorted(effective, "right"))
         if not len(known):  # Undated outcomes arrive with their participants.
             arrived = np.diff(context.cuts.assigned[context.size + rows]) * (len(changes.row) > 0)
         still = (cutoff[1:] - newest <= np.diff(effective) // 10) & (gained <= arrived // 10)
@@ -220,27 +207,21 @@ def _not_yet_come(context: AuditContext, served: Served) -> list[Finding]:
 def _pauses(context: AuditContext, by_hand: Bools) -> list[Finding]:
     """With no schedule to go by, a stretch with no update is held against the trial's other ones."""
     size, trial, paused = context.size, context.trial, np.zeros(context.size, dtype=bool)
-    by_hand = by_hand & (
-        np.arange(size) >= context.replay.timeline.burn_in[context.cuts.version[:size]]
-    )
+    burn_in = context.setting(lambda each: each.schedule.burn_in)[:size]
+    by_hand = by_hand & (np.arange(size) >= burn_in)
     if not by_hand.any():
         return []
     at = spans_of(trial.decisions.time, None) if trial.live else trial.decisions.at
-    clock = np.maximum.accumulate(
-        np.where(at.stated, at.start, at.start[at.stated].min(initial=LATEST))
-    )
+    clock = np.maximum.accumulate(at.start.clip(at.start[at.stated].min(initial=LATEST)))
     place, began = np.flatnonzero(by_hand), context.cuts.assigned[size:]
-    for stratum, rows in groups(trial.decisions.stratum):
+    for stratum, rows in members(trial.decisions.stratum):
         own = began[(trial.updates.stratum == stratum) | (stratum == NONE)]
         edges = np.unique(np.append(own, [0, size]).clip(place[0], place[-1] + 1))
-        people, time = (
-            np.diff(np.searchsorted(place, edges)),
-            np.diff(clock[edges.clip(max=size - 1)]),
-        )
+        people = np.diff(np.searchsorted(place, edges))
+        time = np.diff(clock[edges.clip(max=size - 1)])
         for gap in np.flatnonzero(_is_long(people, time)):
-            members = np.arange(size)[rows]
-            members = members[(members >= edges[gap]) & (members < edges[gap + 1])]
-            paused[members] = len(members) >= FEW
+            inside = rows[(rows >= edges[gap]) & (rows < edges[gap + 1])]
+            paused[inside] = len(inside) >= FEW
     if not len(rows := np.flatnonzero(paused & by_hand)):
         return []
     how = "none came" if not len(trial.updates.name) else "they ceased or paused"

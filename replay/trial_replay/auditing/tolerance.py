@@ -46,6 +46,8 @@ class RecordedValues(Columns):
 
 @dataclass(frozen=True)
 class Comparison:
+    """Recorded values beside recomputed ones, a row for each decision or update."""
+
     designs: Sequence[CompiledDesign]
     recomputed: Recomputed
     recorded: RecordedValues
@@ -60,6 +62,10 @@ class Comparison:
             self.designs, self.recomputed[rows], self.recorded[rows], self.tail, bounds
         )
 
+    def assuming_draws(self) -> "Comparison":
+        """The same, with the benefit of the doubt about undeclared draws."""
+        return replace(self, recorded=self.recorded.assuming_draws())
+
     def q_at(self, log_pi: Floats) -> Floats:
         """The q that the rule and the mechanism give each row for this log π."""
         target = target_of(self.designs, replace(self.recomputed, log_pi=log_pi))
@@ -67,6 +73,7 @@ class Comparison:
 
     @property
     def span(self) -> Bools:
+        """The arms that each row's π is over."""
         return span_of(self.designs, self.recomputed.version, self.recomputed.inputs)
 
 
@@ -96,13 +103,10 @@ def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
 
 
 def history_fits(comparison: Comparison) -> Bools:
-    claim, stats, bounds = (
-        comparison.recorded,
-        comparison.recomputed.inputs.stats,
-        comparison.bounds,
-    )
+    """Whether each row's recorded counts and sums are those of its history."""
+    claim, stats = comparison.recorded, comparison.recomputed.inputs.stats
     n, total = stats.n, stats.total
-    if bounds:
+    if bounds := comparison.bounds:
         n = claim.n.clip(bounds.n.low, bounds.n.high)
         total = claim.total.clip(bounds.total.low, bounds.total.high)
     room = claim.total_rounding[:, None] + 1e-9 * (1 + np.abs(total))
@@ -110,16 +114,14 @@ def history_fits(comparison: Comparison) -> Bools:
 
 
 def pi_fits(comparison: Comparison) -> Bools:
-    recorded, pi = comparison.recorded.pi.value, np.exp(comparison.recomputed.log_pi)
+    """Whether each row's recorded π is exact π, within rounding and Monte Carlo error."""
+    written, pi = comparison.recorded.pi, np.exp(comparison.recomputed.log_pi)
     if comparison.bounds:
         reach = comparison.bounds.log_pi.map(np.exp)
-        pi = recorded.clip(reach.low, reach.high)
-    near = Interval(
-        comparison.recorded.pi.low - PI_ACCURACY, comparison.recorded.pi.high + PI_ACCURACY
-    )
-    return ~any_arm(
-        comparison.span & ~may_fall_in(near, pi, comparison.recorded.draws, comparison.tail)
-    )
+        pi = written.value.clip(reach.low, reach.high)
+    near = Interval(written.low - PI_ACCURACY, written.high + PI_ACCURACY)
+    fits = may_fall_in(near, pi, comparison.recorded.draws, comparison.tail)
+    return ~any_arm(comparison.span & ~fits)
 
 
 def may_fall_in(target: Interval, pi: Floats, draws: Ints, tail: float) -> Bools:
@@ -168,7 +170,7 @@ def expected_q(comparison: Comparison) -> Floats:
     return comparison.q_at(np.asfortranarray(log_pi))
 
 
-def _estimates(comparison: Comparison, *, ordinary: bool) -> Interval:
+def sound_log_pi(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     """Every log π that a sound system may have computed: exact, give or take ties and draws."""
     exact = comparison.recomputed.log_pi
     reach = comparison.bounds.log_pi if comparison.bounds else Interval(exact, exact)
@@ -196,7 +198,7 @@ def _pi_range(comparison: Comparison, *, ordinary: bool) -> tuple[Bools, Interva
     does not fit is the `pi` check's finding, and q need only follow from it.
     """
     recorded, written = pi_as_recorded(comparison)
-    reach = _estimates(comparison, ordinary=ordinary)
+    reach = sound_log_pi(comparison, ordinary=ordinary)
     if not comparison.designs[0].model.has_posterior:
         reach = either(recorded[:, None], written.map(log), reach)
     elif recorded.any():
@@ -252,10 +254,8 @@ def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     rows, as_written = _given_as_written(comparison)
     if len(rows):
         q = expected_q(as_written)
-        limits.low[rows], limits.high[rows] = (
-            np.fmin(limits.low[rows], q),
-            np.fmax(limits.high[rows], q),
-        )
+        limits.low[rows] = np.fmin(limits.low[rows], q)
+        limits.high[rows] = np.fmax(limits.high[rows], q)
     return limits
 
 

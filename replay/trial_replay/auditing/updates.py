@@ -4,7 +4,7 @@ import numpy as np
 
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext, CheckResult
-from trial_replay.auditing.findings import counted, effect_of, finding, subject
+from trial_replay.auditing.findings import counted, effect_of, finding, first_few, subject
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import by_count, overdue, served_counts
 from trial_replay.auditing.tolerance import PI_ACCURACY
@@ -76,15 +76,12 @@ def _under_wrong_update(
 
 def _other_pi(context: AuditContext) -> list[Finding]:
     """Nothing can check an external π, except that a decision's own is its update's."""
-    rows = np.flatnonzero(
-        context.has_pi[: context.size] & (context.cuts.update[: context.size] != NONE)
-    )
+    rows = np.flatnonzero((context.has_pi & (context.cuts.update != NONE))[: context.size])
     sources = context.size + context.cuts.update[rows]
     own, theirs = context.record.pi[rows], context.record.pi[sources]
     differs = (own.low > theirs.high + PI_ACCURACY) | (own.high < theirs.low - PI_ACCURACY)
-    rows = rows[
-        any_arm(differs) & ~any_arm(context.replay.span[rows] != context.replay.span[sources])
-    ]
+    span = context.replay.span
+    rows = rows[any_arm(differs) & ~any_arm(span[rows] != span[sources])]
     summary = f"Recorded π is not that of the update in force at {counted(context, rows)}."
     return [finding(context, "update", summary, rows)] if len(rows) else []
 
@@ -93,15 +90,11 @@ def _off_schedule(context: AuditContext) -> list[Finding]:
     """Scheduled counts that no update served, and updates that no count called for."""
     served = served_counts(context)
     unserved, extra = overdue(context, served)[0], np.flatnonzero(served.unscheduled)
-    missed = set(served.waiting[unserved].tolist())
-    early = set(context.cuts.assigned[context.size + extra].tolist())
-    problems = [f"none took effect for the count of {_some(missed)}"] if missed else []
-    problems += [f"none was due after {_some(early)} participants"] if early else []
+    missed = first_few(np.unique(served.waiting[unserved]))
+    early = first_few(np.unique(context.cuts.assigned[context.size + extra]))
+    problems = [f"none took effect for the count of {missed}"] if missed else []
+    problems += [f"none was due after {early} participants"] if early else []
     summary = f"The recorded updates depart from the schedule: {', and '.join(problems)}."
     decisions = np.flatnonzero(unserved | np.isin(context.cuts.update[: context.size], extra))
     rows = context.size + extra
     return [finding(context, "update", summary, rows, decisions=decisions)] if problems else []
-
-
-def _some(counts: set[int]) -> str:
-    return ", ".join(map(str, sorted(counts)[:5])) + (", …" if len(counts) > 5 else "")

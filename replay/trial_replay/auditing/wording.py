@@ -37,12 +37,8 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
         details.append(("Cause", "; also ".join(finding.explanations) + causes))
     if finding.began and finding.ended:
         until = f" to {_moment(finding.ended)}" * (finding.ended != finding.began)
-        details.append(
-            (
-                "Who",
-                f"{plural(len(finding.participants), 'participant')}: {_moment(finding.began)}{until}",
-            )
-        )
+        people = plural(len(finding.participants), "participant")
+        details.append(("Who", f"{people}: {_moment(finding.began)}{until}"))
     if example := finding.example:
         recorded, expected = distinct_figures(example.recorded, example.expected)
         if example.low < example.high:
@@ -51,13 +47,8 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
                 recorded, distinct_figures(example.recorded, example.expected)[0], key=len
             )
             expected += f" (accepted: {low} to {high})" * (low != high)
-        details.append(
-            (
-                "Largest",
-                f"{example.subject}, {example.quantity} of arm {example.arm}: recorded "
-                f"{recorded}, expected {expected}",
-            )
-        )
+        cell = f"{example.subject}, {example.quantity} of arm {example.arm}"
+        details.append(("Largest", f"{cell}: recorded {recorded}, expected {expected}"))
     if finding.effect is not None:
         size = f"about {finding.effect:,.1f}" if finding.effect >= 0.1 else "under 0.1"
         net = ", ".join(f"{arm} {shift:+z,.1f}" for arm, shift in finding.expected_shift.items())

@@ -31,6 +31,7 @@ class Band:
 
     @property
     def unbounded(self) -> Bools:
+        """The cases that have no bounds."""
         return np.asarray(np.bincount(self.case, minlength=self.cases) == 0)
 
     def admits(self, recorded: Floats, tolerance: Floats) -> Bools:
@@ -40,6 +41,7 @@ class Band:
         return np.bincount(self.case[~outside], minlength=self.cases) > 0
 
     def hull(self) -> Interval:
+        """Each case's bounds over all of its branches: 0 to 1 if it is unbounded."""
         low = np.where(self.unbounded, 0.0, 1.0)[:, None].repeat(self.q.low.shape[1], 1)
         high = 1 - low
         np.minimum.at(low, self.case, self.q.low)
@@ -133,10 +135,8 @@ def _suspensions(
     if recorded is not None:
         unsure = may_go & may_stay
         unsure &= 2 ** count(unsure) > MAX_BRANCHES
-        may_go, may_stay = (
-            may_go & ~(unsure & (recorded > 0)),
-            may_stay & ~(unsure & (recorded == 0)),
-        )
+        may_go = may_go & ~(unsure & (recorded > 0))
+        may_stay = may_stay & ~(unsure & (recorded == 0))
     row, stays = _branches(np.stack([may_go, may_stay], axis=-1))
     possible = stays.any(-1) | ~pool.free[row].any(-1)
     return row[possible], pool[row[possible]].among(stays[possible] == 1)

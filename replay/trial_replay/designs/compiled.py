@@ -45,11 +45,9 @@ class CompiledDesign:
     """
 
     def __init__(self, design: Design, arms: Sequence[str] | None = None) -> None:
-        self.stated, self.allocation, self.arms = (
-            design,
-            design.allocation,
-            list(arms or design.arms),
-        )
+        self.stated = design
+        self.allocation = design.allocation
+        self.arms = list(arms or design.arms)
         outcome, allocation, mechanism = design.outcome, design.allocation, design.mechanism
         self.model = MODELS.build("model", outcome.model, outcome.model_extra)
         self.rule = RULES.build("rule", allocation.rule, allocation.model_extra)
@@ -99,6 +97,11 @@ class CompiledDesign:
         """Whether the target depends on the outcomes."""
         allocation = self.allocation
         return self.rule.uses_outcomes and allocation.gamma != 0 and allocation.epsilon < 1
+
+    @property
+    def counts_assigned(self) -> bool:
+        """Whether the target depends on how many had been assigned at the update."""
+        return self.allocation.gamma == "n/2N"
 
     def span(self, inputs: RuleInputs) -> Bools:
         """The arms that π and the rule's steps are taken over."""

@@ -22,6 +22,7 @@ class Pool(Columns):
     cap: Floats
 
     def among(self, free: Bools) -> "Pool":
+        """The same share and limits, for other free arms."""
         return Pool(free, self.rest, self.floor, self.cap)
 
     @property
@@ -33,12 +34,14 @@ class Pool(Columns):
 
 
 def with_epsilon(log_share: Floats, free: Bools, epsilon: float) -> Floats:
+    """Log shares, with a share ε spread equally over the free arms."""
     if not epsilon:
         return log_share
     return log(free * (epsilon / np.maximum(count(free), 1)) + (1 - epsilon) * np.exp(log_share))
 
 
 def shared(log_weights: Floats, pool: Pool, epsilon: float) -> Floats:
+    """log q of the free arms: their pool, shared by weight and ε."""
     return log(pool.rest) + with_epsilon(log_shares(log_weights, pool.free), pool.free, epsilon)
 
 

@@ -31,6 +31,7 @@ class Spans(Columns):
 
     @property
     def stated(self) -> Bools:
+        """The events that have a time."""
         return self.start > EARLIEST
 
 
@@ -49,9 +50,8 @@ def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
     has_offset = (length > DATE_LENGTH) & ((sign == ord("+")) | (sign == ord("-")))
     offset = np.zeros(len(local), dtype=np.int64)
     if (zoned := in_utc | has_offset).any():
-        digits = letters[rows[has_offset, None], length[has_offset, None] - _OFFSET_DIGITS] - ord(
-            "0"
-        )
+        cells = rows[has_offset, None], length[has_offset, None] - _OFFSET_DIGITS
+        digits = letters[cells] - ord("0")
         east = np.where(sign[has_offset] == ord("+"), 1, -1)
         offset[has_offset] = east * (digits @ np.array([10 * HOUR, HOUR, 10 * MINUTE, MINUTE]))
         length = length - in_utc - 6 * has_offset

@@ -1,4 +1,4 @@
-"""The point of view of each decision and update: its design, its arms, and how far it could see."""
+"""The data cut of each decision and update: its design, its arms, and which outcomes it held."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ READINGS: tuple[Reading, ...] = ("earliest", "stated", "latest")
 
 @dataclass(frozen=True)
 class DataCuts(Columns):
+    """What each decision or update was made from, a row each."""
+
     version: Ints
     """The design in force."""
     update: Ints
@@ -85,11 +87,8 @@ class Timeline:
         at = trial.decisions.at
         # A decision with no time falls between its neighbours.
         self.latest_start: Ints = np.maximum.accumulate(at.start)
-        self.earliest_end: Ints = np.minimum.accumulate(at.end[::-1])[::-1]
-        self.at = Spans(
-            np.where(at.stated, at.start, self.latest_start),
-            np.where(at.stated, at.end, self.earliest_end),
-        )
+        between = Spans(self.latest_start, np.minimum.accumulate(at.end[::-1])[::-1])
+        self.at = at if at.stated.all() else at.where(at.stated, between)
         self.placed = self.at
         """As `at`, but a decision with no time is put just after the updates named so far."""
         if (named := trial.decisions.update != NONE).any() and not at.stated.all():
@@ -118,6 +117,7 @@ class Timeline:
         return np.searchsorted(first_start, times)
 
     def version_at(self, at: Spans, reading: Reading = "stated") -> Ints:
+        """The version of the design in force at each time."""
         return _in_force(self.trial.version_from, at, reading).clip(0)
 
     def update_in_force(self, reading: Reading) -> Ints:
@@ -131,7 +131,10 @@ class Timeline:
         return found
 
     def _update_used(self, reading: Reading, *, as_named: bool) -> Ints:
-        """The record's word stands where the clock allows it, or everywhere if `as_named`."""
+        """The update that each decision names, if its time allows that or if `as_named`.
+
+        Otherwise it is the one in force.
+        """
         named = self.trial.decisions.update
         trusted = named != NONE
         if trusted.any() and not as_named:
@@ -140,6 +143,7 @@ class Timeline:
         return np.where(trusted, named, self.update_in_force(reading))
 
     def of_updates(self) -> DataCuts:
+        """Each recorded update's data cut."""
         updates, size = self.trial.updates, self.trial.size
         version = self.version_at(updates.effective)
         first_user = np.full(len(version) + 1, size)
@@ -181,10 +185,8 @@ class Timeline:
         version = self.version_at(self.at, reading)
         cuts = scheduled_cuts(self.trial.designs, version, ~self.follows_record)
         cutoff, latest_cutoff = self.at.start[cuts.assigned], self.at.end[cuts.assigned]
-        update, governs = (
-            self._update_used(reading, as_named=as_named),
-            self.follows_record[version],
-        )
+        update = self._update_used(reading, as_named=as_named)
+        governs = self.follows_record[version]
         if self.trial.live:
             # After an amendment changes the schedule, the later update of either kind holds.
             recorded_at = np.append(self.trial.updates.effective.start, EARLIEST)[update]

@@ -41,11 +41,14 @@ class Positions(dict[Any, int]):
         raise InputError(f"an event of the ledger refers to {shown(name)}, which none introduces")
 
     def codes(self, names: Iterable[Any]) -> NDArray[Any]:
+        """The position of each name."""
         return np.fromiter(map(self.__getitem__, names), np.int64)
 
 
 @dataclass(frozen=True)
 class Column:
+    """How one field of an event becomes an array."""
+
     field: str
     convert: Callable[[list[Any]], NDArray[Any]]
     blank: object
@@ -61,6 +64,7 @@ class Pages:
         self._pages: list[Table] = []
 
     def add(self, events: Sequence[Event]) -> None:
+        """Convert a page of events, and keep only its columns."""
         stated = set().union(*map(_FIELDS_STATED, events))
         self._pages.append(
             {
@@ -123,7 +127,7 @@ class Pages:
 
 
 class Gatherer:
-    """Takes a ledger's pages in order."""
+    """Turns a ledger's pages, given in order, into columns."""
 
     def __init__(self) -> None:
         self.arms, self.strata = Positions(), Positions({None: NONE})
@@ -198,6 +202,7 @@ class Gatherer:
         }
 
     def add(self, page: Sequence[Event]) -> None:
+        """Sort a page's events into assignments, outcomes, updates and the rest."""
         start, kinds = 0, set(map(type, page))
         if self.pages.keys() >= kinds and not any(map(_REVISES, page)):
             self._add_rows(page, kinds)

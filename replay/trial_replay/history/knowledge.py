@@ -1,4 +1,4 @@
-"""H: the evidence that a point of view could see, built from the changes that outcome rows make."""
+"""H: the outcomes that a data cut held, built from the changes that outcome rows make."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -29,6 +29,8 @@ class Changes(Columns):
 
 
 class History:
+    """A trial's outcomes, ready to be summed over any data cut."""
+
     def __init__(self, trial: Trial) -> None:
         self.arms = len(trial.arms)
         self.changes = changes = _changes(trial)
@@ -60,6 +62,7 @@ class History:
         return np.array([n, *(sums[1:].clip(0, n) if self.model.zero_or_one else sums[1:])])
 
     def stats(self, cuts: DataCuts) -> SufficientStats:
+        """The sufficient statistics of the outcomes that each data cut surely held."""
         return self.stats_from(self.sums(cuts, self.amounts))
 
     def sums(self, cuts: DataCuts, amounts: Floats, certainty: Certainty = "surely") -> Floats:
@@ -97,9 +100,7 @@ class History:
         time, before, by = self._clock(cuts, "surely")
         for stratum, rows in groups(cuts.stratum):
             own = self._rows_of.get(stratum, slice(0))
-            by_then = np.where(
-                before[rows] > 0, by[rows], EARLIEST
-            )  # Before any update, no cut-off.
+            by_then = np.where(before[rows] > 0, by[rows], EARLIEST)  # No cut-off before an update.
             limits = np.maximum.accumulate(before[rows]), np.maximum.accumulate(by_then)
             arrivals = np.zeros(len(limits[0]) + 1, dtype=np.int64)
             np.maximum.at(

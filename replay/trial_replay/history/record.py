@@ -10,6 +10,7 @@ from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.rounding import Written, change_of_places, precision_of
 from trial_replay.history.trial import NONE, Origins, Trial
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, groups
+from trial_replay.numerics.logspace import log, log_shares
 
 Quantity = Literal["pi", "q"]
 SYMBOLS: dict[Quantity, str] = {"pi": "π", "q": "q"}
@@ -23,6 +24,8 @@ ASSUMED_DRAWS = 1000
 
 @dataclass(frozen=True)
 class Record(Columns):
+    """The recorded π and q of each decision, and then of each update."""
+
     pi: Written
     q: Written
     draws: Ints
@@ -60,24 +63,17 @@ class RecordReader:
         renormalised = self.trial.by_version(lambda each: each.renormalises)[cuts.version]
         inherits = under & (open_to_all | renormalised)
         # An update made during burn-in may record the q that it will give afterwards.
-        start = self.trial.by_version(lambda each: each.start_weights)[update_cuts.version]
-        start = (
-            start
-            * update_cuts.active
-            / (start * update_cuts.active).sum(-1, keepdims=True).clip(1e-300)
-        )
-        inherits &= (
-            cuts.adaptive | ~any_arm(np.abs(their_q.value.clip(0, 1) - start) > 0.02)[source]
-        )
+        weights = self.trial.by_version(lambda each: each.start_weights)[update_cuts.version]
+        start = np.exp(log_shares(log(weights), update_cuts.active))
+        adapted = any_arm(np.abs(their_q.value.clip(0, 1) - start) > 0.02)
+        inherits &= cuts.adaptive | ~adapted[source]
         # An amendment since the update may have given a decision its own q, from another π.
         amended = q.present & (update_cuts.version[source] != cuts.version)
         pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
         # An update's q is the target, which is the participant's q only under independent draws.
-        draws_from_target = ~self.trial.by_version(lambda each: each.mechanism.restricts)[
-            cuts.version
-        ]
+        restricted = self.trial.by_version(lambda each: each.mechanism.restricts)[cuts.version]
         inherited = _restricted(their_q[source], cuts.eligible, ~open_to_all)
-        q = _joined(_either(inherits & ~q.present & draws_from_target, inherited, q), their_q)
+        q = _joined(_either(inherits & ~q.present & ~restricted, inherited, q), their_q)
         draws = np.append(draws, self._design_draws(updates.origin, update_cuts))
         own_draws = np.append(under * updates.draws[source], updates.draws)
         own = np.append(own, their_pi.present | their_q.present)

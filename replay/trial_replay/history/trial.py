@@ -123,6 +123,7 @@ class Updates(Columns):
 
     @property
     def stops(self) -> Bools:
+        """The updates whose `stopped` cell says anything."""
         return self.stopped.astype(bool)
 
 
@@ -140,6 +141,8 @@ class Restatement:
 
 @dataclass(frozen=True)
 class Trial:
+    """All that a ledger holds, in the order that it happened."""
+
     arms: list[str]
     strata: list[str]
     versions: list[Opening | Amendment]
@@ -166,10 +169,12 @@ class Trial:
 
     @property
     def size(self) -> int:
+        """The number of decisions."""
         return len(self.decisions.arm)
 
     @property
     def live(self) -> bool:
+        """Whether the ledger made the assignments itself."""
         return self.decisions.draws is not None
 
     @property

@@ -60,6 +60,8 @@ class _Step:
 
 
 class Versions:
+    """Every version of the rows that later imports revised."""
+
     def __init__(self, ledger: Ledger, revisions: list[Revision], zone: tzinfo | None) -> None:
         later: dict[int, list[Revision]] = defaultdict(list)
         for revision in revisions:

@@ -1,4 +1,4 @@
-"""Sums over the changes that each point of view can see: early enough, and of early enough people."""
+"""Sums over the outcomes in each data cut: those known early enough, of early enough participants."""
 
 import numpy as np
 

@@ -123,6 +123,7 @@ class ModelWithPriors(Model):
     """Those that a system might have used by default."""
 
     def check(self, design: Design) -> None:
+        """Raise ValueError unless each arm, and no other, has a prior."""
         for arm in self.arm_priors:
             known = f"unknown arm; the arms are {design.arms}"
             require(arm in design.arms, "outcome.arm_priors", arm, known)

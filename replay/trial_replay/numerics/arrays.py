@@ -32,6 +32,8 @@ class Columns:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        """The parts' rows, one after another."""
+
         def join(columns: list[Any]) -> Any:
             if isinstance(columns[0], Columns):
                 return columns[0].joined(columns)
@@ -65,6 +67,14 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints | slice]]:
         order = np.argsort(keys, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             yield int(keys[rows[0]]), rows
+
+
+def members(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """As `groups`, with the rows always as an array."""
+    return (
+        (key, np.arange(len(keys))[rows] if isinstance(rows, slice) else rows)
+        for key, rows in groups(keys)
+    )
 
 
 def spread(rows: Ints, most: int) -> Ints:

@@ -12,10 +12,12 @@ def log(values: Floats | float) -> Floats:
 
 
 def count(among: Bools) -> Floats:
+    """How many arms each row has: (rows, 1)."""
     return np.asarray(among.sum(-1, keepdims=True), dtype=float)
 
 
 def largest(log_weights: Floats, among: Bools) -> Floats:
+    """Each row's largest log weight among some arms: (rows, 1)."""
     return np.asarray(np.where(among, log_weights, -np.inf).max(-1, keepdims=True))
 
 

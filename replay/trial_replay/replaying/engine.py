@@ -1,4 +1,4 @@
-"""Replay: exact π and q from any point of view, and for every decision of a trial."""
+"""Replay: exact π and q from any data cut, and for every decision of a trial."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +56,7 @@ def span_of(designs: Sequence[CompiledDesign], version: Ints, arms: DataCuts | R
 def recompute(
     designs: Sequence[CompiledDesign], cuts: DataCuts, stats: SufficientStats
 ) -> Recomputed:
+    """The rule's inputs and exact log π, for each data cut and its sufficient statistics."""
     inputs = _situation(cuts, stats)
     log_pi = np.full(cuts.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
@@ -121,6 +122,7 @@ class Replay:
 
     @property
     def log_pi(self) -> Floats:
+        """Exact log π at each decision, and then at each update."""
         return self._exact[0]
 
     @property
@@ -147,12 +149,13 @@ class Replay:
         return q_from(self.designs, self.cuts.version[:size], self.state[:size], self.target)
 
     def recomputed(self, rows: Ints | slice) -> Recomputed:
-        """The rows' cases, with the π that is already known."""
+        """Some rows' inputs to the rule, with the π that is already known."""
         cuts = self.cuts[rows]
         inputs = _situation(cuts, self.history.stats(cuts))
         return Recomputed(cuts.version, inputs, self.log_pi[rows])
 
     def recompute_from(self, cuts: DataCuts) -> Recomputed:
+        """The rule's inputs and exact log π, for any data cuts."""
         first, place = distinct_cuts(cuts)
         return recompute(self.designs, cuts[first], self.history.stats(cuts[first]))[place]
 
@@ -177,6 +180,7 @@ class Replay:
         return log_pi, q
 
     def log_pi_as_recorded(self, rows: slice) -> Floats:
+        """The log of recorded π, which stands in for an external model's."""
         return log(np.where(self.span[rows], self.record.pi.value[rows].clip(0, 1), 0.0))
 
     @cached_property
@@ -254,9 +258,8 @@ class Replay:
         complete &= np.isfinite(q).sum(-1, keepdims=True) > 1
         offered = (shown_by >= size)[:, None] | decisions.open[shown_by.clip(max=size - 1)]
         left_out = complete & np.isnan(q) & offered
-        gone &= (rows < size)[:, None] | ~(
-            record.pi.value > 0
-        )  # An update's π is over its active arms.
+        # An update's π is over its active arms.
+        gone &= (rows < size)[:, None] | ~(record.pi.value > 0)
         dropped = gone & (due | ((limit > 0) & (left_out | (complete & unlucky))))
         first = np.flatnonzero(dropped.any(-1))[:1]
         return (int(rows[first[0]]), dropped[first[0]]) if len(first) else None

@@ -11,6 +11,8 @@ from trial_replay.replaying.engine import Replay
 
 
 class DecisionRow(Part):
+    """One decision's recomputed and recorded probabilities, by arm."""
+
     participant: str
     arm: str
     pi: dict[str, float | None]
@@ -20,6 +22,8 @@ class DecisionRow(Part):
 
 
 class DecisionTable(Result):
+    """What `replay --json` prints."""
+
     decisions: list[DecisionRow]
 
 

@@ -42,9 +42,11 @@ class Account:
         return recompute(self.designs, self.cuts, stats)
 
     def with_every_tie(self) -> Recomputed:
+        """From every outcome that may have been known."""
         return self.recomputed(self.history.sums(self.cuts, self.history.amounts, "maybe"))
 
     def tied_sums(self, amounts: Floats) -> Floats:
+        """`amounts` summed over the outcomes that tie with each row: (kinds, rows, arms)."""
         sums = self.history.sums
         return sums(self.cuts, amounts, "maybe") - sums(self.cuts, amounts)
 

@@ -49,7 +49,7 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
         top = value + rounding[cell] + PI_ACCURACY
         top = np.where(faulted, np.fmax(top, by_rule), top)
         follows_rule = ~context.q_rests_on_outcomes(rows, np.zeros(len(rows), dtype=bool))
-        dated = follows_rule | ~context.rests_on_undated(rows)
+        dated = follows_rule | ~context.rests_on_undated[rows]
         follows_rule |= context.record.draws[part] == EXACT
         follows_rule &= ~any_arm(np.abs(written.value - rule) > rounding + Q_ACCURACY)
         follows_rule &= passed & dated & ~any_arm(np.isnan(rule))

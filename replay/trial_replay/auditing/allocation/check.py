@@ -56,7 +56,7 @@ def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
     strength = f"e-value {_figure(evidence.log_e)}"
     coverage = f"{plural(usable, 'decision')}; {strength}, alarm at {2 / context.alpha:,.0f}"
     adaptive = context.q_rests_on_outcomes(rows, context.record.pi.present[rows])
-    if len(assumed := rows[adaptive & context.rests_on_undated(rows)]):
+    if len(assumed := rows[adaptive & context.rests_on_undated[rows]]):
         summary = f"The recomputed q of {plural(len(assumed), 'decision')} {UNDATED}."
         doubts = [finding(context, "allocation", summary, assumed)]
         data.upper[assumed] = np.nan
