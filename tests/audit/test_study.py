@@ -134,3 +134,7 @@ def test_one_altered_row_is_given_no_cause():
 def test_swapped_labels_fail_allocation():
     for case in cases_of("two arms' labels swapped, 1000", 3):
         assert [finding.check for finding in case.findings] == ["allocation"]
+
+
+def test_a_remainder_in_burn_in_is_read_though_many_later_rows_are_in_doubt():
+    assert not study.judged("3/honest/832").findings

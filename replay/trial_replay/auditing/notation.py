@@ -33,8 +33,8 @@ LAST_DIGITS = (
     Notation.LARGEST_TAKES_REMAINDER,
 )
 SAMPLE, MOST_CHANGES, ORDERS_TRIED = 48, 4, 2000
-FAILURE = 10
-"""How many doubts weigh as much as a failure."""
+FAILURE, SAMPLED_FAILURE = 10, 100
+"""How many doubts weigh as much as a failure. In the sample, one may stand for a whole burn-in."""
 
 
 def with_best_notation(compared: Compared) -> Compared:
@@ -45,7 +45,7 @@ def with_best_notation(compared: Compared) -> Compared:
     sample, chosen = _Sample(compared), dict[tuple[Quantity, int], Notation]()
     least = plain = sample.misfit(chosen)
     hoped = sample.least_conceivable()
-    for _ in range(MOST_CHANGES if hoped <= max(plain / 2, plain - 3 * FAILURE) else 0):
+    for _ in range(MOST_CHANGES if hoped <= max(plain / 2, plain - 3 * SAMPLED_FAILURE) else 0):
         tried = [(sample.misfit(each), each) for each in sample.changes(chosen)] if least else []
         misfit, best = min(tried, key=lambda pair: pair[0], default=(least, chosen))
         if misfit >= least:
@@ -98,7 +98,7 @@ class _Sample:
         malformed = self._malformed(pi, q)
         if (malformed > self._malformed(claim.pi, claim.q)).any():
             return np.inf
-        return FAILURE * int(malformed.sum()) + self._misfit(replace(claim, pi=pi, q=q))
+        return SAMPLED_FAILURE * int(malformed.sum()) + self._misfit(replace(claim, pi=pi, q=q))
 
     def least_conceivable(self) -> float:
         """The misfit under far wider rounding, or with π rounded first. Most faults gain nothing."""
@@ -153,5 +153,5 @@ class _Sample:
                 left, doubtful = left[kept], doubtful[kept]
             account = context.account(self.rows[left])
             tied = fits_with_ties(context, link, account, doubtful.recorded, ORDERS_TRIED)
-            total += (FAILURE - 1) * int((~tied).sum())
+            total += (SAMPLED_FAILURE - 1) * int((~tied).sum())
         return total

@@ -3,6 +3,7 @@
 To start quickly, a command imports what it needs only when it runs.
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -66,4 +67,5 @@ def main() -> None:
     # Neither BLAS threads nor frequent searches for cycles repay their cost in one command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="trial-ledger")
