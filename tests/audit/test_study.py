@@ -45,8 +45,7 @@ def test_the_generator_shares_no_code_with_the_product():
 
 
 @pytest.mark.parametrize(
-    ("counts", "expected"),
-    [([(2, 0), (2, 2)], 1 / 20), ([(100, 10), (100, 90)], 1.0364e-33)],
+    ("counts", "expected"), [([(2, 0), (2, 2)], 1 / 20), ([(100, 10), (100, 90)], 1.0364e-33)]
 )
 def test_the_generator_knows_pi(counts, expected):
     outcome = {"model": "binary", "better": "higher"}

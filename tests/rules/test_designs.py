@@ -33,10 +33,7 @@ VAGUE = {"mean": 0, "n": 1, "shape": 1, "scale": 1}
         ({"arms": [str(arm) for arm in range(33)]}, "at most 32"),
         ({"outcome": {"model": "binary"}}, "outcome.better is required"),
         ({"outcome": NORMAL}, "needs outcome.prior"),
-        (
-            {"outcome": NORMAL | {"prior": {"mean": 1, "sd": 1}}},
-            "takes { mean, n, shape, scale }",
-        ),
+        ({"outcome": NORMAL | {"prior": {"mean": 1, "sd": 1}}}, "takes { mean, n, shape, scale }"),
         ({"outcome": NORMAL | {"prior": VAGUE}, "rule": "urn"}, "not for outcome.model = 'normal'"),
         ({"outcome": NORMAL | {"prior": VAGUE}, "rule": "information"}, "shape = 1.0"),
         ({"top": {"updates": {"when": [20, 10]}}}, "counts must increase"),

@@ -9,13 +9,7 @@ import numpy as np
 from trial_ledger.progress import report_progress
 from trial_replay.auditing import ambiguity
 from trial_replay.auditing.context import AuditContext
-from trial_replay.auditing.tolerance import (
-    HISTORY,
-    PI,
-    Link,
-    Q,
-    pi_as_recorded,
-)
+from trial_replay.auditing.tolerance import HISTORY, PI, Link, Q, pi_as_recorded
 from trial_replay.numerics.arrays import Bools, Ints, any_arm
 
 UNDATED = (

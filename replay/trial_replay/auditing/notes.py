@@ -7,13 +7,7 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import PI_ACCURACY, Q_ACCURACY, ROUNDED_PI_ERROR
-from trial_replay.history.record import (
-    ASSUMED_DRAWS,
-    SECTIONS,
-    SYMBOLS,
-    UNDECLARED,
-    Quantity,
-)
+from trial_replay.history.record import ASSUMED_DRAWS, SECTIONS, SYMBOLS, UNDECLARED, Quantity
 from trial_replay.history.rounding import Notation, Written
 
 _NOTATIONS = {

@@ -80,12 +80,7 @@ class RecordReader:
         return Record(pi, q, *self._draws(pi, draws, own_draws), own)
 
     def _written(
-        self,
-        quantity: Quantity,
-        cells: Floats,
-        origin: Origins,
-        cuts: DataCuts,
-        section: int = 0,
+        self, quantity: Quantity, cells: Floats, origin: Origins, cuts: DataCuts, section: int = 0
     ) -> Written:
         """Each file has a precision in burn-in and another after it. The ledger's own is exact."""
         adapting = cuts.adaptive & (cuts.assigned > 0)

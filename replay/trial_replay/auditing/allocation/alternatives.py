@@ -141,10 +141,8 @@ def patterns(data: Assignments, grouping: Grouping) -> Family:
     leaving out the others can only lower the e-value.
     """
     arms, long_lag = data.q.shape[1], _likeliest_long_lag(data, grouping)
-    lags, memories = (
-        sorted({*range(1, LONGEST_SHORT_LAG + 1), arms, 2 * arms}),
-        range(1, min(arms, 4)),
-    )
+    lags = sorted({*range(1, LONGEST_SHORT_LAG + 1), arms, 2 * arms})
+    memories = range(1, min(arms, 4))
     moves = [(lag, 0) for lag in lags] + [(1, 1), (1, -1)] * (arms > 2)
     reuses = [(0, "update"), (0, "day"), (long_lag, "")]
     earlier = [earlier_arm(data, grouping, *each) for each in reuses]
