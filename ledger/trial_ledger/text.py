@@ -16,7 +16,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def first_few(items: Sequence[object], most: int) -> str:
+def first_few(items: Sequence[object], most: int = 5) -> str:
     """Return up to `most` items and a count of the rest: a, b and 1,200 more."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more

@@ -1,5 +1,7 @@
 """`timeliness`, `completeness` and departures, on simulated trials whose arithmetic is right."""
 
+from random import Random
+
 import pytest
 
 from folders import design_of, hour
@@ -179,3 +181,61 @@ def test_amendments_and_corrections_are_listed_in_every_output(ledger_of, cli, t
     for text in (cli("audit", ledger).stdout, (tmp_path / "page.html").read_text("utf-8")):
         assert "planned_size from none to 200" in text
         assert "Corrected upwards: 1 outcome" in text
+
+
+def test_corrections_on_one_arm_are_doubted_though_later_undone(audited):
+    def report(rng, number, arm, value):
+        return [(7, value)] + [(8, 1), (400, 0)] * (arm == "B" and value == 0)
+
+    (doubt,) = audited(report=report).ambiguous
+    assert doubt.summary.startswith("Arm B")
+    assert "corrected upwards" in doubt.summary
+
+
+def test_trifling_corrections_do_not_hide_large_ones(ledger_of):
+    outcome = {"model": "normal", "better": "higher", "sd": 1, "prior": {"mean": 0, "sd": 1}}
+    rng, people = Random(0), range(200)
+    rows = [{"participant": n, "arm": rng.choice("AB"), "assigned_at": hour(n)} for n in people]
+    first = [{"participant": n, "outcome": rng.gauss(), "known_at": hour(n + 5)} for n in people]
+    shift = {"A": 0.01, "B": 3}
+    later = [
+        each | {"outcome": each["outcome"] + shift[row["arm"]], "known_at": hour(300)}
+        for row, each in zip(rows[::3], first[::3], strict=True)
+    ]
+    design = design_of(outcome=outcome, rule="fixed")
+    (doubt,) = audit(ledger_of(design, assignments=rows, outcomes=first + later)).ambiguous
+    assert "corrected upwards by over half an SD" in doubt.summary
+
+
+def test_outcomes_observed_before_assignment_are_doubted(ledger_of):
+    design, tables = trial()
+    for row in tables["outcomes"][50:53]:
+        row["observed_at"] = hour((row["participant"] - 10) * DAY)
+    (doubt,) = audit(ledger_of(design, **tables)).ambiguous
+    assert doubt.participants == ["50", "51", "52"]
+
+
+@pytest.mark.parametrize(("misdated", "days"), [(2, -90), (1, 300), (5, -90), (5, 300)])
+def test_times_that_contradict_the_order_are_doubted(ledger_of, misdated, days):
+    rng = Random(0)
+    rows = [
+        {"participant": n, "order": n, "arm": rng.choice("AB"), "q": 0.5}
+        | {"assigned_at": hour((n + days * (10 <= n < 10 + misdated)) * DAY)}
+        for n in range(1, 60)
+    ]
+    result = audit(ledger_of(design_of(rule="fixed"), assignments=rows))
+    doubted = [each for doubt in result.ambiguous for each in doubt.participants]
+    assert doubted == [str(10 + n) for n in range(misdated) if misdated > 2]
+
+
+@pytest.mark.parametrize(("digits", "status"), [(10, "ambiguous"), (None, "failed")])
+def test_a_cutoff_early_in_its_day_is_no_failure_if_the_export_kept_only_dates(
+    ledger_of, digits, status
+):
+    design, tables = trial(updates=[(50, 53), (100, 103), (150, 153)])
+    for row in tables["updates"]:
+        row |= {
+            "data_cutoff": row["data_cutoff"][:10],
+            "effective_at": row["effective_at"][:digits],
+        }
+    assert audit(ledger_of(design, **tables)).checks["pi"] == status

@@ -142,8 +142,10 @@ def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
     update = account.cuts.update
     finest = (known.end - known.start)[known.stated].min(initial=HOUR)
     grain = cutoff.end - cutoff.start
-    # That day was not over, though, if the update took effect on it.
-    unfinished = (grain > HOUR) & (cutoff.end > updates.effective.start)
+    # That day was not over, though, if the update took effect on it. It may not have been, if the
+    # export dropped the time from both.
+    start, end = updates.effective.start, updates.effective.end
+    unfinished = (grain > HOUR) & ((cutoff.end > start) | (end - start > HOUR))
     coarse = np.append(((grain > finest) & (grain < HOUR)) | unfinished, False)[update]
     earlier = replace(account.cuts, cutoff=cutoff.start[update])
     return fits | _fits_with_cuts(context, link, rows, earlier, coarse & ~fits)

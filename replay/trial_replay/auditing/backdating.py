@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from trial_ledger.text import first_few
 from trial_replay.auditing.context import AuditContext
-from trial_replay.auditing.findings import counted, finding, first_few
+from trial_replay.auditing.findings import counted, finding
 from trial_replay.auditing.result import Finding
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Ints
@@ -35,8 +36,9 @@ def backdated(context: AuditContext) -> list[Finding]:
                 late = outcome_seqs > stored[rows[-1]]
                 seen = history.seen_by(cuts[rows[-1:]])
                 events = np.union1d(events, outcome_seqs[late & seen])
+            named = first_few(events.tolist())
             summary = (
-                f"{kind} was backdated (event seq {first_few(events)}), and changes the history or design of "
+                f"{kind} was backdated (event seq {named}), and changes the history or design of "
                 f"{counted(context, rows)} already in the ledger. --as-of {_before(trial, events[0])} "
                 "audits the ledger as it stood before."
             )

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from trial_ledger.text import plural
+from trial_ledger.text import first_few, plural
 from trial_replay.auditing.context import AuditContext, CheckResult
-from trial_replay.auditing.delays import delay_doubts
-from trial_replay.auditing.findings import finding, first_few
+from trial_replay.auditing.delays import SLIPS, delay_doubts
+from trial_replay.auditing.findings import finding
 from trial_replay.auditing.follow_up import follow_up, missing_or_changed
 from trial_replay.auditing.imbalance import densest_stretch
 from trial_replay.auditing.result import Finding
+from trial_replay.history.clock import DAY
 from trial_replay.history.trial import Trial
 from trial_replay.numerics.arrays import Bools, Ints, members
 
@@ -23,7 +24,8 @@ def check_completeness(context: AuditContext) -> CheckResult:
     if not context.size:
         return CheckResult(False, "there are no assignments")
     trial = context.trial
-    doubts = _order_gaps(context) + _over_enrolment(context) + _closures(context)
+    doubts = _order_gaps(context) + _out_of_time(context) + _over_enrolment(context)
+    doubts += _closures(context)
     covered = ["order"] * bool(np.isfinite(trial.decisions.order).any()) + ["eligibility"]
     if len(trial.outcomes.owner):
         people = follow_up(context)
@@ -58,6 +60,16 @@ def _order_gaps(context: AuditContext) -> list[Finding]:
         "may be missing from the record. Those listed come just after a gap."
     )
     return [finding(context, "completeness", summary, after)]
+
+
+def _out_of_time(context: AuditContext) -> list[Finding]:
+    """Assignments dated over a day before earlier ones, or after later ones: whichever are fewer."""
+    at = context.trial.decisions.at
+    early = at.end <= np.maximum.accumulate(at.start) - DAY
+    late = at.start - DAY >= np.minimum.accumulate(at.end[::-1])[::-1]
+    rows = np.flatnonzero(min(early, late, key=np.count_nonzero))
+    summary = f"For {plural(len(rows), 'participant')}, assigned_at contradicts the order column."
+    return [finding(context, "completeness", summary, rows)] if len(rows) > SLIPS else []
 
 
 def past_planned_size(trial: Trial) -> int:

@@ -30,14 +30,18 @@ def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
 
 
 def _too_soon(context: AuditContext) -> list[Finding]:
-    trial, outcomes, found = context.trial, context.trial.outcomes, []
-    for before, what in (
-        (trial.decisions.at.start[outcomes.owner], "the participant was assigned"),
-        (outcomes.observed.start - DAY, "it was observed"),
+    outcomes, found = context.trial.outcomes, []
+    assigned = context.trial.decisions.at.start[outcomes.owner]
+    for early, what in (
+        (outcomes.known.end <= assigned, "known_at is before the participant was assigned"),
+        (outcomes.known.end <= outcomes.observed.start - DAY, "known_at is before it was observed"),
+        (
+            outcomes.observed.end <= assigned - DAY,
+            "observed_at is before the participant was assigned",
+        ),
     ):
-        rows = np.unique(outcomes.owner[outcomes.known.end <= before])
-        if len(rows) > SLIPS and not trial.live:
-            summary = f"For {plural(len(rows), 'outcome')}, known_at is before {what}."
+        if len(rows := np.unique(outcomes.owner[early])) > SLIPS and not context.trial.live:
+            summary = f"For {plural(len(rows), 'outcome')}, {what}."
             found.append(finding(context, "completeness", summary, rows))
     return found
 

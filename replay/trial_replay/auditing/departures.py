@@ -9,14 +9,12 @@ from trial_ledger.errors import shown
 from trial_ledger.events import Amendment
 from trial_ledger.revisions import differences
 from trial_ledger.stop_reasons import OTHER_REASONS, stop_reason
-from trial_ledger.text import plural
+from trial_ledger.text import first_few, plural
 from trial_replay.auditing.completeness import forced_by_eligibility, past_planned_size
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.result import Departure
 from trial_replay.history.trial import NONE, Restatement, Trial
 from trial_replay.numerics.arrays import Ints
-
-MOST_NAMED = 5
 
 
 def departures(context: AuditContext) -> list[Departure]:
@@ -99,11 +97,9 @@ def _restated(trial: Trial) -> Iterator[Departure]:
             for each in rows
             for column, values in each.changes.items()
         ]
-        more = f"; and {len(cells) - MOST_NAMED:,} more" * (len(cells) > MOST_NAMED)
         yield Departure(
             kind="restatement",
-            summary=f"A later import restated {plural(len(rows), table)}: "
-            f"{'; '.join(cells[:MOST_NAMED])}{more}.",
+            summary=f"A later import restated {plural(len(rows), table)}: {first_few(cells)}.",
             participants=[each.name for each in rows if table in ("assignment", "outcome")],
             events=[each.seq for each in rows],
         )

@@ -1,6 +1,5 @@
 """Turning a set of rows into one finding: who, when, from which source rows, and to what effect."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,6 @@ def counted(context: AuditContext, rows: Ints) -> str:
     updates = int((rows >= context.size).sum())
     parts = [(len(rows) - updates, "decision"), (updates, "update")]
     return " and ".join(plural(count, noun) for count, noun in parts if count) or "nothing"
-
-
-def first_few(items: Sequence[object] | Ints) -> str:
-    """Up to five items, with commas, and "…" if there are more."""
-    return ", ".join(map(str, items[:5])) + ", …" * (len(items) > 5)
 
 
 def covered(context: AuditContext, rows: Ints) -> str:

@@ -5,6 +5,7 @@ the trial's usual delay, within a stratum and a third of the trial.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy.special import bdtrc
@@ -38,6 +39,8 @@ class FollowUp(Columns):
     value: Floats
     """As known now: NaN if never entered, retracted or voided."""
     first_value: Floats
+    furthest: Floats
+    """The value now or, if corrections ended where they began, the furthest that they went."""
     day: Floats
     """When they were assigned, in days. NaN where there is no time."""
     days: Floats
@@ -62,6 +65,11 @@ def follow_up(context: AuditContext) -> FollowUp:
         first_value[outcomes.owner[first]] = [
             stated.get(n, np.nan) for n in outcomes.origin.seq[first]
         ]
+    furthest = value.copy()
+    if len(given) > len(first):
+        by_size = np.argsort(abs(outcomes.value - first_value[outcomes.owner])[given])
+        interim = given[by_size][(value == first_value)[outcomes.owner[given[by_size]]]]
+        furthest[outcomes.owner[interim]] = outcomes.value[interim]
     first = first[known.stated[first] & at.stated[outcomes.owner[first]]]
     owner = outcomes.owner[first]
     days[owner] = (known.start[first] - at.start[owner]) / DAY
@@ -77,7 +85,9 @@ def follow_up(context: AuditContext) -> FollowUp:
     third = (is_due.cumsum() - is_due) * periods // max(is_due.sum(), 1)
     cell = (trial.decisions.stratum + 1) * 3 + third.clip(max=2)
     day = np.where(at.stated, at.start / DAY, np.nan)
-    return FollowUp(rows, trial.decisions.arm, cell, value, first_value, day, days, is_due)
+    return FollowUp(
+        rows, trial.decisions.arm, cell, value, first_value, furthest, day, days, is_due
+    )
 
 
 def uses_outcomes(context: AuditContext) -> bool:
@@ -119,26 +129,25 @@ def _missing_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
 def _changed_by_arm(context: AuditContext, people: FollowUp) -> list[Finding]:
     """Honest errors may depend on the true outcome or on the entered one, so both must be unlike."""
     arms, among = len(context.trial.arms), ~np.isnan(people.value + people.first_value)
-    if not (changes := people.value - people.first_value)[among].any():
+    if not (changes := people.furthest - people.first_value)[among].any():
         return []
-    arm = people.arm[among]
-    for changed, opposed, what in (
-        (changes > 0, changes < 0, "upwards"),
-        (changes < 0, changes > 0, "downwards"),
-    ):
+    # Many trifling corrections on one arm must not hide large ones on another.
+    arm, large = people.arm[among], people.value[among].std() / 2
+    for least, (sign, what) in product((0, large), ((1, "upwards"), (-1, "downwards"))):
+        changed, opposed = sign * changes > least, sign * changes < -least
         p = np.zeros(arms)
         for value in (people.first_value[among], people.value[among]):
             # More changes one way and fewer the other are independent signs: Fisher's method.
-            product = np.ones(arms)
+            joint = np.ones(arms)
             for flagged in (changed[among], ~opposed[among]):
                 for suspect, p_value in excesses(
                     flagged, arm, 1 * (value > value.mean()), arms
                 ).items():
-                    product[suspect] *= max(p_value, 1e-100)
-            p = np.maximum(p, product * (1 - np.log(product)))
+                    joint[suspect] *= max(p_value, 1e-100)
+            p = np.maximum(p, joint * (1 - np.log(joint)))
         p[np.bincount(people.arm[changed], minlength=arms) == 0] = 1
         if p.min() < CHANGED_LEVEL / arms:
-            what = f"outcomes corrected {what}"
+            what = f"outcomes corrected {what}" + " by over half an SD" * bool(least)
             return [_by_arm(context, people, among, changed, int(p.argmin()), what)]
     return []
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trial_ledger.text import plural
+from trial_ledger.text import first_few, plural
 from trial_replay.auditing.context import AuditContext, CheckResult
-from trial_replay.auditing.findings import counted, effect_of, finding, first_few, subject
+from trial_replay.auditing.findings import counted, effect_of, finding, subject
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.schedule import by_count, overdue, served_counts
 from trial_replay.auditing.tolerance import PI_ACCURACY
@@ -90,8 +90,8 @@ def _off_schedule(context: AuditContext) -> list[Finding]:
     """Scheduled counts that no update served, and updates that no count called for."""
     served = served_counts(context)
     unserved, extra = overdue(context, served)[0], np.flatnonzero(served.unscheduled)
-    missed = first_few(np.unique(served.waiting[unserved]))
-    early = first_few(np.unique(context.cuts.assigned[context.size + extra]))
+    missed = first_few(np.unique(served.waiting[unserved]).tolist())
+    early = first_few(np.unique(context.cuts.assigned[context.size + extra]).tolist())
     problems = [f"none took effect for the count of {missed}"] if missed else []
     problems += [f"none was due after {early} participants"] if early else []
     summary = f"The recorded updates depart from the schedule: {', and '.join(problems)}."
