@@ -206,3 +206,19 @@ def test_values_that_differ_print_differently(findings_of):
     assert finding.explanations == [
         "consistent with γ = 1 where the design says 0.3333333333333333"
     ]
+
+
+@pytest.mark.parametrize("columns", ["q", "pi q"])
+def test_a_burn_in_that_ran_on_is_named(findings_of, columns):
+    def late(pi, variance, n):
+        return root(pi, variance, n) if n.sum() >= 40 else np.full(3, 1 / 3)
+
+    [finding] = findings_of(late, columns=columns)
+    assert finding.explanations == [
+        "consistent with q staying at the start weights, as in a longer burn-in"
+    ]
+
+
+def test_equal_allocation_throughout_is_not_called_a_burn_in(findings_of):
+    [finding] = findings_of(lambda *_: np.full(3, 1 / 3))
+    assert finding.causes == ["wrong-gamma"]

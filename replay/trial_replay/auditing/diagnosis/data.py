@@ -111,8 +111,8 @@ def pending_as_failure(mismatch: Mismatch) -> Iterator[Hypothesis]:
         return SufficientStats(n, stats.total + value * (n - stats.n))
 
     for value in {0, int(trial.design.outcome.better == "lower")}:
-        for limit in ("assigned", "participants"):
-            text = f"outcomes that were still pending counted as {value}"
+        for limit, also in (("participants", ""), ("assigned", ", or too recent to be used,")):
+            text = f"outcomes that were still pending{also} counted as {value}"
             yield computed_with("pending-as-failure", text, distort=partial(fill, limit, value))
 
 

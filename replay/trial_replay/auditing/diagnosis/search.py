@@ -68,6 +68,8 @@ def _causes(mismatch: Mismatch, passed: Ints) -> tuple[list[Group], Ints]:
     context, found = mismatch.context, list[Group]()
     left = _in_order(context, mismatch.probes)
     passed = _unrepeated(context, _in_order(context, passed))
+    if held := timing.longer_burn_in(mismatch, left, passed):
+        return [Group(np.sort(left), [held])], left[:0]
     for _ in range(MOST_GROUPS):
         if not len(left) or not (group := _next_group(mismatch, left, passed)):
             break

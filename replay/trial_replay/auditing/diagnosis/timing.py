@@ -93,6 +93,21 @@ def superseded(mismatch: Mismatch) -> Iterator[Hypothesis]:
             yield from _earlier_updates(mismatch, old_pi=old_pi)
 
 
+def longer_burn_in(mismatch: Mismatch, failed: Ints, passed: Ints) -> Hypothesis | None:
+    """Return a burn-in that ran on, if q was the start weights until these rows ended, and no longer."""
+    cuts = mismatch.context.cuts
+    if mismatch.link is not Q or mismatch.earlier_causes or not len(failed):
+        return None
+    text = "q staying at the start weights, as in a longer burn-in"
+    held = with_cuts("superseded-update", text, lambda old: replace(old, adaptive=old.assigned < 0))
+    passed = passed[cuts.adaptive[passed]]
+    later = cuts.assigned[passed] > cuts.assigned[failed].max()
+    # A few rows are enough to rule it out, and quicker than all of them.
+    samples = (spread(failed, SCANNED_ROWS), np.append(failed, passed[~later]))
+    fits = later.any() and all(mismatch.explained(held, rows).all() for rows in samples)
+    return held if fits else None
+
+
 def _earlier_updates(mismatch: Mismatch, *, old_pi: bool) -> Iterator[Hypothesis]:
     def back(steps: int, limit: int, account: Account, record: RecordedValues) -> Rows:
         cuts = account.cuts
