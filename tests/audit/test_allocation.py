@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -16,7 +17,10 @@ from trial_replay.auditing.allocation.alternatives import (
     trial_biases,
 )
 from trial_replay.auditing.allocation.balance import fitting_blocks, waves_of
-from trial_replay.auditing.allocation.sequences import batches
+from trial_replay.auditing.allocation.cues import shared_stream
+from trial_replay.auditing.allocation.evidence import weigh
+from trial_replay.auditing.allocation.sequences import Cue, Grouping, batches
+from trial_replay.auditing.allocation.steering import steering_terms
 from trial_replay.intake import import_folder
 from trial_replay.numerics.monte_carlo import could_give, share_range
 
@@ -325,3 +329,76 @@ def test_monte_carlo_limits_are_binomial_quantiles(pi, draws):
         (high + 1 / draws, False),
     ):
         assert could_give(share, share, size, pi, tail) == fits
+
+
+def test_the_e_value_of_steering_has_mean_one():
+    q = np.array([[0.2, 0.3, 0.5], [0.9, 0, 0.1], [0.1, 0.6, 0.3], [0.3, 0.3, 0.4], [0, 0.5, 0.5]])
+    strata, mean = Grouping("ab", np.array([0, 1, 1, 0, 1])), 0.0
+    for arms in product(*map(np.flatnonzero, q)):
+        data = assignments(q, arms)
+        chance, data.upper[2] = data.upper.prod(), np.nan
+        cues = [Cue("ab", np.array([0, 0, 1, -1, 1]), ""), shared_stream(data.arm, "ABC", strata)]
+        terms = steering_terms(replace(data, cues=cues), 1)
+        mean += chance * sum(np.exp(term.log_e) for term in terms)
+    assert mean == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("steered", "cue", "words"),
+    [
+        (lambda hours, _: hours // 24 % 7 > 4, "day of the week", "at a weekend"),
+        (lambda hours, _: hours // 24 % 7 == 2, "day of the week", "on a Wednesday"),
+        (lambda hours, _: hours % 24 < 6, "time of day", "from 0"),
+        (lambda hours, _: int(hour(hours)[9]) % 2, "date", "with an odd date"),
+        (lambda hours, _: hours % 1 > 0, "minute", "with an odd minute"),
+        (lambda _, number: number % 2, "id", "with an odd id"),
+        (lambda _, number: number % 10 == 7, "id", "with an id ending in 7"),
+    ],
+)
+def test_steering_by_the_calendar_or_the_id_fails(ledger_of, random, steered, cue, words):
+    times = np.sort(random.choice(8000, 500, replace=False)) + random.choice([0, 0.25], 500)
+    rows = [
+        {"participant": number, "assigned_at": hour(hours)}
+        | {"arm": "B" if steered(hours, number) else random.choice(list("ABC"))}
+        for hours, number in zip(times.tolist(), random.permutation(500).tolist(), strict=True)
+    ]
+    (finding,) = audit(ledger_of(design_of("ABC", rule="fixed"), assignments=rows)).findings
+    assert finding.explanations == [f"most like arms that depend on the {cue}"]
+    assert f"decisions {words}" in finding.summary
+
+
+@pytest.mark.parametrize("measured", [False, True])
+@pytest.mark.parametrize(("stay_after", "delay"), [(True, 0.5), (False, 0.5), (True, 500)])
+def test_play_the_winner_fails_if_outcomes_were_known(
+    ledger_of, random, measured, stay_after, delay
+):
+    values = random.normal(3, 1, 150).round(2) if measured else random.integers(2, size=150)
+    switches = (values > (3 if measured else 0)) != stay_after
+    rows = trial(letters(np.append(0, switches[:-1]).cumsum() % 2))
+    for number, (row, value) in enumerate(zip(rows, values, strict=True)):
+        row |= {"assigned_at": hour(number), "outcome": value, "known_at": hour(number + delay)}
+    normal = {"model": "normal", "better": "lower", "sd": 1, "prior": {"mean": 0, "sd": 1}}
+    design = design_of("AB", normal if measured else None, rule="fixed")
+    found = audit(ledger_of(design, assignments=rows)).findings
+    expected = [["most like arms that depend on the latest outcome"]] if delay < 1 else []
+    assert [each.explanations for each in found] == expected
+
+
+def test_strata_that_share_their_random_numbers_fail(ledger_of, random):
+    site, stream = random.choice(3, 240, p=[0.5, 0.3, 0.2]), drawn(random, equal(2), 240)
+    rows = trial(letters(within(site, lambda count: stream[:count])))
+    rows = [row | {"stratum": "xyz"[each]} for row, each in zip(rows, site, strict=True)]
+    design = design_of(rule="fixed", top={"strata": list("xyz")})
+    (finding,) = audit(ledger_of(design, assignments=rows)).findings
+    assert "the same position in another stratum" in finding.summary
+
+
+def test_every_grouping_is_searched_for_biases_and_blocks(random):
+    groupings = [Grouping("abcdefgh", random.integers(8, size=400)) for _ in range(3)]
+    last = groupings[-1]
+    biased = np.where(last.level == 1, 0, drawn(random, equal(2), 400))
+    fault = weigh(assignments(equal(2), biased, 0, groupings), np.log(2000)).fault
+    assert (fault.grouping is last, fault.level) == (True, 1)
+    blocked = within(last.level, lambda count: blocks(random, count, (1, 1), [4]))
+    found = weigh(assignments(equal(2), blocked, 0, groupings), np.log(2000)).too_even
+    assert (found.grouping is last, found.sizes) == (True, [4])

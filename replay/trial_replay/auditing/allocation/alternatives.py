@@ -24,7 +24,9 @@ from trial_replay.auditing.allocation.sequences import (
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 
-Kind = Literal["power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even"]
+Kind = Literal[
+    "power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even", "steer", "follow"
+]
 LogRatios = Callable[[Batch], Iterator[Floats]]
 
 POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)

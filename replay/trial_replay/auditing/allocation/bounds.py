@@ -7,6 +7,7 @@ import numpy as np
 
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.agreement import Compared
+from trial_replay.auditing.allocation.cues import with_cues
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
@@ -64,7 +65,7 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
     groupings = _groupings(context)
     data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day, groupings)
-    return data, recomputed & ~np.isnan(upper)
+    return with_cues(data, context), recomputed & ~np.isnan(upper)
 
 
 def _groupings(context: AuditContext) -> list[Grouping]:

@@ -7,11 +7,7 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.allocation import bounds
-from trial_replay.auditing.allocation.alternatives import (
-    LONGEST_SHORT_LAG,
-    Alternative,
-    earlier_arm,
-)
+from trial_replay.auditing.allocation.alternatives import LONGEST_SHORT_LAG, earlier_arm
 from trial_replay.auditing.allocation.balance import Blocks, Waves
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.evidence import weigh
@@ -74,7 +70,7 @@ def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str)
     counts, size = _observed_and_expected(term, data, context.trial.arms)
     summary = f"The arms given do not look like draws from q{qualifier}. {counts}"
     rows, causes = np.sort(term.rows), ["swapped-arms"] * (term.alternative.kind == "swap")
-    explanations = [f"most like {_described(term.alternative, context.trial.arms)}"]
+    explanations = [f"most like {_described(term, context.trial.arms)}"]
     return finding(
         context, "allocation", summary, rows, causes=causes, explanations=explanations, size=size
     )
@@ -85,7 +81,7 @@ def _too_even(context: AuditContext, data: Assignments, sign: Term | Blocks | Wa
     if isinstance(sign, Blocks):
         *others, last = map(str, sign.sizes)
         sizes = f"{', '.join(others)} and {last}" if others else last
-        sizes += " within each stratum" * sign.grouping.stratified
+        sizes += f" within each {sign.grouping.noun}" * sign.grouping.stratified
         subject = "The burn-in fits" if sign.burn_in_only else "They fit"
         text = f"{subject} permuted blocks of {sizes}, which the design does not mention."
         rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
@@ -114,9 +110,9 @@ def _observed_and_expected(term: Term, data: Assignments, arms: list[str]) -> tu
     rows = term.rows
     where = f"Over {plural(len(rows), 'decision')}"
     if term.level is None:
-        where += ", taking each stratum by itself"
+        where += f", taking each {term.grouping.noun} by itself"
     elif term.grouping.stratified:
-        where += f" in stratum {term.grouping.names[term.level]}"
+        where += f" {term.grouping.prefix}{term.grouping.names[term.level]}"
     q, counts, gaps = np.nan_to_num(data.q[rows]), [], []
     q /= np.maximum(q.sum(1, keepdims=True), 1e-300)
     for what, cells in _events(term, data, arms).items():
@@ -171,7 +167,10 @@ def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
     return {names[alternative.kind]: cells}
 
 
-def _described(alternative: Alternative, arms: list[str]) -> str:
+def _described(term: Term, arms: list[str]) -> str:
+    alternative = term.alternative
+    if alternative.kind in ("steer", "follow"):
+        return f"arms that depend on {term.grouping.noun}"
     strength, named = alternative.strength, " and ".join(arms[arm] for arm in alternative.arms)
     if alternative.kind == "repeat" and alternative.lag == 1:
         return "runs of one arm"

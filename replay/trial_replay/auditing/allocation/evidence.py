@@ -8,12 +8,15 @@ from scipy.special import gammaln
 from trial_replay.auditing.allocation import alternatives
 from trial_replay.auditing.allocation.balance import Blocks, Waves, fitting_blocks, waves_of
 from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
-from trial_replay.auditing.allocation.sequences import Assignments, batches
+from trial_replay.auditing.allocation.sequences import Assignments, Cue, batches
+from trial_replay.auditing.allocation.steering import steering_terms
 
-BIASES = 0.75
-"""The weight on biases in the e-value for a fault. The rest is on patterns."""
+BIASES, PATTERNS, STEERING = 0.7, 0.24, 0.06
+"""The weights in the e-value for a fault."""
+CLEARLY_STEERED = 1.5
+"""Other faults look like steering too, so it is named only if its log e-value is this much greater."""
 STRATA = 0.35
-"""The weight on strata, if there are any. The rest is on the trial as one sequence."""
+"""The weight that strata and other groupings share. The rest is on the trial as one sequence."""
 URNS, BLOCKS, QUOTAS = 0.4, 0.5, 0.1
 """The weights in the separate e-value for too even a sequence."""
 LOG_TOO_EVEN = float(np.log(1250))
@@ -49,27 +52,39 @@ def weigh(data: Assignments, log_alarm: float) -> Evidence:
 
 def _against_q(data: Assignments, log_alarm: float) -> Evidence:
     biased, patterned, even = _terms(data, log_alarm)
+    rivals = log_total(_without_cues(biased + patterned))
     explained, notable = None, [term for term in patterned if term.log_e > 0]
     if notable and log_total(biased + patterned) >= log_alarm:
         explained, patterned = _strongest(notable), _allowing_for_evenness(notable, data)
     if (log_e := log_total(biased + patterned)) < log_alarm:
         return Evidence(log_e, None, _too_even(data, even, log_alarm) or explained)
+    strongest = _strongest(biased + patterned)
+    biased, patterned = _without_cues(biased), _without_cues(patterned)
+    if strongest.log_e > CLEARLY_STEERED * rivals or log_total(biased + patterned) < log_alarm:
+        return Evidence(log_e, strongest, None)
     if log_total(biased) >= log_alarm:
         # A bias makes patterns too, so a pattern is named only if it is much the stronger.
         patterned = [replace(term, log_e=term.log_e / 2) for term in patterned]
     return Evidence(log_e, _strongest(biased + patterned), None)
 
 
+def _without_cues(terms: list[Term]) -> list[Term]:
+    return [term for term in terms if not isinstance(term.grouping, Cue)]
+
+
 def _terms(data: Assignments, log_alarm: float) -> list[list[Term]]:
     """The terms for biases, for patterns and for balancing, over all groupings."""
     terms: list[list[Term]] = [[], [], []]
     count = len(data.groupings)
-    for grouping, share in zip(data.groupings, (1 - STRATA * (count > 1), STRATA), strict=False):
+    for term in steering_terms(data, STEERING):
+        terms[term.alternative.kind == "follow"].append(term)
+    for index, grouping in enumerate(data.groupings):
+        share = STRATA / (count - 1) if index else 1 - STRATA * (count > 1)
         biases = alternatives.stratum_biases if grouping.stratified else alternatives.trial_biases
         patterns = alternatives.patterns(data, grouping)
         mixtures = (
             Mixture(biases(data.q.shape[1]), grouping, share * BIASES, log_alarm),
-            Mixture(patterns, grouping, share * (1 - BIASES), log_alarm),
+            Mixture(patterns, grouping, share * PATTERNS, log_alarm),
             Mixture(alternatives.balancing(), grouping, URNS / count, _log_too_even(log_alarm)),
         )
         for batch in batches(data, grouping):
@@ -103,6 +118,8 @@ def _allowing_for_evenness(terms: list[Term], data: Assignments) -> list[Term]:
     def adjusted(term: Term) -> Term:
         rows, kind = np.sort(term.rows), term.alternative.kind
         mild = kind == "avoid" and term.alternative.strength > min(alternatives.AVOIDANCES)
+        if kind == "follow":  # Its evidence comes from every level of the cue.
+            rows, mild = np.arange(len(data.arm)), True
         allowed = logs if mild else logs[:, : len(URN_MASSES)]
         # The even part may be only some of the window, such as a burn-in.
         running = allowed[..., rows].cumsum(-1)
@@ -146,5 +163,5 @@ def _rest_is_independent(blocks: Blocks, data: Assignments, log_alarm: float) ->
     if not blocks.burn_in_only or data.burn_in.all() or blocks.log_e < LOG_TOO_EVEN / 2:
         return True
     upper = np.where(data.burn_in, np.nan, data.upper)
-    groupings = data.groupings[: 1 + blocks.grouping.stratified]
+    groupings = [data.groupings[0]] + [blocks.grouping] * blocks.grouping.stratified
     return weigh(replace(data, upper=upper, groupings=groupings), log_alarm).too_even is None

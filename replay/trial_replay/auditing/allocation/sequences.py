@@ -19,11 +19,15 @@ SMALLEST_Q = 1e-30
 
 @dataclass(frozen=True)
 class Grouping:
-    """The whole trial as one sequence, or each stratum as its own."""
+    """The whole trial as one sequence, or each stratum, or each level of a factor, as its own."""
 
     names: Sequence[str]
     level: Ints
     """Each decision's place in `names`."""
+    noun: str = "stratum"
+    """What a level is called, as in "within each stratum"."""
+    prefix: str = "in stratum "
+    """What a finding puts before a level's name, such as "at site = "."""
 
     @property
     def stratified(self) -> bool:
@@ -38,8 +42,17 @@ class Grouping:
     @cached_property
     def members(self) -> list[Ints]:
         """Each level's decisions, in order."""
-        ends = np.bincount(self.level, minlength=len(self.names)).cumsum()
-        return np.split(self.order, ends[:-1])
+        ends = np.bincount(self.level + 1, minlength=len(self.names) + 1).cumsum()
+        return np.split(self.order, ends[:-1])[1:]
+
+
+@dataclass(frozen=True)
+class Cue(Grouping):
+    """Something known before each assignment. Its level is NONE where the record lacks it."""
+
+    prefix: str = ""
+    follows_arms: bool = False
+    """Whether it comes from earlier arms, so that blocks or a biased coin could seem to heed it."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,8 @@ class Assignments:
     day: Texts
     """The date of the assignment as written, or empty."""
     groupings: list[Grouping]
-    """The whole trial, and then its strata if it has any."""
+    """The whole trial, and then any number of ways to divide it, such as its strata."""
+    cues: Sequence[Cue] = ()
 
 
 class Batch:
