@@ -22,7 +22,7 @@ from trial_replay.auditing import replay_and_audit
 from trial_replay.auditing.assuming import assumed_records, assumed_settings
 from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import InputFile, Verdict
-from trial_replay.auditing.running import DEFAULT_ALPHA
+from trial_replay.auditing.verdict import DEFAULT_ALPHA
 from trial_replay.replaying.engine import Replay
 from trial_replay.replaying.table import write_decisions
 

@@ -68,9 +68,9 @@ def test_the_generator_writes_numbers_in_each_style(style, cells):
 
 
 def test_honest_trials_raise_no_alarm():
-    cases = cases_of("honest", 60)
-    assert [case.seed for case in cases if case.findings] == []
-    assert [case.seed for case in cases if case.should_pass and case.verdict != "pass"] == []
+    exact = cases_of("honest", 60)
+    assert [case.seed for case in exact if case.findings] == []
+    assert [case.seed for case in exact if case.should_pass and case.verdict != "pass"] == []
 
 
 @pytest.mark.parametrize("kind", [*study.HONEST, *study.FAULTY])

@@ -14,7 +14,7 @@ from trial_replay.numerics.arrays import Bools, Ints, groups
 from trial_replay.replaying.engine import Recomputed
 from trial_replay.replaying.ties import (
     MAX_ORDERS,
-    Account,
+    Computation,
     Distortion,
     bounds_of,
     every_order,
@@ -28,51 +28,57 @@ ORDERS_BUDGET = 50_000
 def fits_as(
     context: AuditContext,
     link: Link,
-    account: Account,
-    claim: RecordedValues,
-    cases: Recomputed | None = None,
+    computation: Computation,
+    values: RecordedValues,
+    exact: Recomputed | None = None,
 ) -> Bools:
-    """Whether each row's recorded values fit a calculation, or `cases` already made from it."""
+    """Whether each row's recorded values fit a calculation, or `exact` already made from it."""
     return link.fits(
-        Comparison(account.designs, cases or account.recomputed(), claim, context.tail)
+        Comparison(computation.designs, exact or computation.recomputed(), values, context.tail)
     )
 
 
 def fits_with_ties(
     context: AuditContext,
     link: Link,
-    account: Account,
-    claim: RecordedValues,
+    computation: Computation,
+    values: RecordedValues,
     budget: int = ORDERS_BUDGET,
 ) -> Bools:
     """Whether each row fits with some of its tied outcomes in."""
-    fits = np.zeros(len(claim.draws), dtype=bool)
-    if not len(rows := np.flatnonzero(account.history.tied(account.cuts))):
+    fits = np.zeros(len(values.draws), dtype=bool)
+    if not len(rows := np.flatnonzero(computation.history.tied(computation.cuts))):
         return fits
-    fits[rows] = fits_as(context, link, account[rows], claim[rows], account[rows].with_every_tie())
+    fits[rows] = fits_as(
+        context, link, computation[rows], values[rows], computation[rows].with_every_tie()
+    )
     if not len(rows := rows[~fits[rows]]):
         return fits
-    part = account[rows]
+    part = computation[rows]
     fits[rows] = link.fits(
-        Comparison(part.designs, part.recomputed(), claim[rows], context.tail, bounds_of(part))
+        Comparison(part.designs, part.recomputed(), values[rows], context.tail, bounds_of(part))
     )
     # Bounds that are only estimates may not fail a row whose orders can all be tried.
-    reads_data = link is Q and any(each.rule.uses_data for each in account.designs)
-    outside = rows[~fits[rows] & (reads_data or not account.history.model.zero_or_one)]
+    reads_data = link is Q and any(each.rule.uses_data for each in computation.designs)
+    outside = rows[~fits[rows] & (reads_data or not computation.history.model.zero_or_one)]
     rows, tries = np.append(outside, rows[fits[rows]]), []
-    for row in rows[fewest_orders(account[rows]) <= MAX_ORDERS] if budget else ():
+    for row in rows[fewest_orders(computation[rows]) <= MAX_ORDERS] if budget else ():
         if budget <= 0:
             break
-        orders = every_order(account[row : row + 1])
+        orders = every_order(computation[row : row + 1])
         budget -= (
-            20 + len(account.history.undated) // 5000 + (0 if orders is None else orders.shape[1])
+            20
+            + len(computation.history.undated) // 5000
+            + (0 if orders is None else orders.shape[1])
         )
         tries += [] if orders is None else [(row, orders)]
     if tries:
         tried = np.concatenate([np.full(orders.shape[1], row) for row, orders in tries])
-        cases = account[tried].recomputed(np.concatenate([orders for _, orders in tries], axis=1))
+        exact = computation[tried].recomputed(
+            np.concatenate([orders for _, orders in tries], axis=1)
+        )
         fits[tried] = False
-        fits[tried[fits_as(context, link, account[tried], claim[tried], cases)]] = True
+        fits[tried[fits_as(context, link, computation[tried], values[tried], exact)]] = True
     return fits
 
 
@@ -82,10 +88,10 @@ def _fits_with_cuts(
     """Which of the `tried` rows fit other data cuts, given every doubt about ties and draws."""
     fits = np.zeros(len(rows), dtype=bool)
     if tried.any():
-        account = replace(context.account(rows), cuts=cuts)[np.flatnonzero(tried)]
-        claim = context.recorded(rows[tried]).assuming_draws()
-        fits[tried] = fits_as(context, link, account, claim) | fits_with_ties(
-            context, link, account, claim
+        computation = replace(context.computation(rows), cuts=cuts)[np.flatnonzero(tried)]
+        values = context.recorded(rows[tried]).assuming_draws()
+        fits[tried] = fits_as(context, link, computation, values) | fits_with_ties(
+            context, link, computation, values
         )
     return fits
 
@@ -106,9 +112,9 @@ def fits_a_fair_reading(context: AuditContext, link: Link, rows: Ints, wrong_cou
     ]
     for chosen, other, distort in other_readings:
         if len(part := np.flatnonzero(chosen & ~fits)):
-            account = replace(context.account(rows[part]), cuts=other[part])
-            account = replace(account, distort=distort) if distort else account
-            fits[part] = fits_as(context, link, account, context.recorded(rows[part]))
+            computation = replace(context.computation(rows[part]), cuts=other[part])
+            computation = replace(computation, distort=distort) if distort else computation
+            fits[part] = fits_as(context, link, computation, context.recorded(rows[part]))
     return fits
 
 
@@ -132,14 +138,14 @@ def fits_with_draws(context: AuditContext, link: Link, rows: Ints) -> Bools:
 
 def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """The rows that fit if outcomes that tie with their cut-off fell on its other side."""
-    account, updates = context.account(rows), context.trial.updates
-    fits = fits_with_ties(context, link, account, context.recorded(rows).assuming_draws())
+    computation, updates = context.computation(rows), context.trial.updates
+    fits = fits_with_ties(context, link, computation, context.recorded(rows).assuming_draws())
     if not len(updates.name):
         return fits
     # A cut-off of 12:00 leaves an outcome at 12:00:40 on either side. A date takes in its whole day.
     known = context.replay.history.changes.known
     cutoff = updates.cutoff
-    update = account.cuts.update
+    update = computation.cuts.update
     finest = (known.end - known.start)[known.stated].min(initial=HOUR)
     grain = cutoff.end - cutoff.start
     # That day was not over, though, if the update took effect on it. It may not have been, if the
@@ -147,7 +153,7 @@ def fits_another_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
     start, end = updates.effective.start, updates.effective.end
     unfinished = (grain > HOUR) & ((cutoff.end > start) | (end - start > HOUR))
     coarse = np.append(((grain > finest) & (grain < HOUR)) | unfinished, False)[update]
-    earlier = replace(account.cuts, cutoff=cutoff.start[update])
+    earlier = replace(computation.cuts, cutoff=cutoff.start[update])
     return fits | _fits_with_cuts(context, link, rows, earlier, coarse & ~fits)
 
 

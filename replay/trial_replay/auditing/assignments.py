@@ -94,7 +94,7 @@ def _had_no_chance(context: AuditContext, among: Bools) -> tuple[Bools, Bools]:
     for rows in context.batches(np.flatnonzero(among & ~unrounded & is_zero)):
         comparison = context.comparison(rows)
         maybe[rows] = _ruled_out(comparison, arm[rows])
-        generous = replace(comparison.assuming_draws(), bounds=bounds_of(context.account(rows)))
+        generous = replace(comparison.assuming_draws(), bounds=bounds_of(context.computation(rows)))
         assumed = context.q_rests_on_outcomes(rows, pi_as_recorded(comparison)[0])
         assumed &= context.rests_on_undated[rows]
         assumed |= context.read_otherwise(rows, "earliest") | context.read_otherwise(rows, "latest")

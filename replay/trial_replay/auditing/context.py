@@ -25,7 +25,7 @@ from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks, distinct_rows, spread
 from trial_replay.replaying.engine import Replay
-from trial_replay.replaying.ties import Account
+from trial_replay.replaying.ties import Computation
 
 FEWEST_DRAWS = 100
 
@@ -198,9 +198,9 @@ class AuditContext:
             self.replay.designs, self.replay.recomputed(rows), self.recorded(rows), self.tail
         )
 
-    def account(self, rows: Ints) -> Account:
+    def computation(self, rows: Ints) -> Computation:
         """How some rows should have been computed."""
-        return Account(self.replay.designs, self.replay.history, self.cuts[rows])
+        return Computation(self.replay.designs, self.replay.history, self.cuts[rows])
 
     def varied(self, rows: Ints, most: int) -> Ints:
         """Evenly spaced rows, no two of which record the same numbers."""

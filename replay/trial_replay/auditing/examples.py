@@ -31,7 +31,7 @@ def example_of(context: AuditContext, link: Link, rows: Ints) -> Example:
     row, arms = rows[place : place + 1], context.trial.arms
     comparison = context.comparison(row)
     if context.replay.history.tied(context.cuts[row])[0]:
-        comparison = replace(comparison, bounds=bounds_of(context.account(row)))
+        comparison = replace(comparison, bounds=bounds_of(context.computation(row)))
     recorded, expected = link.sides(comparison)
     accepted = _accepted(link, comparison) if link in (PI, Q) else Interval(expected, expected)
     return Example(
@@ -46,11 +46,11 @@ def example_of(context: AuditContext, link: Link, rows: Ints) -> Example:
 
 
 def _accepted(link: Link, comparison: Comparison) -> Interval:
-    claim = comparison.recorded
+    values = comparison.recorded
     if link is Q:
-        reach, written, accuracy = q_limits(comparison), claim.q, Q_ACCURACY
+        reach, written, accuracy = q_limits(comparison), values.q, Q_ACCURACY
     else:
-        reach, written, accuracy = sound_log_pi(comparison).map(np.exp), claim.pi, PI_ACCURACY
+        reach, written, accuracy = sound_log_pi(comparison).map(np.exp), values.pi, PI_ACCURACY
     low = reach.low - (written.high - written.value) - accuracy
     high = reach.high + (written.value - written.low) + accuracy
     return Interval(low.clip(0, 1), high.clip(0, 1))
@@ -59,7 +59,7 @@ def _accepted(link: Link, comparison: Comparison) -> Interval:
 def tie_range(context: AuditContext, row: int) -> str:
     """A sentence with the range of q at a row, over the orders of its tied outcomes."""
     rows, replay = np.array([row]), context.replay
-    target = target_range(context.account(rows))[None]
+    target = target_range(context.computation(rows))[None]
     q = q_range_from(replay.designs, context.cuts.version[rows], replay.state[rows], target)[0]
     ranges = zip(context.trial.arms, q.low, q.high, strict=True)
     listed = ", ".join(f"{arm} {low:.4f} to {high:.4f}" for arm, low, high in ranges)

@@ -70,11 +70,11 @@ def _excess(context: AuditContext, rows: Ints) -> Floats:
 
 
 def _allowed(context: AuditContext, rows: Ints) -> Interval:
-    cases, recorded = context.replay.recomputed(rows), context.record.q.value[rows]
+    exact, recorded = context.replay.recomputed(rows), context.record.q.value[rows]
     low, high = np.zeros(recorded.shape), np.ones(recorded.shape)
-    for version, part in groups(cases.version):
+    for version, part in groups(exact.version):
         compiled = context.replay.designs[version]
-        pool = compiled.pool(cases.inputs[part])
+        pool = compiled.pool(exact.inputs[part])
         if compiled.allocation.suspend_below:
             pool = pool.among(pool.free & (recorded[part] != 0))
         if _bounds_q(compiled):

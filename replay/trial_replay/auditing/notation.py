@@ -83,29 +83,29 @@ class _Sample:
         self.rows = np.sort(np.concatenate([context.varied(part, SAMPLE) for part in parts]))
         self.unfit = unfit[self.rows]
         self.comparison = context.comparison(self.rows)
-        claim = self.comparison.recorded
+        values = self.comparison.recorded
         self.sections = [
             (quantity, int(section))
-            for quantity, written in zip(SYMBOLS, (claim.pi, claim.q), strict=True)
+            for quantity, written in zip(SYMBOLS, (values.pi, values.q), strict=True)
             for section in np.unique(written.section[self.unfit & written.present])
             if section != NONE
         ]
 
     def misfit(self, notations: Notations) -> float:
         """The sample's failures and doubts, weighed. Infinite if the notation breaks a sum."""
-        claim = self.comparison.recorded
-        pi, q = _noted(claim.pi, "pi", notations), _noted(claim.q, "q", notations)
+        values = self.comparison.recorded
+        pi, q = _noted(values.pi, "pi", notations), _noted(values.q, "q", notations)
         malformed = self._malformed(pi, q)
-        if (malformed > self._malformed(claim.pi, claim.q)).any():
+        if (malformed > self._malformed(values.pi, values.q)).any():
             return np.inf
-        return SAMPLED_FAILURE * int(malformed.sum()) + self._misfit(replace(claim, pi=pi, q=q))
+        return SAMPLED_FAILURE * int(malformed.sum()) + self._misfit(replace(values, pi=pi, q=q))
 
     def least_conceivable(self) -> float:
         """The misfit under far wider rounding, or with π rounded first. Most faults gain nothing."""
-        claim, lost = self.comparison.recorded, np.log10(2 * len(self.context.trial.arms))
-        pi, q = (replace(each, places=each.places - lost) for each in (claim.pi, claim.q))
+        values, lost = self.comparison.recorded, np.log10(2 * len(self.context.trial.arms))
+        pi, q = (replace(each, places=each.places - lost) for each in (values.pi, values.q))
         others = [each for each in self.changes({}) if max(each.values()) >= Notation.ONE_PLACE]
-        return min([self._misfit(replace(claim, pi=pi, q=q)), *map(self.misfit, others)])
+        return min([self._misfit(replace(values, pi=pi, q=q)), *map(self.misfit, others)])
 
     def changes(self, chosen: Notations) -> Iterator[Notations]:
         """Each notation for the whole record, for one quantity, and for one section."""
@@ -140,18 +140,18 @@ class _Sample:
         bad_q = context.has_q[rows] & is_malformed(q, context.cuts.eligible[rows], Q_ACCURACY)
         return np.asarray(1 * bad_pi + bad_q)
 
-    def _misfit(self, claim: RecordedValues) -> float:
+    def _misfit(self, values: RecordedValues) -> float:
         context, total = self.context, 0
         for link, has in ((PI, context.has_pi & (not context.is_external)), (Q, context.has_q)):
             left = np.flatnonzero(
-                has[self.rows] & ~link.fits(replace(self.comparison, recorded=claim))
+                has[self.rows] & ~link.fits(replace(self.comparison, recorded=values))
             )
             total += len(left)
-            doubtful = replace(self.comparison, recorded=claim.assuming_draws())[left]
-            if (doubtful.recorded.draws != claim.draws[left]).any():
+            doubtful = replace(self.comparison, recorded=values.assuming_draws())[left]
+            if (doubtful.recorded.draws != values.draws[left]).any():
                 kept = ~link.fits(doubtful)
                 left, doubtful = left[kept], doubtful[kept]
-            account = context.account(self.rows[left])
-            tied = fits_with_ties(context, link, account, doubtful.recorded, ORDERS_TRIED)
+            computation = context.computation(self.rows[left])
+            tied = fits_with_ties(context, link, computation, doubtful.recorded, ORDERS_TRIED)
             total += (SAMPLED_FAILURE - 1) * int((~tied).sum())
         return total

@@ -12,9 +12,9 @@ from trial_replay.auditing.agreement import UNDATED
 from trial_replay.auditing.analyses import Analyses, analyses_of
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
+from trial_replay.auditing.outside_rules import TRANSLATE, doubts_outside_rules
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.thresholds import Probabilities
-from trial_replay.auditing.unruled import TRANSLATE, unruled_doubts
 from trial_replay.numerics.arrays import Bools, Columns, any_arm, groups
 
 _ONE_ARM_LEFT = ("superiority", "inferiority")
@@ -41,7 +41,7 @@ _WORDS = {
 
 def check_stopping(context: AuditContext) -> CheckResult:
     """Whether each drop and stop follows from [stopping], and none that was due was missed."""
-    doubts = unruled_doubts(context)
+    doubts = doubts_outside_rules(context)
     if not any(compiled.stopping for compiled in context.replay.designs):
         return CheckResult(False, "the design has no [stopping] rules", doubts=doubts)
     analyses = analyses_of(context)

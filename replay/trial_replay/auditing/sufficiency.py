@@ -100,13 +100,15 @@ def resolution(compared: Compared) -> float | None:
         extremes = rows[np.append(log_pi.argmin(0), log_pi.argmax(0))]
         rows = np.union1d(spread(rows, RESOLUTION_ROWS), extremes)
     comparison = context.comparison(rows)
-    claim, right = comparison.recorded, comparison.q_at(comparison.recomputed.log_pi)
+    values, right = comparison.recorded, comparison.q_at(comparison.recomputed.log_pi)
     if not context.is_external:  # Any π within Monte Carlo error would have passed, and its q too.
-        pi = replace(claim.pi, value=np.where((claim.draws > 0)[:, None], np.nan, claim.pi.value))
-        comparison = replace(comparison, recorded=replace(claim, pi=pi))
+        pi = replace(
+            values.pi, value=np.where((values.draws > 0)[:, None], np.nan, values.pi.value)
+        )
+        comparison = replace(comparison, recorded=replace(values, pi=pi))
     reach = Interval(right, right)
-    if context.is_external or (claim.draws > 0).any():
+    if context.is_external or (values.draws > 0).any():
         reach = q_limits(comparison)
-    error = np.maximum(reach.high - right, right - reach.low) + claim.q.rounding + Q_ACCURACY
-    error += ROUNDED_PI_ERROR * claim.pi.has(Notation.ROUNDED_BEFORE_RULE)[:, None]
+    error = np.maximum(reach.high - right, right - reach.low) + values.q.rounding + Q_ACCURACY
+    error += ROUNDED_PI_ERROR * values.pi.has(Notation.ROUNDED_BEFORE_RULE)[:, None]
     return float(np.nanmax(error.clip(max=1), initial=0))

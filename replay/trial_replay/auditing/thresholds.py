@@ -10,7 +10,7 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import PI_ACCURACY, may_fall_in
 from trial_replay.numerics.arrays import Bools, Floats, any_arm
 from trial_replay.numerics.intervals import Interval
-from trial_replay.replaying.ties import Account, bounds_of
+from trial_replay.replaying.ties import Computation, bounds_of
 from trial_replay.stopping import Criterion, Look
 
 
@@ -27,7 +27,7 @@ class Probabilities:
         self._compiled, self._generous = replay.designs[cuts.version[0]], generous
         assert self._compiled.stopping
         self._rules, self._tail = self._compiled.stopping, context.tail
-        self._account = Account(replay.designs, replay.history, cuts)
+        self._account = Computation(replay.designs, replay.history, cuts)
         self._draws = analyses.doubtful_draws if generous else analyses.draws
         self._pi = bounds_of(self._account).log_pi.map(np.exp) if generous else Interval(pi, pi)
         same_arms = ~any_arm(arms != analyses.cuts.active)[:, None]

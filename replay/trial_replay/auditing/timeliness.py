@@ -11,10 +11,10 @@ import numpy as np
 from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.analyses import arms_entering
 from trial_replay.auditing.context import AuditContext, CheckResult
+from trial_replay.auditing.due_updates import DueUpdates, by_count, due_updates, overdue
 from trial_replay.auditing.findings import finding, subject
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.schedule import Served, by_count, overdue, served_counts
-from trial_replay.history.clock import DAY, HOUR, LATEST, Spans, spans_of
+from trial_replay.history.clock import DAY, HOUR, LATEST, TimeSpans, spans_of
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, members
 
@@ -42,7 +42,7 @@ def check_timeliness(context: AuditContext) -> CheckResult:
         return CheckResult(False, "no updates were recorded, so each is replayed as it fell due")
     checked = CheckResult(True, plural(len(set(updates.name)), "update"))
     if len(updates.name) and not context.trial.live:
-        served = served_counts(context)
+        served = due_updates(context)
         checked.failures.extend(_past_within(context, served))
         frozen = _frozen_cutoffs(context)
         checked.doubts.extend(
@@ -53,7 +53,7 @@ def check_timeliness(context: AuditContext) -> CheckResult:
     return checked
 
 
-def _delays(context: AuditContext, due: Ints, since: Spans) -> Delays:
+def _delays(context: AuditContext, due: Ints, since: TimeSpans) -> Delays:
     timeline, effective = context.replay.timeline, context.trial.updates.effective
     cuts = context.cuts[context.size :]
     in_effect = np.minimum(cuts.assigned, timeline.assigned_before(effective.start))
@@ -61,7 +61,7 @@ def _delays(context: AuditContext, due: Ints, since: Spans) -> Delays:
     return Delays(due, waited.clip(0), (effective.start - since.start) / DAY)
 
 
-def _when_due(context: AuditContext, served: Served) -> tuple[Ints, Spans]:
+def _when_due(context: AuditContext, served: DueUpdates) -> tuple[Ints, TimeSpans]:
     """The count and the time at which each update was due: its scheduled count, or its cut-off."""
     at = context.trial.decisions.at[(served.count - 1).clip(0)]
     count = np.where(served.count == NONE, context.cuts.participants[context.size :], served.count)
@@ -75,14 +75,14 @@ def _allowances(context: AuditContext, version: Ints) -> tuple[Floats, Floats]:
     return participants[version], hours[version] * HOUR
 
 
-def _past_within(context: AuditContext, served: Served) -> list[Finding]:
+def _past_within(context: AuditContext, served: DueUpdates) -> list[Finding]:
     updates, cuts, found = context.trial.updates, context.cuts[context.size :], []
     due, since = _when_due(context, served)
     delays = _delays(context, due, since)
     version = context.cuts.version[due.clip(0, context.size - 1)]
     most, longest = _allowances(context, version)
 
-    def exceeds(start: Spans) -> Bools:
+    def exceeds(start: TimeSpans) -> Bools:
         effective = updates.effective.start
         return np.asarray((effective - start.start > longest) & (effective - start.end >= longest))
 
@@ -106,7 +106,7 @@ def _past_within(context: AuditContext, served: Served) -> list[Finding]:
     return found
 
 
-def _long_delays(context: AuditContext, served: Served, among: Bools) -> list[Finding]:
+def _long_delays(context: AuditContext, served: DueUpdates, among: Bools) -> list[Finding]:
     """An update is as late as the older of its count and its data. `within` speaks for the count."""
     updates, cuts, size = context.trial.updates, context.cuts[context.size :], context.size
     due, since = _when_due(context, served)
@@ -115,7 +115,7 @@ def _long_delays(context: AuditContext, served: Served, among: Bools) -> list[Fi
     stale = data.participants > _delays(context, due, since).participants
     stale &= cuts.participants < due
     start = np.where(stale, updates.cutoff.start, since.start)
-    delays = _delays(context, np.where(stale, cuts.participants, due), Spans(start, start))
+    delays = _delays(context, np.where(stale, cuts.participants, due), TimeSpans(start, start))
     waited, days, share = delays.participants, delays.days, delays.participants / size
     interval = np.where(by_count(context)[cuts.version], served.interval, 2 * _usual_gap(context))
     urgent = context.stops | any_arm(arms_entering(context)[size:] & ~cuts.active)
@@ -192,7 +192,7 @@ def _standing_still(context: AuditContext, frozen: Bools) -> list[Finding]:
     return [finding(context, "timeliness", summary, context.size + rows, decisions=decisions)]
 
 
-def _not_yet_come(context: AuditContext, served: Served) -> list[Finding]:
+def _not_yet_come(context: AuditContext, served: DueUpdates) -> list[Finding]:
     rows = np.flatnonzero(overdue(context, served)[1])
     if not len(rows) or np.isfinite(_allowances(context, context.cuts.version[rows[0]])).any():
         return []

@@ -104,13 +104,13 @@ def is_malformed(written: Written, span: Bools, accuracy: float) -> Bools:
 
 def history_fits(comparison: Comparison) -> Bools:
     """Whether each row's recorded counts and sums are those of its history."""
-    claim, stats = comparison.recorded, comparison.recomputed.inputs.stats
+    values, stats = comparison.recorded, comparison.recomputed.inputs.stats
     n, total = stats.n, stats.total
     if bounds := comparison.bounds:
-        n = claim.n.clip(bounds.n.low, bounds.n.high)
-        total = claim.total.clip(bounds.total.low, bounds.total.high)
-    room = claim.total_rounding[:, None] + 1e-9 * (1 + np.abs(total))
-    return ~any_arm((np.abs(claim.n - n) > 1e-9) | (np.abs(claim.total - total) > room))
+        n = values.n.clip(bounds.n.low, bounds.n.high)
+        total = values.total.clip(bounds.total.low, bounds.total.high)
+    room = values.total_rounding[:, None] + 1e-9 * (1 + np.abs(total))
+    return ~any_arm((np.abs(values.n - n) > 1e-9) | (np.abs(values.total - total) > room))
 
 
 def pi_fits(comparison: Comparison) -> Bools:
@@ -223,12 +223,12 @@ def _given_as_written(comparison: Comparison) -> tuple[Ints, Comparison]:
     rows = np.flatnonzero(comparison.recorded.pi.has(Notation.ROUNDED_BEFORE_RULE))
     rows = rows[pi_as_recorded(comparison[rows])[0]] if len(rows) else rows
     part = comparison[rows]
-    log_pi, claim = log(_pi_as_written(part)), part.recorded
-    unwritten = replace(claim.pi, value=np.full(log_pi.shape, np.nan))
+    log_pi, values = log(_pi_as_written(part)), part.recorded
+    unwritten = replace(values.pi, value=np.full(log_pi.shape, np.nan))
     return rows, replace(
         part,
         recomputed=replace(part.recomputed, log_pi=log_pi),
-        recorded=replace(claim, pi=unwritten, draws=np.full_like(claim.draws, EXACT)),
+        recorded=replace(values, pi=unwritten, draws=np.full_like(values.draws, EXACT)),
         bounds=part.bounds and replace(part.bounds, log_pi=Interval(log_pi, log_pi)),
     )
 
@@ -303,8 +303,8 @@ class Link:
 
 
 def _counts(comparison: Comparison) -> tuple[Floats, Floats]:
-    claim, stats = comparison.recorded, comparison.recomputed.inputs.stats
-    return np.hstack([claim.n, claim.total]), np.hstack([stats.n, stats.total])
+    values, stats = comparison.recorded, comparison.recomputed.inputs.stats
+    return np.hstack([values.n, values.total]), np.hstack([stats.n, stats.total])
 
 
 HISTORY = Link("history", "counts", history_fits, _counts)

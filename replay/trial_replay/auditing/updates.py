@@ -4,9 +4,9 @@ import numpy as np
 
 from trial_ledger.text import first_few, plural
 from trial_replay.auditing.context import AuditContext, CheckResult
+from trial_replay.auditing.due_updates import by_count, due_updates, overdue
 from trial_replay.auditing.findings import counted, effect_of, finding, subject
 from trial_replay.auditing.result import Finding
-from trial_replay.auditing.schedule import by_count, overdue, served_counts
 from trial_replay.auditing.tolerance import PI_ACCURACY
 from trial_replay.history.data_cuts import READINGS
 from trial_replay.history.trial import NONE
@@ -88,7 +88,7 @@ def _other_pi(context: AuditContext) -> list[Finding]:
 
 def _off_schedule(context: AuditContext) -> list[Finding]:
     """Scheduled counts that no update served, and updates that no count called for."""
-    served = served_counts(context)
+    served = due_updates(context)
     unserved, extra = overdue(context, served)[0], np.flatnonzero(served.unscheduled)
     missed = first_few(np.unique(served.waiting[unserved]).tolist())
     early = first_few(np.unique(context.cuts.assigned[context.size + extra]).tolist())

@@ -57,13 +57,13 @@ def _target(factual: FactualTrial, schedule: TrialSchedule, cuts: DataCuts, rows
     history = factual.replay.history
     if not factual.external:
         first, place = distinct_cuts(cuts)
-        cases = recompute(schedule.designs, cuts[first], history.stats(cuts[first]))
-        return target_of(schedule.designs, cases)[place]
+        exact = recompute(schedule.designs, cuts[first], history.stats(cuts[first]))
+        return target_of(schedule.designs, exact)[place]
     span = span_of(schedule.designs, cuts.version, cuts)
     with np.errstate(invalid="ignore"):
         log_pi = log_shares(log(factual.replay.record.pi.value[rows].clip(0, 1)), span)
-    cases = recompute(schedule.designs, cuts, history.stats(cuts))
-    return target_of(schedule.designs, replace(cases, log_pi=log_pi))
+    exact = recompute(schedule.designs, cuts, history.stats(cuts))
+    return target_of(schedule.designs, replace(exact, log_pi=log_pi))
 
 
 def _differs_in_stopping(factual: FactualTrial, schedule: TrialSchedule) -> Bools:

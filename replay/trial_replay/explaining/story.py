@@ -19,7 +19,7 @@ from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, by_name
 from trial_replay.replaying.engine import Recomputed, Replay, target_of
 from trial_replay.replaying.sequences import q_from, q_range_from
-from trial_replay.replaying.ties import Account, target_range
+from trial_replay.replaying.ties import Computation, target_range
 
 PerArm = dict[str, float | None]
 
@@ -96,8 +96,8 @@ def explain(
         steps.append(Step(name="mechanism", how=how, values=by_name(arms, q)))
     seen, owner = history.seen_by(cut), history.changes.owner
     tied = history.seen_by(cut, "maybe") & ~seen
-    account = Account(replay.designs, history, cut)
-    reach = q_range_from(*placed, target_range(account)[None])[0] if tied.any() else None
+    computation = Computation(replay.designs, history, cut)
+    reach = q_range_from(*placed, target_range(computation)[None])[0] if tied.any() else None
     as_recorded = replace(then, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
     usable = compiled.rule.uses_pi and not np.isnan(as_recorded.log_pi).any()
     unseen = 1.0 if trial.model.has_posterior else np.nan

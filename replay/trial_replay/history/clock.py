@@ -23,7 +23,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
-class Spans(Columns):
+class TimeSpans(Columns):
     """Each event happened at or after `start`, and before `end`. With no time, that is ever."""
 
     start: Ints
@@ -35,13 +35,15 @@ class Spans(Columns):
         return self.start > EARLIEST
 
 
-def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
+def spans_of(times: Texts, zone: tzinfo | None) -> TimeSpans:
     """Read a ledger's times (empty for none). Those without an offset are in `zone`, if given."""
     if not times.any():
-        return Spans(*(np.broadcast_to(np.int64(end), len(times)) for end in (EARLIEST, LATEST)))
+        return TimeSpans(
+            *(np.broadcast_to(np.int64(end), len(times)) for end in (EARLIEST, LATEST))
+        )
     if len(times) > _AT_ONCE:
         parts = np.array_split(times, len(times) // _AT_ONCE + 1)
-        return Spans.joined([spans_of(part, zone) for part in parts])
+        return TimeSpans.joined([spans_of(part, zone) for part in parts])
     local = np.array(times, dtype=f"S{_WIDTH}")
     length = np.strings.str_len(local)
     letters, rows = local.view(np.uint8).reshape(-1, _WIDTH), np.arange(len(local))
@@ -67,7 +69,7 @@ def spans_of(times: Texts, zone: tzinfo | None) -> Spans:
         start[unzoned] -= _offsets(start[unzoned], zone, fold=0)
         end[unzoned] -= _offsets(end[unzoned] - 1, zone, fold=1)
         end = np.maximum(end, start + 1)
-    return Spans(np.where(length > 0, start, EARLIEST), np.where(length > 0, end, LATEST))
+    return TimeSpans(np.where(length > 0, start, EARLIEST), np.where(length > 0, end, LATEST))
 
 
 def _offsets(local: Ints, zone: tzinfo, fold: int) -> Ints:

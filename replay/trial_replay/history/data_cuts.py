@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.history.clock import EARLIEST, LATEST, Spans
+from trial_replay.history.clock import EARLIEST, LATEST, TimeSpans
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Columns, Ints, groups
 
@@ -87,7 +87,7 @@ class Timeline:
         at = trial.decisions.at
         # A decision with no time falls between its neighbours.
         self.latest_start: Ints = np.maximum.accumulate(at.start)
-        between = Spans(self.latest_start, np.minimum.accumulate(at.end[::-1])[::-1])
+        between = TimeSpans(self.latest_start, np.minimum.accumulate(at.end[::-1])[::-1])
         self.at = at if at.stated.all() else at.where(at.stated, between)
         self.placed = self.at
         """As `at`, but a decision with no time is put just after the updates named so far."""
@@ -98,8 +98,8 @@ class Timeline:
             start = np.where(
                 at.stated, at.start, np.maximum.accumulate(np.maximum(since, at.start))
             )
-            self.at = Spans(start, np.maximum(self.at.end, start + 1))
-            self.placed = Spans(
+            self.at = TimeSpans(start, np.maximum(self.at.end, start + 1))
+            self.placed = TimeSpans(
                 start, np.where(at.stated | (~named & at.stated.any()), self.at.end, start + 1)
             )
         self.listed: Bools = trial.by_version(lambda each: each.listed)
@@ -116,7 +116,7 @@ class Timeline:
         first_start = np.minimum.accumulate(self.at.start[::-1])[::-1]
         return np.searchsorted(first_start, times)
 
-    def version_at(self, at: Spans, reading: Reading = "stated") -> Ints:
+    def version_at(self, at: TimeSpans, reading: Reading = "stated") -> Ints:
         """The version of the design in force at each time."""
         return _in_force(self.trial.version_from, at, reading).clip(0)
 
@@ -237,7 +237,7 @@ class Timeline:
         )
 
 
-def _in_force(effective: Spans, at: Spans, reading: Reading) -> Ints:
+def _in_force(effective: TimeSpans, at: TimeSpans, reading: Reading) -> Ints:
     """The last of `effective` to have begun at each time, or NONE."""
     if reading == "earliest":
         return (

@@ -23,8 +23,8 @@ from trial_ledger.events import (
     Update,
 )
 from trial_ledger.stop_reasons import stop_reason
+from trial_replay.history.revised_rows import Revised, Revision
 from trial_replay.history.trial import NONE, Source
-from trial_replay.history.versions import Revised, Revision
 
 Table = dict[str, NDArray[Any]]
 
@@ -126,7 +126,7 @@ class Pages:
         }
 
 
-class Gatherer:
+class ColumnBuilder:
     """Turns a ledger's pages, given in order, into columns."""
 
     def __init__(self) -> None:

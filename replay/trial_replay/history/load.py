@@ -25,11 +25,11 @@ from trial_ledger.progress import report_progress
 from trial_ledger.store import Ledger, collector_paused
 from trial_ledger.times import zone_named
 from trial_ledger.writes import require_end_of_write
-from trial_replay.history.clock import EARLIEST, LATEST, Spans, spans_of
+from trial_replay.history.clock import EARLIEST, LATEST, TimeSpans, spans_of
 from trial_replay.history.corrections import takes_effect
-from trial_replay.history.gather import Gatherer, Positions, Table
+from trial_replay.history.gather import ColumnBuilder, Positions, Table
+from trial_replay.history.revised_rows import Revised, Versions
 from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
-from trial_replay.history.versions import Revised, Versions
 from trial_replay.numerics.arrays import Bools, Ints, Texts, groups
 
 Kind = TypeVar("Kind")
@@ -37,22 +37,22 @@ Kind = TypeVar("Kind")
 
 def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None = None) -> Trial:
     """The trial as its ledger stood at event `as_of`. Raises IntegrityError if it does not verify."""
-    gatherer, tree = Gatherer(), Tree()
+    builder, tree = ColumnBuilder(), Tree()
     with Ledger(ledger) as store, collector_paused():
         if as_of is not None:
             require_end_of_write(store, as_of)
         last = as_of or store.size
         for page in store.read(tree, last):
-            gatherer.add(page)
+            builder.add(page)
             report_progress("Reading events", tree.size, last)
-        zones = [e.timezone for e in gatherer.rare if isinstance(e, Import) and e.timezone]
-        versions = Versions(store, gatherer.revisions, zone_named(zones[0]) if zones else None)
-    tables = {kind: pages.table() for kind, pages in gatherer.pages.items()}
+        zones = [e.timezone for e in builder.rare if isinstance(e, Import) and e.timezone]
+        versions = Versions(store, builder.revisions, zone_named(zones[0]) if zones else None)
+    tables = {kind: pages.table() for kind, pages in builder.pages.items()}
     timezone = timezone or next(iter(zones), None)
 
     def assembled(undone_from: int | None) -> Trial:
         with collector_paused():
-            trial = _Assembly(gatherer, tables, versions.rows(undone_from), tree, timezone).trial()
+            trial = _Assembly(builder, tables, versions.rows(undone_from), tree, timezone).trial()
         return replace(trial, dated_later=versions.dated_later())
 
     return replace(
@@ -65,32 +65,32 @@ def load(ledger: Path | str, *, as_of: int | None = None, timezone: str | None =
 class _Assembly:
     def __init__(
         self,
-        gatherer: Gatherer,
+        builder: ColumnBuilder,
         tables: dict[type, Table],
         revised: list[Revised],
         tree: Tree,
         timezone: str | None,
     ) -> None:
-        self.gatherer, self.tree, self.timezone = gatherer, tree, timezone
+        self.builder, self.tree, self.timezone = builder, tree, timezone
         self.revised = {each.event.seq: each.event for each in revised}
         if [event.seq for event in self.rare(Opening)] != [1]:
             raise IntegrityError(1, "a ledger must open with its design, and only once")
         self.zone = zone_named(timezone) if timezone else None
         self.tables = {
             kind: pages.patched(tables[kind], [row for row in revised if type(row.event) is kind])
-            for kind, pages in gatherer.pages.items()
+            for kind, pages in builder.pages.items()
         }
         self.assignments = self.tables[Assignment]
         self.live = bool(self.assignments["number"].any())
 
     def rare(self, kind: type[Kind]) -> list[Kind]:
-        events = (self.revised.get(event.seq, event) for event in self.gatherer.rare)
+        events = (self.revised.get(event.seq, event) for event in self.builder.rare)
         return [event for event in events if isinstance(event, kind)]
 
-    def spans(self, times: Texts, seq: Ints) -> Spans:
-        return Spans(seq, seq + 1) if self.live else spans_of(times, self.zone)
+    def spans(self, times: Texts, seq: Ints) -> TimeSpans:
+        return TimeSpans(seq, seq + 1) if self.live else spans_of(times, self.zone)
 
-    def effective(self, events: Sequence[Amendment | Stop | Void]) -> Spans:
+    def effective(self, events: Sequence[Amendment | Stop | Void]) -> TimeSpans:
         times = np.array([event.effective_at for event in events], dtype=np.bytes_)
         return self.spans(times, np.array([event.seq for event in events], dtype=np.int64))
 
@@ -98,20 +98,20 @@ class _Assembly:
         amendments, updates = self.rare(Amendment), self.updates()
         amended = self.effective(amendments)
         order = np.argsort(amended.start, kind="stable")
-        always = Spans(np.array([EARLIEST]), np.array([EARLIEST]))
+        always = TimeSpans(np.array([EARLIEST]), np.array([EARLIEST]))
         decisions = self.decisions(updates)
         return Trial(
-            arms=list(self.gatherer.arms),
-            strata=[name for name in self.gatherer.strata if name is not None],
+            arms=list(self.builder.arms),
+            strata=[name for name in self.builder.strata if name is not None],
             versions=[*self.rare(Opening), *(amendments[index] for index in order)],
-            version_from=Spans.joined([always, amended[order]]),
+            version_from=TimeSpans.joined([always, amended[order]]),
             decisions=decisions,
             outcomes=self.outcomes(decisions),
             updates=updates,
             stops=self.rare(Stop),
             stop_at=self.effective(self.rare(Stop)),
             voids=self.rare(Void),
-            sources=self.gatherer.sources,
+            sources=self.builder.sources,
             commitment=next(iter(self.rare(Commitment)), None),
             reveal=next(iter(self.rare(Reveal)), None),
             timezone=self.timezone,
@@ -137,7 +137,7 @@ class _Assembly:
         )
         updates = replace(updates, active=_active_as_shown(updates))
         updates = updates[np.lexsort((updates.cutoff.start, updates.effective.start))]
-        if not (strata := len(self.gatherer.strata) - 1):
+        if not (strata := len(self.builder.strata) - 1):
             return updates
         stated = updates.stratum[:, None]
         row, stratum = np.nonzero((stated == np.arange(strata)) | (stated == NONE))
@@ -195,7 +195,7 @@ class _Assembly:
         """A void acts as a retraction that nothing later can undo."""
         at, none = self.effective(voids), np.full(len(voids), NONE)
         origin = Origins(np.array([void.seq for void in voids]), none, none)
-        owner = owner_of(self.gatherer.people.codes(void.participant for void in voids), origin, at)
+        owner = owner_of(self.builder.people.codes(void.participant for void in voids), origin, at)
         void_from = np.full(len(self.assignments["seq"]), LATEST)
         np.minimum.at(void_from, owner, at.start)
         time = np.array([void.effective_at for void in voids], dtype=np.bytes_)
@@ -228,7 +228,7 @@ def _named_updates(names: Texts, strata: Ints, updates: Updates) -> Ints:
     return np.array([own.get(key, any_stratum[key[0]]) for key in keys], dtype=np.int64)
 
 
-_OwnerFinder = Callable[[Ints, Origins, Spans], Ints]
+_OwnerFinder = Callable[[Ints, Origins, TimeSpans], Ints]
 
 
 def _owner_finder(decisions: Decisions) -> _OwnerFinder:
@@ -240,7 +240,7 @@ def _owner_finder(decisions: Decisions) -> _OwnerFinder:
     twice = np.flatnonzero(times[decisions.person] > 1)
     places_of = {person: twice[rows] for person, rows in groups(decisions.person[twice])}
 
-    def owner_of(person: Ints, origin: Origins, at: Spans) -> Ints:
+    def owner_of(person: Ints, origin: Origins, at: TimeSpans) -> Ints:
         owner = place_of[person]
         for row in np.flatnonzero(times[person] > 1):
             places = places_of[person[row]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from trial_ledger.events import Amendment
 from trial_ledger.times import DATE_LENGTH
-from trial_replay.history.clock import DAY, Spans
+from trial_replay.history.clock import DAY, TimeSpans
 from trial_replay.history.trial import Trial
 from trial_replay.numerics.arrays import Texts
 
@@ -36,11 +36,11 @@ def _all_midnight(times: Texts) -> bool:
 def with_dates(trial: Trial, columns: Collection[str]) -> Trial:
     """The trial with each time in these columns standing for its whole day."""
 
-    def read(column: str, spans: Spans) -> Spans:
+    def read(column: str, spans: TimeSpans) -> TimeSpans:
         if column not in columns:
             return spans
         short = spans.stated & (spans.end < spans.start + DAY // 2)
-        return Spans(spans.start, np.where(short, spans.start + DAY, spans.end))
+        return TimeSpans(spans.start, np.where(short, spans.start + DAY, spans.end))
 
     if not columns:
         return trial

@@ -1,6 +1,6 @@
 """A trial as NumPy columns. Arms, strata, sources and participants are referred to by position.
 
-In a ledger that made its own assignments, every `Spans` counts events and not microseconds, since
+In a ledger that made its own assignments, every `TimeSpans` counts events and not microseconds, since
 there the order of events alone decides what was known. The `time` columns keep the written times.
 """
 
@@ -25,7 +25,7 @@ from trial_ledger.events import (
 )
 from trial_replay.designs import compile_design
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.history.clock import Spans
+from trial_replay.history.clock import TimeSpans
 from trial_replay.models import Model
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, Texts
 
@@ -77,7 +77,7 @@ class Decisions(Columns):
     stratum: Ints
     open: Bools
     time: Texts
-    at: Spans
+    at: TimeSpans
     update: Ints
     """The update that the record names."""
     pi: Floats
@@ -95,8 +95,8 @@ class Outcomes(Columns):
     """The decision that the outcome belongs to."""
     value: Floats
     time: Texts
-    known: Spans
-    observed: Spans
+    known: TimeSpans
+    observed: TimeSpans
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,9 @@ class Updates(Columns):
     name: Texts
     stratum: Ints
     time: Texts
-    effective: Spans
+    effective: TimeSpans
     cutoff_time: Texts
-    cutoff: Spans
+    cutoff: TimeSpans
     active: Bools
     """All False where the record does not say."""
     lists_active: Bools
@@ -147,12 +147,12 @@ class Trial:
     strata: list[str]
     versions: list[Opening | Amendment]
     """The designs, in the order they took effect."""
-    version_from: Spans
+    version_from: TimeSpans
     decisions: Decisions
     outcomes: Outcomes
     updates: Updates
     stops: list[Stop]
-    stop_at: Spans
+    stop_at: TimeSpans
     voids: list[Void]
     sources: list[Source]
     commitment: Commitment | None

@@ -10,7 +10,7 @@ import numpy as np
 from trial_ledger.progress import report_progress
 from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.history.data_cuts import DataCuts, Timeline, looks
-from trial_replay.history.knowledge import History
+from trial_replay.history.known_outcomes import History
 from trial_replay.history.load import load
 from trial_replay.history.record import RecordReader
 from trial_replay.history.trial import NONE, Trial
@@ -43,7 +43,7 @@ class Recomputed(Columns):
     log_pi: Floats
 
 
-def _situation(cuts: DataCuts, stats: SufficientStats) -> RuleInputs:
+def _rule_inputs(cuts: DataCuts, stats: SufficientStats) -> RuleInputs:
     return RuleInputs(stats, cuts.active, cuts.eligible, cuts.counted, cuts.adaptive)
 
 
@@ -57,7 +57,7 @@ def recompute(
     designs: Sequence[CompiledDesign], cuts: DataCuts, stats: SufficientStats
 ) -> Recomputed:
     """The rule's inputs and exact log π, for each data cut and its sufficient statistics."""
-    inputs = _situation(cuts, stats)
+    inputs = _rule_inputs(cuts, stats)
     log_pi = np.full(cuts.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
     for key, rows in groups(cuts.stratum * len(designs) + cuts.version):
@@ -67,14 +67,14 @@ def recompute(
     return Recomputed(cuts.version, inputs, log_pi)
 
 
-def target_of(designs: Sequence[CompiledDesign], cases: Recomputed) -> Floats:
+def target_of(designs: Sequence[CompiledDesign], exact: Recomputed) -> Floats:
     """Each row's target: NaN where the rule needs a π that is not to be had."""
-    q = np.empty(cases.log_pi.shape, order="F")
-    for version, rows in groups(cases.version):
+    q = np.empty(exact.log_pi.shape, order="F")
+    for version, rows in groups(exact.version):
         with np.errstate(invalid="ignore"):
-            q[rows] = designs[version].target(cases.inputs[rows], cases.log_pi[rows])
+            q[rows] = designs[version].target(exact.inputs[rows], exact.log_pi[rows])
         if designs[version].rule.uses_pi:
-            unknown = np.isnan(cases.log_pi[rows]).any(-1) & cases.inputs.adaptive[rows]
+            unknown = np.isnan(exact.log_pi[rows]).any(-1) & exact.inputs.adaptive[rows]
             q[rows] = np.where(unknown[:, None], np.nan, q[rows])
     return q
 
@@ -151,7 +151,7 @@ class Replay:
     def recomputed(self, rows: Ints | slice) -> Recomputed:
         """Some rows' inputs to the rule, with the π that is already known."""
         cuts = self.cuts[rows]
-        inputs = _situation(cuts, self.history.stats(cuts))
+        inputs = _rule_inputs(cuts, self.history.stats(cuts))
         return Recomputed(cuts.version, inputs, self.log_pi[rows])
 
     def recompute_from(self, cuts: DataCuts) -> Recomputed:
@@ -172,10 +172,10 @@ class Replay:
             cuts = self.cuts[rows]
             external = not self.trial.model.has_posterior
             first, place = (slice(None), slice(None)) if external else distinct_cuts(cuts)
-            cases = recompute(self.designs, cuts[first], self.history.stats(cuts[first]))
+            exact = recompute(self.designs, cuts[first], self.history.stats(cuts[first]))
             if external:
-                cases = replace(cases, log_pi=self.log_pi_as_recorded(rows))
-            log_pi[rows], q[rows] = cases.log_pi[place], target_of(self.designs, cases)[place]
+                exact = replace(exact, log_pi=self.log_pi_as_recorded(rows))
+            log_pi[rows], q[rows] = exact.log_pi[place], target_of(self.designs, exact)[place]
             report_progress("Replaying decisions", rows.stop, len(q))
         return log_pi, q
 

@@ -8,7 +8,7 @@ import numpy as np
 from trial_replay.designs.band import q_band
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.data_cuts import DataCuts
-from trial_replay.history.knowledge import History
+from trial_replay.history.known_outcomes import History
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Columns, Floats, Ints, groups
 from trial_replay.numerics.intervals import Interval
@@ -24,7 +24,7 @@ Distortion = Callable[[SufficientStats, DataCuts], SufficientStats]
 
 
 @dataclass(frozen=True)
-class Account:
+class Computation:
     """One way that some rows may have been computed: by which designs, from which outcomes."""
 
     designs: Sequence[CompiledDesign]
@@ -32,7 +32,7 @@ class Account:
     cuts: DataCuts
     distort: Distortion = lambda stats, cuts: stats
 
-    def __getitem__(self, rows: Ints | slice) -> "Account":
+    def __getitem__(self, rows: Ints | slice) -> "Computation":
         return replace(self, cuts=self.cuts[rows])
 
     def recomputed(self, sums: Floats | None = None) -> Recomputed:
@@ -61,18 +61,18 @@ class Bounds(Columns):
     log_data: Interval
 
 
-def fewest_orders(account: Account) -> Floats:
+def fewest_orders(computation: Computation) -> Floats:
     """A quick lower bound for each row: how many high, and low, first outcomes each arm may add."""
-    history, changes = account.history, account.history.changes
+    history, changes = computation.history, computation.history.changes
     high = changes.new > (0.5 if history.model.zero_or_one else history.centre[changes.arm])
-    counts = account.tied_sums(np.isnan(changes.old) * np.array([high, ~high], dtype=float))
+    counts = computation.tied_sums(np.isnan(changes.old) * np.array([high, ~high], dtype=float))
     return np.asarray(np.exp(np.log1p(counts).sum((0, 2)).clip(max=100)).round())
 
 
-def every_order(account: Account) -> Floats | None:
+def every_order(computation: Computation) -> Floats | None:
     """The running sums (kinds, orders, arms) that a single row may have seen, unless too many."""
-    history = account.history
-    tied = history.seen_by(account.cuts, "maybe") & ~history.seen_by(account.cuts)
+    history = computation.history
+    tied = history.seen_by(computation.cuts, "maybe") & ~history.seen_by(computation.cuts)
     changes, amounts = history.changes[tied], history.amounts[:, tied].T
     orders = {(0.0,) * (history.arms * len(history.amounts))}
     for _, rows in groups(changes.owner):
@@ -85,17 +85,20 @@ def every_order(account: Account) -> Floats | None:
         if len(orders) > MAX_ORDERS:
             return None
     extra = np.array(sorted(orders)).reshape(len(orders), history.arms, -1).transpose(2, 0, 1)
-    return np.asarray(history.sums(account.cuts, history.amounts) + extra)
+    return np.asarray(history.sums(computation.cuts, history.amounts) + extra)
 
 
-def bounds_of(account: Account) -> Bounds:
+def bounds_of(computation: Computation) -> Bounds:
     """π_j is extreme when arm j gets only its best tied outcomes and the others only their worst."""
-    history, sure = account.history, account.history.sums(account.cuts, account.history.amounts)
+    history, sure = (
+        computation.history,
+        computation.history.sums(computation.cuts, computation.history.amounts),
+    )
     exact = history.model.zero_or_one
     middle = 0.5 if exact else history.centre[history.changes.arm]
     rise = np.nan_to_num(history.changes.new - middle) - np.nan_to_num(history.changes.old - middle)
-    up = account.tied_sums(history.amounts * (rise > 0))
-    every = account.tied_sums(history.amounts)
+    up = computation.tied_sums(history.amounts * (rise > 0))
+    every = computation.tied_sums(history.amounts)
     contrasts = [(up, every - up), (every - up, up)]
     contrasts += [] if exact else [(every, 0 * every), (0 * every, every)]
     extras = [0 * every, every, up, every - up] + [
@@ -105,15 +108,15 @@ def bounds_of(account: Account) -> Bounds:
     ]
     log_pi, log_data = [], []
     for extra in extras:
-        cases = account.recomputed(history.possible(sure + extra))
-        log_pi.append(cases.log_pi)
-        log_data.append(_log_data(account.designs, cases))
-    base = account.recomputed(sure).inputs.stats
+        found = computation.recomputed(history.possible(sure + extra))
+        log_pi.append(found.log_pi)
+        log_data.append(_log_data(computation.designs, found))
+    base = computation.recomputed(sure).inputs.stats
     gains = (
         history.amounts[0],
         np.nan_to_num(history.changes.new) - np.nan_to_num(history.changes.old),
     )
-    least, most = (account.tied_sums(side(gains, 0)) for side in (np.minimum, np.maximum))
+    least, most = (computation.tied_sums(side(gains, 0)) for side in (np.minimum, np.maximum))
     return Bounds(
         Interval(base.n + least[0], base.n + most[0]),
         Interval(base.total + least[1], base.total + most[1]),
@@ -122,10 +125,10 @@ def bounds_of(account: Account) -> Bounds:
     )
 
 
-def _log_data(designs: Sequence[CompiledDesign], cases: Recomputed) -> Floats:
-    terms = np.empty(cases.log_pi.shape)
-    for version, rows in groups(cases.version):
-        terms[rows] = designs[version].log_data_term(cases.inputs.stats[rows])
+def _log_data(designs: Sequence[CompiledDesign], found: Recomputed) -> Floats:
+    terms = np.empty(found.log_pi.shape)
+    for version, rows in groups(found.version):
+        terms[rows] = designs[version].log_data_term(found.inputs.stats[rows])
     return terms
 
 
@@ -135,15 +138,16 @@ def _hull(logs: list[Floats], margin: float) -> Interval:
     return Interval(low - margin * width, log(np.exp(-width) * -margin + 1 + margin) + high)
 
 
-def target_range(account: Account) -> Interval:
+def target_range(computation: Computation) -> Interval:
     """The target that a single row may have had, given its ties: (arms,)."""
-    if (orders := every_order(account)) is not None:
+    if (orders := every_order(computation)) is not None:
         q = target_of(
-            account.designs, account[np.zeros(orders.shape[1], dtype=int)].recomputed(orders)
+            computation.designs,
+            computation[np.zeros(orders.shape[1], dtype=int)].recomputed(orders),
         )
         return Interval(q.min(0), q.max(0))
-    cases, bounds = account.recomputed(), bounds_of(account)
-    if not cases.inputs.adaptive[0]:
-        return Interval(*target_of(account.designs, cases)[[0, 0]])
-    compiled = account.designs[cases.version[0]]
-    return q_band(compiled, cases.inputs, bounds.log_pi, bounds.log_data).hull()[0]
+    found, bounds = computation.recomputed(), bounds_of(computation)
+    if not found.inputs.adaptive[0]:
+        return Interval(*target_of(computation.designs, found)[[0, 0]])
+    compiled = computation.designs[found.version[0]]
+    return q_band(compiled, found.inputs, bounds.log_pi, bounds.log_data).hull()[0]

@@ -11,7 +11,7 @@ from trial_ledger.results import Result
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import Audit, Check, Verdict
-from trial_replay.auditing.running import DEFAULT_ALPHA, replay_and_audit
+from trial_replay.auditing.verdict import DEFAULT_ALPHA, replay_and_audit
 from trial_replay.auditing.wording import finding_details, verdict_sentence
 from trial_replay.replaying.engine import Replay
 from trial_replay.reporting.audit_plots import AuditPlots
@@ -48,7 +48,7 @@ def report(
     check_destination(path)
     replay, audit = replay_and_audit(ledger, as_of=as_of, **options)
     if blinded:
-        size = write_page(path, "blinded.html", view=blind(audit, replay.trial if replay else None))
+        size = write_page(path, "blinded.html", cut=blind(audit, replay.trial if replay else None))
     else:
         content = _content(audit, replay, options.get("alpha", DEFAULT_ALPHA))
         size = write_page(path, "audit.html", **content)

@@ -108,7 +108,7 @@ def at_its_most(context: AuditContext, rows: Ints) -> Floats:
     comparison = replace(comparison, recorded=comparison.recorded.assuming_draws())
     q = _mean_q(comparison)
     if len(tied := np.flatnonzero(context.replay.history.tied(context.cuts[rows]))):
-        bounds = bounds_of(context.account(rows[tied]))
+        bounds = bounds_of(context.computation(rows[tied]))
         bounded = replace(context.comparison(rows[tied]), bounds=bounds)
         q[tied] = np.fmax(q[tied], q_limits(bounded).high)
     for reading in ("earliest", "latest"):

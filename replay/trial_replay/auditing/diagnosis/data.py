@@ -16,13 +16,13 @@ from trial_replay.auditing.diagnosis.hypothesis import (
 )
 from trial_replay.auditing.tolerance import Q, RecordedValues
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.history.clock import EARLIEST, Spans
+from trial_replay.history.clock import EARLIEST, TimeSpans
 from trial_replay.history.data_cuts import DataCuts
-from trial_replay.history.knowledge import History
+from trial_replay.history.known_outcomes import History
 from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.replaying.ties import Account
+from trial_replay.replaying.ties import Computation
 
 
 def flipped_outcome(mismatch: Mismatch) -> Iterator[Hypothesis]:
@@ -62,18 +62,18 @@ def swapped_arms(mismatch: Mismatch) -> Iterator[Hypothesis]:
 
 
 def _swaps(mismatch: Mismatch, one: int, other: int) -> Iterator[Hypothesis]:
-    def in_record(account: Account, record: RecordedValues) -> Rows:
+    def in_record(computation: Computation, record: RecordedValues) -> Rows:
         if mismatch.link is not Q:
             pi = replace(record.pi, value=record.pi.value[:, order])
-            return account, replace(
+            return computation, replace(
                 record, pi=pi, n=record.n[:, order], total=record.total[:, order]
             )
         # Under "renormalise", arms are closed to the participant after the labels were crossed.
-        cuts, q = account.cuts, replace(record.q, value=record.q.value[:, order])
-        late = np.array([each.renormalises for each in account.designs])[cuts.version, None]
+        cuts, q = computation.cuts, replace(record.q, value=record.q.value[:, order])
+        late = np.array([each.renormalises for each in computation.designs])[cuts.version, None]
         crossed = late & (cuts.active[:, order] == cuts.active).all(-1, keepdims=True)
         cuts = replace(cuts, eligible=np.where(crossed, cuts.eligible[:, order], cuts.eligible))
-        return replace(account, cuts=cuts), replace(record, q=q)
+        return replace(computation, cuts=cuts), replace(record, q=q)
 
     def swapped(cells: Floats, present: Bools) -> Floats:
         return np.where(present & present[:, order], cells[:, order], cells)
@@ -81,10 +81,10 @@ def _swaps(mismatch: Mismatch, one: int, other: int) -> Iterator[Hypothesis]:
     def swapping_pi(old: CompiledDesign) -> CompiledDesign:
         return old.replacing(log_pi=lambda stats, among: swapped(old.log_pi(stats, among), among))
 
-    def before_rule(account: Account, record: RecordedValues) -> Rows:
-        designs = list(map(swapping_pi, account.designs))
+    def before_rule(computation: Computation, record: RecordedValues) -> Rows:
+        designs = list(map(swapping_pi, computation.designs))
         pi = replace(record.pi, value=swapped(record.pi.value, ~np.isnan(record.pi.value)))
-        return replace(account, designs=designs), replace(record, pi=pi)
+        return replace(computation, designs=designs), replace(record, pi=pi)
 
     arms, cause = mismatch.context.trial.arms, "swapped-arms"
     order, text = np.arange(len(arms)), f"arms {arms[one]} and {arms[other]} swapped"
@@ -102,7 +102,7 @@ def pending_as_failure(mismatch: Mismatch) -> Iterator[Hypothesis]:
     if not trial.model.zero_or_one:
         return
     untimed, decisions = np.full(trial.size, EARLIEST), trial.decisions
-    at_once, everyone = Spans(untimed, untimed), np.arange(trial.size)
+    at_once, everyone = TimeSpans(untimed, untimed), np.arange(trial.size)
     roll = Outcomes(decisions.origin, everyone, 0.0 * everyone, decisions.time, at_once, at_once)
     enrolled = History(replace(trial, outcomes=roll))
 

@@ -20,10 +20,10 @@ from trial_replay.auditing.tolerance import (
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 from trial_replay.replaying.engine import Recomputed
-from trial_replay.replaying.ties import Account
+from trial_replay.replaying.ties import Computation
 
-Rows = tuple[Account, RecordedValues]
-Change = Callable[[Account, RecordedValues], Rows]
+Rows = tuple[Computation, RecordedValues]
+Change = Callable[[Computation, RecordedValues], Rows]
 MoveCuts = Callable[[DataCuts], DataCuts]
 SUSPECTS = 4
 
@@ -44,19 +44,19 @@ class Hypothesis:
 
     def applied(self, context: AuditContext, rows: Ints) -> Rows:
         """Return how these rows were computed, and what they record, under this hypothesis."""
-        return self.change(context.account(rows), context.recorded(rows))
+        return self.change(context.computation(rows), context.recorded(rows))
 
     def comparison(self, context: AuditContext, rows: Ints) -> Comparison:
         """Return the rows' record beside what this hypothesis predicts."""
-        account, record = self.applied(context, rows)
-        return Comparison(account.designs, account.recomputed(), record, context.tail)
+        computation, record = self.applied(context, rows)
+        return Comparison(computation.designs, computation.recomputed(), record, context.tail)
 
 
-AS_DESIGNED = Hypothesis("", "the design", lambda account, record: (account, record))
+AS_DESIGNED = Hypothesis("", "the design", lambda computation, record: (computation, record))
 
 
 def computed_with(cause: str, text: str, digits: float = 0, **fields: Any) -> Hypothesis:
-    """Return the hypothesis that rows were computed with other `Account` fields, like `designs`."""
+    """Return the hypothesis that rows were computed with other `Computation` fields, like `designs`."""
     return Hypothesis(cause, text, lambda old, record: (replace(old, **fields), record), digits)
 
 
@@ -82,17 +82,19 @@ class Mismatch:
 
     def residuals(self, hypothesis: Hypothesis, rows: Ints) -> Floats:
         """Return (rows, cells) residuals, with none or all of a row's tied outcomes as fits best."""
-        account, record = hypothesis.applied(self.context, rows)
-        residuals = self.residuals_of(account, account.recomputed(), record)
-        if len(tied := np.flatnonzero(account.history.tied(account.cuts))):
-            other = self.residuals_of(account, account[tied].with_every_tie(), record[tied])
+        computation, record = hypothesis.applied(self.context, rows)
+        residuals = self.residuals_of(computation, computation.recomputed(), record)
+        if len(tied := np.flatnonzero(computation.history.tied(computation.cuts))):
+            other = self.residuals_of(computation, computation[tied].with_every_tie(), record[tied])
             nearer = self.squared(other) < self.squared(residuals[tied])
             residuals[tied[nearer]] = other[nearer]
         return residuals
 
-    def residuals_of(self, account: Account, cases: Recomputed, record: RecordedValues) -> Floats:
+    def residuals_of(
+        self, computation: Computation, exact: Recomputed, record: RecordedValues
+    ) -> Floats:
         """Return recorded less recomputed values, scaled as by `differences`."""
-        comparison = Comparison(account.designs, cases, record, self.context.tail)
+        comparison = Comparison(computation.designs, exact, record, self.context.tail)
         return self.differences(record, *self.link.sides(comparison))
 
     def differences(self, record: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
@@ -123,11 +125,13 @@ class Mismatch:
         """Return which rows would pass their check under the hypothesis."""
         context, link, found = self.context, self.link, [np.zeros(0, dtype=bool)]
         for batch in context.batches(rows):
-            account, record = hypothesis.applied(context, batch)
+            computation, record = hypothesis.applied(context, batch)
             record = self.with_draws(record)
-            fits = fits_as(context, link, account, record)
+            fits = fits_as(context, link, computation, record)
             if len(left := np.flatnonzero(~fits)):
-                fits[left] = fits_with_ties(context, link, account[left], record[left], budget=0)
+                fits[left] = fits_with_ties(
+                    context, link, computation[left], record[left], budget=0
+                )
             found.append(fits)
         return np.concatenate(found)
 

@@ -16,12 +16,12 @@ from trial_replay.auditing.diagnosis.hypothesis import (
     with_cuts,
 )
 from trial_replay.auditing.tolerance import Q, RecordedValues
-from trial_replay.history.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, Spans
+from trial_replay.history.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, TimeSpans
 from trial_replay.history.data_cuts import DataCuts
-from trial_replay.history.knowledge import History
+from trial_replay.history.known_outcomes import History
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Floats, Ints, groups, spread
-from trial_replay.replaying.ties import Account
+from trial_replay.replaying.ties import Computation
 
 _PENDING = "pending outcomes used before they were known"
 _DATA_USED = ("participants", "most_participants", "cutoff", "latest_cutoff")
@@ -54,7 +54,7 @@ def look_ahead(mismatch: Mismatch) -> Iterator[Hypothesis]:
         )
     first = np.flatnonzero(np.diff(outcomes.owner, prepend=NONE))
     if len(first) < len(outcomes.owner):
-        at_once = Spans(*np.full((2, len(outcomes.owner)), EARLIEST))
+        at_once = TimeSpans(*np.full((2, len(outcomes.owner)), EARLIEST))
         yield _known_early(context, f"{_PENDING}, with corrections on time", first, at_once)
 
 
@@ -71,9 +71,9 @@ def cutoff_day_left_out(mismatch: Mismatch) -> Iterator[Hypothesis]:
         yield with_cuts("stale-data", text, from_its_start)
 
 
-def _known_early(context: AuditContext, text: str, rows: Ints, at: Spans) -> Hypothesis:
+def _known_early(context: AuditContext, text: str, rows: Ints, at: TimeSpans) -> Hypothesis:
     outcomes = context.trial.outcomes
-    known = Spans(outcomes.known.start.copy(), outcomes.known.end.copy())
+    known = TimeSpans(outcomes.known.start.copy(), outcomes.known.end.copy())
     known.start[rows], known.end[rows] = at.start[rows], at.end[rows]
     history = History(replace(context.trial, outcomes=replace(outcomes, known=known)))
     return computed_with("look-ahead", text, history=history)
@@ -109,8 +109,8 @@ def longer_burn_in(mismatch: Mismatch, failed: Ints, passed: Ints) -> Hypothesis
 
 
 def _earlier_updates(mismatch: Mismatch, *, old_pi: bool) -> Iterator[Hypothesis]:
-    def back(steps: int, limit: int, account: Account, record: RecordedValues) -> Rows:
-        cuts = account.cuts
+    def back(steps: int, limit: int, computation: Computation, record: RecordedValues) -> Rows:
+        cuts = computation.cuts
         for _ in range(steps):
             rows = _update_before(context, cuts, np.minimum(_began(context, cuts), limit))
             earlier = context.cuts[rows]
@@ -118,7 +118,7 @@ def _earlier_updates(mismatch: Mismatch, *, old_pi: bool) -> Iterator[Hypothesis
             updated = (earlier.assigned > 0) | (earlier.update != NONE)
             cuts = replace(cuts, adaptive=cuts.adaptive & updated, **fixed)
         record = replace(record, pi=context.record.pi[rows]) if old_pi else record
-        return replace(account, cuts=cuts), record
+        return replace(computation, cuts=cuts), record
 
     context, kept = mismatch.context, partial(Hypothesis, "superseded-update", only_q=True)
     yield kept("the previous update still in use", partial(back, 1, LATEST))
@@ -234,10 +234,10 @@ def _scan(mismatch: Mismatch, axis: _Axis, row: int) -> Scan:
     far = place - max(axis.units) * np.arange(UNITS_BACK if here > STEPS_BACK else 0)
     places = np.unique(np.concatenate([near, far, [axis.steps[0] - 1]]))
     rows = np.full(len(places), row)
-    account = mismatch.context.account(rows)
-    account = replace(account, cuts=axis.moved(account.cuts, places))
+    computation = mismatch.context.computation(rows)
+    computation = replace(computation, cuts=axis.moved(computation.cuts, places))
     residuals = mismatch.residuals_of(
-        account, account.recomputed(), mismatch.context.recorded(rows)
+        computation, computation.recomputed(), mismatch.context.recorded(rows)
     )
     return places, np.log(mismatch.squared(residuals))
 

@@ -10,7 +10,7 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
 
 
 @dataclass(frozen=True)
-class Served:
+class DueUpdates:
     """Recorded updates set against the counts of the design's schedule."""
 
     count: Ints
@@ -30,7 +30,7 @@ def by_count(context: AuditContext) -> Bools:
     return context.trial.by_version(lambda each: each.schedule.is_by_count)
 
 
-def served_counts(context: AuditContext) -> Served:
+def due_updates(context: AuditContext) -> DueUpdates:
     """Updates serve the counts in turn, in each stratum, unless a cut-off shows one passed over."""
     trial, timeline, size = context.trial, context.replay.timeline, context.size
     due, cuts = _scheduled_counts(context), context.cuts[size:]
@@ -64,7 +64,9 @@ def served_counts(context: AuditContext) -> Served:
     waiting[(np.arange(size) < timeline.burn_in[version]) | ~by_count(context)[version]] = NONE
     has_people = np.isin(trial.updates.stratum, [NONE, *np.unique(trial.decisions.stratum)])
     unscheduled = counted & (count == NONE) & (cuts.assigned > 0) & (most < size) & ~context.stops
-    return Served(count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval)
+    return DueUpdates(
+        count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval
+    )
 
 
 def _scheduled_counts(context: AuditContext) -> Ints:
@@ -75,7 +77,7 @@ def _scheduled_counts(context: AuditContext) -> Ints:
     return counts[due]
 
 
-def overdue(context: AuditContext, served: Served) -> tuple[Bools, Bools]:
+def overdue(context: AuditContext, served: DueUpdates) -> tuple[Bools, Bools]:
     """The decisions whose update is missing, and those whose update may only be slow in coming.
 
     At the end of a record, an update is given twice as long as this trial's slowest took.

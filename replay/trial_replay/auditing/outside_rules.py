@@ -14,7 +14,7 @@ from trial_replay.auditing.result import Finding
 TRANSLATE = " To say what such text means, add it to codes.stopped in the mapping and import again."
 
 
-def unruled_doubts(context: AuditContext) -> list[Finding]:
+def doubts_outside_rules(context: AuditContext) -> list[Finding]:
     """Doubts about text that may not mean a stop, and about what was done with no [stopping]."""
     trial, size, found = context.trial, context.size, []
     updates, cuts = trial.updates, context.cuts[size:]

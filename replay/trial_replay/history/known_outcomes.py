@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from trial_replay.history.clock import EARLIEST, Spans
+from trial_replay.history.clock import EARLIEST, TimeSpans
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.history.visible_sums import first_to_see, visible_sums
@@ -23,7 +23,7 @@ class Changes(Columns):
     owner: Ints
     arm: Ints
     stratum: Ints
-    known: Spans
+    known: TimeSpans
     old: Floats
     new: Floats
 
@@ -66,7 +66,7 @@ class History:
         return self.stats_from(self.sums(cuts, self.amounts))
 
     def sums(self, cuts: DataCuts, amounts: Floats, certainty: Certainty = "surely") -> Floats:
-        """`amounts` (kinds, changes) summed over what each view saw: (kinds, views, arms)."""
+        """`amounts` (kinds, changes) summed over what each data cut saw: (kinds, cuts, arms)."""
         sums = np.zeros((len(amounts), self.arms, len(cuts.participants))).transpose(0, 2, 1)
         time, before, by = self._clock(cuts, certainty)
         for stratum, rows in groups(cuts.stratum):
@@ -78,24 +78,24 @@ class History:
         return sums
 
     def count(self, cuts: DataCuts, chosen: Bools, certainty: Certainty = "surely") -> Floats:
-        """How many of the chosen changes each view saw."""
+        """How many of the chosen changes each data cut saw."""
         if not chosen.any():
             return np.zeros(len(cuts.participants))
         return np.asarray(self.sums(cuts, 1.0 * chosen[None], certainty)[0].sum(-1))
 
     def tied(self, cuts: DataCuts) -> Floats:
-        """How many changes each view may or may not have seen."""
+        """How many changes each data cut may or may not have seen."""
         every = np.ones(len(self.undated), dtype=bool)
         return self.count(cuts, every, "maybe") - self.count(cuts, every)
 
-    def seen_by(self, view: DataCuts, certainty: Certainty = "surely") -> Bools:
-        """The changes that a single view saw."""
-        time, before, by = self._clock(view, certainty)
-        own = (self.changes.stratum == view.stratum) | (view.stratum == NONE)
+    def seen_by(self, cut: DataCuts, certainty: Certainty = "surely") -> Bools:
+        """The changes that a single data cut saw."""
+        time, before, by = self._clock(cut, certainty)
+        own = (self.changes.stratum == cut.stratum) | (cut.stratum == NONE)
         return np.asarray(own & (self.changes.owner < before) & (time < by))
 
     def greatest(self, cuts: DataCuts, values: Ints) -> Ints:
-        """The greatest value among the changes that each view, or one before it, saw."""
+        """The greatest value among the changes that each data cut, or one before it, saw."""
         found = np.zeros(len(cuts.participants), dtype=np.int64)
         time, before, by = self._clock(cuts, "surely")
         for stratum, rows in groups(cuts.stratum):
@@ -110,7 +110,7 @@ class History:
         return found
 
     def _clock(self, cuts: DataCuts, certainty: Certainty) -> tuple[Ints, Ints, Ints]:
-        """A time for each change, and each view's limits on participants and on that time."""
+        """A time for each change, and each data cut's limits on participants and on that time."""
         if certainty == "surely":
             return self.changes.known.end, cuts.participants, cuts.cutoff + 1
         return self.changes.known.start, cuts.most_participants, cuts.latest_cutoff
@@ -130,7 +130,7 @@ def _changes(trial: Trial) -> Changes:
         owner=outcomes.owner,
         arm=decisions.arm[outcomes.owner],
         stratum=decisions.stratum[outcomes.owner],
-        known=Spans(outcomes.known.start, end),
+        known=TimeSpans(outcomes.known.start, end),
         old=old,
         new=outcomes.value,
     )
