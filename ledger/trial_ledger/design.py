@@ -14,6 +14,7 @@ from trial_ledger.documents import Strict, expecting
 
 MAX_ARMS = 32
 MAX_STRATA = 1000
+MAX_FACTORS = 32
 MAX_COUNT = 10**9
 THRESHOLD_SLACK = 1e-9
 """A value this close to a threshold counts as equal to it, and does not trigger it."""
@@ -26,6 +27,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0.01, le=1e9)]
 Location = Annotated[float, Field(ge=-1e50, le=1e50)]
 Scale = Annotated[float, Field(gt=0, le=1e50)]
+Duration = Annotated[str, Field(pattern=DURATION_PATTERN)]
 Places = Annotated[int, Field(ge=1, le=17)]
 
 
@@ -43,6 +45,12 @@ class OutcomeTable(OpenTable):
     better: Literal["higher", "lower"]
 
 
+class OutcomesPerArm(Strict):
+    """A burn-in that lasts until every active arm has so many outcomes in the history."""
+
+    outcomes_per_arm: Size
+
+
 class Allocation(OpenTable):
     """From the posterior to the target. Further keys are the rule's, like `balls`."""
 
@@ -52,7 +60,9 @@ class Allocation(OpenTable):
         expecting('a number from 0, or "n/2N"'),
     ] = 1.0
     epsilon: Share = 0.0
-    burn_in: Count = 0
+    burn_in: Annotated[
+        Count | OutcomesPerArm, expecting("a count, or a table like { outcomes_per_arm = 8 }")
+    ] = 0
     start: dict[str, Annotated[float, Field(ge=0, le=1e50)]] | None = None
     control_share: Annotated[
         Annotated[float, Field(gt=0, lt=1)] | Literal["sqrt", "match"] | None,
@@ -66,22 +76,32 @@ class Allocation(OpenTable):
     ineligible: Literal["recompute", "renormalise"] = "recompute"
 
 
+class BurnInMechanism(OpenTable):
+    """Another mechanism, for the burn-in alone. Further keys are its own."""
+
+    kind: str = "independent"
+
+
 class MechanismTable(OpenTable):
     """From the target to q. Further keys are the mechanism's."""
 
     kind: str = "independent"
+    burn_in: BurnInMechanism | None = None
 
 
 class UpdatesTable(Strict):
     """When q is updated, and from which outcomes."""
 
     when: Annotated[
-        Literal["continuous", "recorded"] | Size | Annotated[list[Count], Field(min_length=1)],
-        expecting('"continuous", "recorded", a count or a list of counts'),
+        Literal["continuous", "recorded"]
+        | Size
+        | Annotated[list[Count], Field(min_length=1)]
+        | Duration,
+        expecting('"continuous", "recorded", a count, a list of counts or a time like "30 days"'),
     ] = "continuous"
     lag: Count = 0
     within: Annotated[
-        Count | Annotated[str, Field(pattern=DURATION_PATTERN)] | None,
+        Count | Duration | None,
         expecting('a number of participants, or a time like "14 days" or "36 hours"'),
     ] = None
 
@@ -115,6 +135,7 @@ class Design(Strict):
     control: str | None = None
     planned_size: Size | None = None
     strata: Annotated[list[Name], Field(max_length=MAX_STRATA)] = []
+    factors: Annotated[list[Name], Field(max_length=MAX_FACTORS)] = []
     outcome: OutcomeTable
     allocation: Allocation
     mechanism: MechanismTable = MechanismTable()
@@ -137,7 +158,11 @@ def require(holds: object, key: str, value: object, problem: str) -> None:
 
 
 def _check_names(design: Design) -> None:
-    for key, names in (("arms", design.arms), ("strata", design.strata)):
+    for key, names in (
+        ("arms", design.arms),
+        ("strata", design.strata),
+        ("factors", design.factors),
+    ):
         distinct = {name.strip().casefold() for name in names}
         require(len(distinct) == len(names), key, names, "a name is repeated")
     require(all("|" not in arm for arm in design.arms), "arms", design.arms, "'|' joins arms")

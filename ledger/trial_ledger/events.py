@@ -91,6 +91,7 @@ class Decision(Strict):
     active: list[str] = Field(description="The arms of that design that had not been dropped.")
     n: dict[str, Count] = Field(description="Outcomes in the history used, by arm.")
     sum: PerArm = Field(description="Their total, by arm.")
+    target: PerArm | None = Field(None, description="Under a mechanism that restricts the draws.")
 
 
 class Assignment(Envelope):
@@ -108,6 +109,22 @@ class Assignment(Envelope):
     q: PerArm | None = None
     q_assigned: float | None = None
     decision: Decision | None = None
+    drawn_at: Time | None = Field(None, description="When the arm was drawn, if ahead of arrival.")
+    factors: dict[str, Name] | None = Field(None, description="The level of each factor.")
+    block: Name | None = None
+    block_size: Size | None = None
+
+
+class Entry(Envelope):
+    """One line of a randomisation list. Its stratum and factors say which sequence it is in."""
+
+    type: Literal["entry"] = "entry"
+    position: Count
+    arm: str
+    stratum: str | None = None
+    factors: dict[str, Name] | None = None
+    block: Name | None = None
+    block_size: Size | None = None
 
 
 class Outcome(Envelope):
@@ -174,6 +191,7 @@ Event = Annotated[
     | Amendment
     | Import
     | Assignment
+    | Entry
     | Outcome
     | Update
     | Void

@@ -43,6 +43,9 @@ def _facts(event: Event) -> list[str | None]:
                 f"draw {event.decision.number}" if event.decision else None,
                 f"at {event.assigned_at}" if event.assigned_at and not event.decision else None,
             ]
+        case "entry":
+            stratum = event.stratum and f"stratum {event.stratum}"
+            return [f"position {event.position} to {event.arm}", stratum]
         case "outcome":
             value = "retracted" if event.value is None else f"= {event.value:.15g}"
             return [f"{event.participant} {value}", event.known_at and f"known {event.known_at}"]

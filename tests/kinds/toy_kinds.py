@@ -41,7 +41,7 @@ class RarelyTwice(Mechanism):
     def q(self, target, state):
         return target * np.where(state > 0, self.scale, 1)
 
-    def after(self, state, arm):
+    def after(self, state, arm, target):
         return np.eye(state.shape[1])[arm]
 
 

@@ -31,6 +31,9 @@ DOUBTS: dict[str, Callable[[AuditContext, Link, Ints], Bools]] = {
     ),
     "fits only if an amendment waited for the next update": ambiguity.fits_until_next_update,
     "fits only if [updates] lag was applied to a recorded cut-off": ambiguity.fits_with_lag,
+    "does not fit the order of the rows, which tied times leave open; give an order column": (
+        ambiguity.rests_on_tied_order
+    ),
     "cannot be bounded, since too many arms are near a threshold": ambiguity.too_branched,
 }
 

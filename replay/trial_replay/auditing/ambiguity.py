@@ -190,6 +190,15 @@ def fits_with_lag(context: AuditContext, link: Link, rows: Ints) -> Bools:
     return _fits_with_cuts(context, link, rows, lagged, (lag > 0) & (cuts.update != NONE))
 
 
+def rests_on_tied_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows whose q rests on earlier arms, of which some were drawn at the same time."""
+    if link is not Q or not context.mechanisms:
+        return np.zeros(len(rows), dtype=bool)
+    return np.asarray(
+        context.states.restricted[rows] & context.order_unknown[rows.clip(max=context.size - 1)]
+    )
+
+
 def too_branched(context: AuditContext, link: Link, rows: Ints) -> Bools:
     """The rows whose band for q has more branches than can be followed."""
     found = np.zeros(len(rows), dtype=bool)

@@ -8,6 +8,7 @@ import numpy as np
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, subject
+from trial_replay.auditing.lists import check_list, from_list
 from trial_replay.auditing.tolerance import PI_ACCURACY, Comparison, pi_as_recorded, q_limits
 from trial_replay.history.clock import LATEST
 from trial_replay.history.trial import NONE
@@ -19,7 +20,10 @@ def check_assignment(context: AuditContext) -> CheckResult:
     """A failure for each kind of assignment that should not have been made, or a doubt if unsure."""
     if not context.size:
         return CheckResult(False, "there are no assignments")
-    checked = CheckResult(True, plural(context.size, "decision"))
+    listed = f", {from_list(context).sum():,} of them against the list"
+    checked = CheckResult(
+        True, plural(context.size, "decision") + listed * bool(len(context.trial.entries.arm))
+    )
     decisions, place = context.trial.decisions, np.arange(context.size)
     closed = ~context.cuts.eligible[place, decisions.arm]
     surely_closed = closed.copy()
@@ -28,7 +32,11 @@ def check_assignment(context: AuditContext) -> CheckResult:
             other = context.cuts_if(reading).eligible[place, decisions.arm]
             surely_closed &= ~(other & context.read_otherwise(place, reading))
     after_stop, surely_after_stop = _after_a_stop(context)
-    zero, surely_zero = _had_no_chance(context, ~closed)
+    zero, surely_zero = _had_no_chance(context.as_drawn, ~closed & ~from_list(context))
+    problems = context.mechanisms.problems if context.mechanisms else {}
+    if context.mechanisms:
+        surely_zero &= ~(context.mechanisms.states.restricted & context.order_unknown)
+    drawn_late = decisions.at.start >= decisions.arrived.end
 
     twice = np.bincount(decisions.person)[decisions.person] > 1
     alike = _alike_but_for_case(decisions.participant.tolist())
@@ -37,6 +45,8 @@ def check_assignment(context: AuditContext) -> CheckResult:
         (after_stop, surely_after_stop, "came after the trial had stopped"),
         (closed, surely_closed, "gave an arm that was not open to the participant"),
         (zero, surely_zero, "gave an arm whose q was 0"),
+        (drawn_late, drawn_late, "came before drawn_at, when the arm was drawn"),
+        *((wrong, wrong & ~context.order_unknown, words) for words, wrong in problems.items()),
     ):
         for found, rows, hedge in (
             (checked.failures, np.flatnonzero(surely), ""),
@@ -47,6 +57,7 @@ def check_assignment(context: AuditContext) -> CheckResult:
                 first = f"{subject(context.trial, rows[0])}, on arm {arm}"
                 summary = f"{plural(len(rows), 'assignment')} {what}{hedge}. The first is {first}."
                 found.append(finding(context, "assignment", summary, rows))
+    check_list(context, checked)
     return checked
 
 
@@ -67,6 +78,8 @@ def _alike_but_for_case(ids: list[str]) -> Bools:
 
 def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:
     trial, at = context.trial, context.replay.timeline.placed
+    if trial.decisions.drawn_time.any():
+        at = trial.decisions.arrived.where(trial.decisions.arrived.stated, at)
     maybe = at.end > trial.stop_at.start.min(initial=LATEST)
     surely = at.start >= trial.stop_at.end.min(initial=LATEST)
     named = trial.decisions.update
@@ -90,7 +103,7 @@ def _had_no_chance(context: AuditContext, among: Bools) -> tuple[Bools, Bools]:
     at_most = context.record.q[zeros].high[np.arange(len(zeros)), arm[zeros]]
     unrounded[zeros] = at_most < least[zeros]
     maybe, surely = unrounded.copy(), unrounded.copy()
-    is_zero = np.where(np.isnan(recorded), context.replay.q[place, arm], recorded) == 0
+    is_zero = np.where(np.isnan(recorded), context.q[place, arm], recorded) == 0
     for rows in context.batches(np.flatnonzero(among & ~unrounded & is_zero)):
         comparison = context.comparison(rows)
         maybe[rows] = _ruled_out(comparison, arm[rows])

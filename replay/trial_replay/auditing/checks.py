@@ -1,6 +1,6 @@
 """Running every check but `integrity` on one trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def run_checks(trial: Trial, alpha: float, *, with_causes: bool = True) -> Check
     context = compared.context
     groups, assignment = diagnose(compared, with_causes=with_causes), check_assignment(context)
     clean = assignment.status == "passed"
-    impossible = np.zeros(trial.size, dtype=bool) if clean else impossible_arms(context)
+    impossible = np.zeros(trial.size, dtype=bool) if clean else impossible_arms(context.as_drawn)
     checks: dict[Check, CheckResult] = {
         "simplex": check_simplex(context),
         "history": check_history(compared, groups),
@@ -67,7 +67,7 @@ def run_checks(trial: Trial, alpha: float, *, with_causes: bool = True) -> Check
         "stopping": check_stopping(context),
         "assignment": assignment,
         "draw": check_draw(context),
-        "allocation": check_allocation(compared, impossible),
+        "allocation": check_allocation(replace(compared, context=context.as_drawn), impossible),
     }
     checks["q"].doubts.extend(backdated(context))
     return CheckedTrial(compared, checks, reading)

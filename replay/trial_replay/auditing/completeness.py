@@ -39,7 +39,8 @@ def check_completeness(context: AuditContext) -> CheckResult:
 
 def _order_gaps(context: AuditContext) -> list[Finding]:
     """Numbers may go up in any fixed step, from that step or from a round number like 1001."""
-    order = context.trial.decisions.order
+    rows = np.argsort(context.trial.decisions.order, kind="stable")
+    order = context.trial.decisions.order[rows]
     order = order[np.abs(order) < 2**53]
     if not len(order) or (order != order.round()).any():
         return []
@@ -59,7 +60,7 @@ def _order_gaps(context: AuditContext) -> list[Finding]:
         f"The order column skips {plural(missing, 'number')} ({first_few(runs)}), so participants "
         "may be missing from the record. Those listed come just after a gap."
     )
-    return [finding(context, "completeness", summary, after)]
+    return [finding(context, "completeness", summary, np.sort(rows[after]))]
 
 
 def _out_of_time(context: AuditContext) -> list[Finding]:

@@ -1,7 +1,7 @@
 """What the checks share: the replay, the rows worth comparing, and the Monte Carlo tail."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,13 +18,14 @@ from trial_replay.auditing.tolerance import (
     is_malformed,
 )
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.history.clock import LATEST
-from trial_replay.history.data_cuts import DataCuts, Reading
+from trial_replay.history.clock import LATEST, Reading
+from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.record import EXACT, Record
 from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks, distinct_rows, spread
 from trial_replay.replaying.engine import Replay
+from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Computation
 
 FEWEST_DRAWS = 100
@@ -49,6 +50,17 @@ class CheckResult:
         return "passed" if self.ran else "unchecked"
 
 
+@dataclass(frozen=True)
+class MechanismRecord:
+    """What the recorded arms make of the mechanisms, a row for each decision."""
+
+    states: MechanismStates
+    holds_target: Bools
+    """The decisions whose recorded q is the target, and not the mechanism's q."""
+    problems: dict[str, Bools]
+    """Those whose recorded block breaks the mechanism, by how it does."""
+
+
 @dataclass(frozen=True, eq=False)
 class AuditContext:
     """What every check reads, and none changes. A row is a decision or, from `size` on, an update."""
@@ -57,6 +69,8 @@ class AuditContext:
     alpha: float
     record: Record
     """The replay's record, perhaps read in another notation."""
+    mechanisms: MechanismRecord | None = None
+    """None under independent draws."""
 
     @property
     def trial(self) -> Trial:
@@ -81,6 +95,40 @@ class AuditContext:
     def setting(self, of: Callable[[CompiledDesign], object]) -> NDArray[Any]:
         """For each row, a setting of the design in force."""
         return np.asarray(self.trial.by_version(of)[self.cuts.version])
+
+    @cached_property
+    def states(self) -> MechanismStates:
+        """What turns each row's target into the q that it should have recorded."""
+        if not self.mechanisms:
+            return MechanismStates.none(len(self.cuts.version))
+        states = self.mechanisms.states.only(~self.mechanisms.holds_target)
+        return states.padded(len(self.trial.updates.name))
+
+    @cached_property
+    def q(self) -> Floats:
+        """What each decision should have recorded as q."""
+        return self.states[: self.size].q(self.replay.target)
+
+    @cached_property
+    def as_drawn(self) -> "AuditContext":
+        """The context for judging the arms given: a recorded target makes way for the mechanism's q."""
+        if not (self.mechanisms and self.mechanisms.holds_target.any()):
+            return self
+        value, rows = np.array(self.record.q.value), self.mechanisms.holds_target
+        value[: self.size][rows] = np.nan
+        record = replace(self.record, q=replace(self.record.q, value=value))
+        return replace(
+            self, record=record, mechanisms=replace(self.mechanisms, holds_target=rows & False)
+        )
+
+    @cached_property
+    def order_unknown(self) -> Bools:
+        """The decisions drawn at the same time as another of their stratum, with no `order`."""
+        decisions = self.trial.decisions
+        if self.trial.live or not np.isnan(decisions.order).all():
+            return np.zeros(self.size, dtype=bool)
+        tie = distinct_rows(decisions.at.start, self.cuts.stratum[: self.size])[1]
+        return np.asarray(decisions.at.stated & (np.bincount(tie)[tie] > 1))
 
     @cached_property
     def has_pi(self) -> Bools:
@@ -142,6 +190,7 @@ class AuditContext:
         source = self.cuts[self.size :][cuts.update]
         inherits = under & ~self.record.own[: self.size] & self.record.q.present[: self.size]
         alike = (cuts.version == source.version) & (cuts.participants == source.participants)
+        inherits &= self.mechanisms is None or ~self.states.restricted[: self.size]
         return np.where(
             inherits & alike & cuts.adaptive & source.adaptive, self.size + cuts.update, place
         )
@@ -187,7 +236,7 @@ class AuditContext:
             if table is not None:
                 own = rows[chosen] - first
                 n[chosen], total[chosen] = table.n[own], table.total[own]
-        rounding, state = np.full(len(rows), self.total_rounding), self.replay.state[rows]
+        rounding, state = np.full(len(rows), self.total_rounding), self.states[rows]
         return RecordedValues(
             record.pi, record.q, record.draws, record.doubtful_draws, n, total, rounding, state
         )
@@ -219,9 +268,13 @@ class AuditContext:
     @cached_property
     def _readings(self) -> dict[Reading, DataCuts]:
         readings: dict[Reading, DataCuts] = {"earliest": self.cuts, "latest": self.cuts}
-        if len(self.trial.versions) > 1 or len(self.trial.updates.name):
+        if (
+            len(self.trial.versions) > 1
+            or len(self.trial.updates.name)
+            or self.replay.timeline.calendar
+        ):
             for reading in readings:
-                cuts = self.replay.timeline.of_decisions(reading, as_named=True)
+                cuts = self.replay.decision_cuts(reading, as_named=True)
                 readings[reading] = DataCuts.joined([cuts, self.cuts[self.size :]])
         return readings
 
@@ -231,7 +284,9 @@ class AuditContext:
             return np.zeros(0, dtype=bool)
         other = self.cuts_if(reading)
         differs = (other.version != self.cuts.version) | (other.update != self.cuts.update)
-        return np.asarray(differs[rows])
+        return np.asarray(
+            (differs | (other.cutoff != self.cuts.cutoff) & (other.update == NONE))[rows]
+        )
 
     @cached_property
     def rests_on_undated(self) -> Bools:
@@ -248,6 +303,9 @@ class AuditContext:
         frozen = cuts.assigned[by_clock]
         if len(untimed := by_clock[~decisions.at.stated[frozen]]) and not history.undated.all():
             assumed[untimed] |= history.tied(cuts[untimed]) > 0
+        if calendar := self.replay.timeline.calendar:
+            untimed = by_clock[calendar.elapsed()[frozen] == NONE]
+            assumed[untimed] |= calendar.periods[cuts.version[untimed]] > 0
         # The earliest that anything was known of someone who comes later in the order.
         known = np.full(self.size + 1, LATEST)
         dated = history.changes[~history.undated] if history.undated.any() else history.changes
@@ -277,4 +335,4 @@ class AuditContext:
         if (missing := np.isnan(q)).any():
             rest = np.maximum(1 - np.nansum(q, -1, keepdims=True), 0)
             q = np.where(missing, rest * self.cuts.eligible[: self.size][rows], q)
-        return np.where(whole, q, self.replay.q[rows])
+        return np.where(whole, q, self.q[rows])

@@ -31,7 +31,7 @@ def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
 
 def _too_soon(context: AuditContext) -> list[Finding]:
     outcomes, found = context.trial.outcomes, []
-    assigned = context.trial.decisions.at.start[outcomes.owner]
+    assigned = context.trial.decisions.arrived.start[outcomes.owner]
     for early, what in (
         (outcomes.known.end <= assigned, "known_at is before the participant was assigned"),
         (outcomes.known.end <= outcomes.observed.start - DAY, "known_at is before it was observed"),

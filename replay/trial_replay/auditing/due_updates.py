@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_replay.auditing.context import AuditContext
+from trial_replay.history.clock import EARLIEST, LATEST, TimeSpans
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Bools, Floats, Ints, groups
+from trial_replay.numerics.arrays import Bools, Floats, Ints, groups, members
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,22 @@ class DueUpdates:
     """The decisions that wait on a count after the last one served, whose update may yet come."""
     interval: Floats
     """For each update, the participants from its count to the next."""
+    since: TimeSpans
+    """For each update, when it fell due. With no count or no times, that is not stated."""
 
 
 def by_count(context: AuditContext) -> Bools:
-    """For each version of the design, whether it updates after counts of participants."""
-    return context.trial.by_version(lambda each: each.schedule.is_by_count)
+    """For each version of the design, whether it updates after counts, or by the calendar."""
+    return context.trial.by_version(
+        lambda each: each.schedule.is_by_count or each.schedule.is_by_calendar
+    )
 
 
 def due_updates(context: AuditContext) -> DueUpdates:
     """Updates serve the counts in turn, in each stratum, unless a cut-off shows one passed over."""
     trial, timeline, size = context.trial, context.replay.timeline, context.size
-    due, cuts = _scheduled_counts(context), context.cuts[size:]
+    (due, times), cuts = _scheduled_counts(context), context.cuts[size:]
+    served = np.full(len(cuts.version), NONE)
     gaps = np.diff(due, append=2 * due[-1] - np.append(0, due)[-2]) if len(due) else due
     at_cutoff = cuts.participants
     most = np.maximum(timeline.assigned_before(trial.updates.effective.end), cuts.assigned)
@@ -56,6 +62,7 @@ def due_updates(context: AuditContext) -> DueUpdates:
                 turn, spare = turn + 1, spare - 1
             if turn < len(due) and due[turn] <= most[update]:
                 count[update], interval[update], lacking[turn] = due[turn], gaps[turn], False
+                served[update] = turn
                 turn, offset = turn + 1, min(at_cutoff[update] - due[turn], gaps[turn] // 5)
         last_due = np.searchsorted(due, np.arange(size)[rows], "right") - 1
         waiting[rows] = np.where(lacking[last_due], due[last_due], NONE)
@@ -64,17 +71,30 @@ def due_updates(context: AuditContext) -> DueUpdates:
     waiting[(np.arange(size) < timeline.burn_in[version]) | ~by_count(context)[version]] = NONE
     has_people = np.isin(trial.updates.stratum, [NONE, *np.unique(trial.decisions.stratum)])
     unscheduled = counted & (count == NONE) & (cuts.assigned > 0) & (most < size) & ~context.stops
+    since = TimeSpans(np.append(times.start, EARLIEST), np.append(times.end, LATEST))[served]
     return DueUpdates(
-        count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval
+        count, unscheduled & has_people, waiting, trailing & (waiting != NONE), interval, since
     )
 
 
-def _scheduled_counts(context: AuditContext) -> Ints:
-    counts, counting = np.arange(context.size), by_count(context)
-    due = np.zeros(context.size, dtype=bool)
-    for version, rows in groups(context.cuts.version[: context.size]):
-        due[rows] = counting[version] & context.trial.designs[version].schedule.is_due(counts[rows])
-    return counts[due]
+def _scheduled_counts(context: AuditContext) -> tuple[Ints, TimeSpans]:
+    """How many had been assigned as each update fell due, and when that was."""
+    if not context.size:
+        return context.trial.decisions.arm, context.trial.decisions.at
+    timeline, version = context.replay.timeline, context.cuts.version[: context.size]
+    counts, times = [], []
+    for index, rows in members(version):
+        schedule = context.trial.designs[index].schedule
+        due = rows[schedule.is_by_count & schedule.is_due(rows)]
+        at = context.trial.decisions.at[(due - 1).clip(0)]
+        if schedule.period and (calendar := timeline.calendar):
+            passed = np.maximum.accumulate(calendar.elapsed()).clip(0) // schedule.period
+            number = np.arange(passed[max(rows[0] - 1, 0)], passed[rows[-1]]) + 1
+            due, at = passed.searchsorted(number), calendar.due_after(number * schedule.period)
+        counts.append(due)
+        times.append(at)
+    order = np.argsort(due := np.concatenate(counts), kind="stable")
+    return due[order], TimeSpans.joined(times)[order]
 
 
 def overdue(context: AuditContext, served: DueUpdates) -> tuple[Bools, Bools]:

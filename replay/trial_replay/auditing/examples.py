@@ -19,7 +19,6 @@ from trial_replay.auditing.tolerance import (
 )
 from trial_replay.numerics.arrays import Ints
 from trial_replay.numerics.intervals import Interval
-from trial_replay.replaying.sequences import q_range_from
 from trial_replay.replaying.ties import bounds_of, target_range
 
 
@@ -58,9 +57,9 @@ def _accepted(link: Link, comparison: Comparison) -> Interval:
 
 def tie_range(context: AuditContext, row: int) -> str:
     """A sentence with the range of q at a row, over the orders of its tied outcomes."""
-    rows, replay = np.array([row]), context.replay
+    rows = np.array([row])
     target = target_range(context.computation(rows))[None]
-    q = q_range_from(replay.designs, context.cuts.version[rows], replay.state[rows], target)[0]
+    q = context.states[rows].q_range(target)[0]
     ranges = zip(context.trial.arms, q.low, q.high, strict=True)
     listed = ", ".join(f"{arm} {low:.4f} to {high:.4f}" for arm, low, high in ranges)
     sentence = f"For {subject(context.trial, row)}, q ranges over: {listed}."

@@ -65,7 +65,7 @@ def effect_of(
     if used is None and not context.whole_q[decisions].any():
         return {}
     used = context.conditional_q(decisions) if used is None else used
-    gap = np.nan_to_num(used - (context.replay.q[decisions] if right is None else right))
+    gap = np.nan_to_num(used - (context.q[decisions] if right is None else right))
     shift = dict(zip(context.trial.arms, gap.sum(0).tolist(), strict=True))
     return {"effect": float(np.abs(gap).sum() / 2), "expected_shift": shift}
 

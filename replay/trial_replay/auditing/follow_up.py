@@ -52,7 +52,7 @@ class FollowUp(Columns):
 def follow_up(context: AuditContext) -> FollowUp:
     """The follow-up of a trial that has some outcomes."""
     trial, size, rows = context.trial, context.size, np.arange(context.size)
-    outcomes, at, known = trial.outcomes, trial.decisions.at, trial.outcomes.known
+    outcomes, at, known = trial.outcomes, trial.decisions.arrived, trial.outcomes.known
     if trial.live:
         at, known = spans_of(trial.decisions.time, None), spans_of(outcomes.time, None)
     value, first_value, days = np.full((3, size), np.nan)

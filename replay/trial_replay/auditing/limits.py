@@ -20,7 +20,7 @@ def check_limits(compared: Compared) -> CheckResult:
         return CheckResult(False, "the design sets no binding floor, cap or control share")
     renormalised = any_arm(context.replay.span & ~cuts.eligible)
     bound = context.has_q & ~context.malformed_q & cuts.adaptive & context.setting(_binds)
-    bound &= ~renormalised & np.isnan(context.replay.state[:, :1]).all(-1)
+    bound &= ~renormalised & ~context.states.restricted
     if not bound.any():
         return CheckResult(False, "no q was recorded where the limits apply")
     checked = CheckResult(True, covered(context, np.flatnonzero(bound)))

@@ -7,7 +7,6 @@ import numpy as np
 
 from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.ambiguity import fits_with_ties
-from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
     PI,
     PI_ACCURACY,
@@ -54,9 +53,7 @@ def with_best_notation(compared: Compared) -> Compared:
     if least > (plain + hoped) / 2 or not chosen:
         return compared
     pi, q = (_noted(getattr(context.record, each), each, chosen) for each in SYMBOLS)
-    other = compare(
-        AuditContext(context.replay, context.alpha, replace(context.record, pi=pi, q=q))
-    )
+    other = compare(replace(context, record=replace(context.record, pi=pi, q=q)))
     return other if _misfit(other) < _misfit(compared) else compared
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from trial_ledger.text import plural
 from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.lists import from_list
 from trial_replay.auditing.tolerance import PI_ACCURACY, Q_ACCURACY, ROUNDED_PI_ERROR
 from trial_replay.history.record import ASSUMED_DRAWS, SECTIONS, SYMBOLS, UNDECLARED, Quantity
 from trial_replay.history.rounding import Notation, Written
@@ -64,6 +65,13 @@ def assumptions(context: AuditContext) -> Iterator[str]:
     lags = any(each.schedule.lag for each in trial.designs)
     if lags and len(trial.updates.name) and not trial.live:
         yield ("Recorded cut-offs decide what each update saw, so [updates] lag is not applied.")
+    if context.mechanisms and (present := context.record.q.present[: trial.size]).any():
+        if (present & context.states.restricted[: trial.size]).any():
+            yield "Recorded q is read as the mechanism's q, and not as the target."
+        elif context.mechanisms.holds_target.any():
+            yield "Recorded q is read as the target. The arms are held against the mechanism's q."
+    if len(trial.entries.arm) and not from_list(context).all():
+        yield "The list is held to apply only while the target does not adapt."
     if trial.timezone:
         yield (f"Times without a zone are in {trial.timezone}.")
     if trial.voids:

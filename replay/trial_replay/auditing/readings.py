@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.assignments import check_assignment
 from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.mechanism_record import with_mechanisms
 from trial_replay.auditing.monte_carlo import without_disproved_draws
 from trial_replay.auditing.notation import with_best_notation
 from trial_replay.auditing.stopping import check_stopping
@@ -43,11 +44,11 @@ def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
         for column in columns
     ]
     when = "at its cut-off" if best.n_at_cutoff else "when it took effect"
-    return compared, notes + [f"For γ = n/2N, each update's n is counted {when}."] * counts
+    return compared, notes + [f"The number assigned at an update is counted {when}."] * counts
 
 
 def _counts_participants(trial: Trial) -> bool:
-    """Whether γ = n/2N meets recorded updates, whose n may be counted at either of two times."""
+    """Whether a rule counts participants at recorded updates, which it may do at either of two times."""
     grows = any(each.counts_assigned for each in trial.designs)
     return grows and len(trial.updates.name) > 0 and not trial.live
 
@@ -62,9 +63,8 @@ def _compared(trial: Trial, alpha: float, reading: Reading) -> Compared:
     replay = Replay(
         with_dates(trial, reading.dates), as_named=True, n_at_cutoff=reading.n_at_cutoff
     )
-    return without_disproved_draws(
-        with_best_notation(compare(AuditContext(replay, alpha, replay.record)))
-    )
+    context = with_mechanisms(AuditContext(replay, alpha, replay.record))
+    return without_disproved_draws(with_best_notation(compare(context)))
 
 
 def _faults(compared: Compared) -> tuple[int, int]:

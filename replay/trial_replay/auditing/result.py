@@ -82,12 +82,24 @@ class ArmSummary(Part):
 
     pi: float | None = Field(description="P(best) given every outcome, if there are no strata.")
     mean_q: float | None
+    mean_target: float | None = Field(None, description="Only under a mechanism, where q differs.")
     expected: float | None = Field(description="Σq: recorded, or else recomputed.")
     assigned: int
     fraction: float | None = Field(description="The realised share of participants.")
     z: float | None = Field(description="(assigned − expected)/SD. A description, not a test.")
     outcomes: int
     active: bool
+
+
+class Predictability(Part):
+    """How well someone who knew the earlier arms could foresee a mechanism's assignments."""
+
+    mechanism: str
+    decisions: int
+    forced: float = Field(description="The share at which only one arm was possible.")
+    guessed: float = Field(description="The share that went to the likeliest arm, with ties split.")
+    expected: float = Field(description="The mean of the largest q.")
+    by_chance: float = Field(description="The same under independent draws from the target.")
 
 
 class InputFile(Part):
@@ -128,6 +140,7 @@ class Audit(Result):
         None, description="The largest error in q that would have been let through."
     )
     arms: dict[str, ArmSummary] = {}
+    predictability: list[Predictability] = []
     pi_by_stratum: dict[str, dict[str, float]] = {}
     e_value_log10: float | None = Field(None, description="Evidence against the allocation.")
     provenance: Provenance

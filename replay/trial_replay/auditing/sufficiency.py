@@ -10,6 +10,7 @@ from trial_replay.auditing.agreement import Compared
 from trial_replay.auditing.analyses import analyses_of
 from trial_replay.auditing.completeness import forced_by_eligibility
 from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext
+from trial_replay.auditing.lists import from_list
 from trial_replay.auditing.tolerance import Q_ACCURACY, ROUNDED_PI_ERROR, Q, q_limits
 from trial_replay.history.rounding import Notation
 from trial_replay.numerics.arrays import Bools, spread
@@ -42,7 +43,9 @@ def shortcomings(record: Compared) -> list[str]:
     if not context.is_external:  # An outside model may have outcomes that the ledger lacks.
         rested[rested] = _saw_an_outcome(context, rested, needed=~compared)
     decisions = plural(context.size, "decision")
-    if not has_q.any():
+    # Under a fixed target, a list or a mechanism makes the arms themselves the evidence.
+    restricted = context.mechanisms.states.restricted if context.mechanisms else False
+    if not has_q.any() and (rested.any() or not (from_list(context) | restricted).all()):
         found.append(f"none of {decisions} had a recorded q to compare")
     elif lacking := int((rested & ~has_q).sum()):
         found.append(f"{lacking:,} of {decisions} adapted, but had no q recorded for the arm given")

@@ -63,7 +63,7 @@ def _delays(context: AuditContext, due: Ints, since: TimeSpans) -> Delays:
 
 def _when_due(context: AuditContext, served: DueUpdates) -> tuple[Ints, TimeSpans]:
     """The count and the time at which each update was due: its scheduled count, or its cut-off."""
-    at = context.trial.decisions.at[(served.count - 1).clip(0)]
+    at = served.since
     count = np.where(served.count == NONE, context.cuts.participants[context.size :], served.count)
     return count, at.where((served.count > 0) & at.stated, context.trial.updates.cutoff)
 

@@ -15,7 +15,7 @@ from trial_replay.numerics.intervals import Interval, either
 from trial_replay.numerics.logspace import log
 from trial_replay.numerics.monte_carlo import could_give, share_range
 from trial_replay.replaying.engine import Recomputed, span_of, target_of
-from trial_replay.replaying.sequences import q_from, q_range_from
+from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Bounds
 
 PI_ACCURACY, Q_ACCURACY = 1e-9, 1e-6
@@ -36,7 +36,7 @@ class RecordedValues(Columns):
     n: Floats
     total: Floats
     total_rounding: Floats
-    state: Floats
+    states: MechanismStates
     """That of the mechanism, after the arms that were recorded before."""
 
     def assuming_draws(self) -> "RecordedValues":
@@ -69,7 +69,7 @@ class Comparison:
     def q_at(self, log_pi: Floats) -> Floats:
         """The q that the rule and the mechanism give each row for this log π."""
         target = target_of(self.designs, replace(self.recomputed, log_pi=log_pi))
-        return q_from(self.designs, self.recomputed.version, self.recorded.state, target)
+        return self.recorded.states.q(target)
 
     @property
     def span(self) -> Bools:
@@ -239,8 +239,7 @@ def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     log_pi = _pi_range(comparison, ordinary=ordinary)[1]
     inputs, recorded = comparison.recomputed.inputs, comparison.recorded.q.value
     band = q_band(compiled, inputs, log_pi, bounds.log_data if bounds else None, recorded)
-    placed = comparison.recomputed.version[band.case], comparison.recorded.state[band.case]
-    return replace(band, q=q_range_from(comparison.designs, *placed, band.q))
+    return replace(band, q=comparison.recorded.states[band.case].q_range(band.q))
 
 
 def q_limits(comparison: Comparison, *, ordinary: bool = False) -> Interval:

@@ -8,7 +8,7 @@ from trial_replay.auditing.due_updates import by_count, due_updates, overdue
 from trial_replay.auditing.findings import counted, effect_of, finding, subject
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.tolerance import PI_ACCURACY
-from trial_replay.history.data_cuts import READINGS
+from trial_replay.history.clock import READINGS
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Ints, any_arm
 

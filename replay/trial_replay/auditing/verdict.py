@@ -18,6 +18,7 @@ from trial_replay.auditing.checks import CheckedTrial, run_checks
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.departures import departures
 from trial_replay.auditing.options import AuditOptions
+from trial_replay.auditing.predictability import predictability
 from trial_replay.auditing.restatements import across_versions
 from trial_replay.auditing.result import (
     CHECKS,
@@ -121,7 +122,7 @@ def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
         others = f"; not {plural(context.size - compared, 'other decision')}"
         results["q"] = replace(results["q"], coverage=results["q"].coverage + others)
     assumptions = [f"The design does not declare {assumed}: it was assumed."] if assumed else []
-    arms, pi_by_stratum = _arms(context)
+    arms, pi_by_stratum = _arms(context.as_drawn)
     return Audit(
         verdict="fail" if failures else "incomplete" if doubts or lacking else "pass",
         trial=trial.design.trial,
@@ -137,6 +138,7 @@ def _audit(checked: CheckedTrial, provenance: Provenance) -> Audit:
         tolerances=notes.tolerances(context),
         resolution=resolution(checked.compared),
         arms=arms,
+        predictability=predictability(context.replay),
         pi_by_stratum=pi_by_stratum,
         e_value_log10=results["allocation"].e_value_log10,
         provenance=provenance,
@@ -161,6 +163,7 @@ def _arms(context: AuditContext) -> tuple[dict[str, ArmSummary], dict[str, dict[
         name: ArmSummary(
             pi=None if trial.design.strata else known(pi[0, arm]),
             mean_q=known(expected[arm] / (size or np.nan)),
+            mean_target=known(context.replay.target[:, arm].mean()) if context.mechanisms else None,
             expected=known(expected[arm]),
             assigned=assigned[arm],
             fraction=known(assigned[arm] / (size or np.nan)),

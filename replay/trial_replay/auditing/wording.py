@@ -1,7 +1,7 @@
 """An audit in plain words, the same for the terminal and the report."""
 
 from trial_ledger.text import distinct_figures, plural
-from trial_replay.auditing.result import Audit, Finding, Moment, SourceRows
+from trial_replay.auditing.result import Audit, Finding, Moment, Predictability, SourceRows
 
 MOST_RUNS = 3
 
@@ -16,6 +16,8 @@ def _reason(audit: Audit) -> str:
     decisions = plural(audit.decisions, "decision")
     if audit.verdict == "pass" and audit.compared == audit.decisions:
         return f"q was compared at all {decisions}, and no check failed"
+    if audit.verdict == "pass" and not audit.compared:
+        return f"the arms of all {decisions} follow the design's list or mechanism, and no check failed"
     if audit.verdict == "pass":
         return (
             f"q was compared at {audit.compared:,} of {decisions}, among them all that rested on "
@@ -27,6 +29,15 @@ def _reason(audit: Audit) -> str:
         return f"{plural(len(audit.findings), 'finding')}, under {checks}"
     reasons = [*audit.shortcomings, *[f"the record is ambiguous under {checks}"] * bool(checks)]
     return f"nothing failed, but {', and '.join(reasons)}"
+
+
+def predictability_sentence(figures: Predictability) -> str:
+    """How well the arms under one mechanism could have been foreseen."""
+    return (
+        f"Under {figures.mechanism}, {figures.forced:.0%} of {plural(figures.decisions, 'assignment')} "
+        f"were forced. Someone who knew the earlier arms would have guessed {figures.guessed:.0%} right "
+        f"({figures.expected:.0%} expected), against {figures.by_chance:.0%} under independent draws."
+    )
 
 
 def finding_details(finding: Finding) -> list[tuple[str, str]]:

@@ -59,14 +59,27 @@ def assign(
             metavar="ARM", help="An arm open to them; repeat it, or join with |.  [default: all]"
         ),
     ] = None,
+    factor: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LEVEL", help="Needed for each of the design's factors."),
+    ] = None,
     unblind: Annotated[bool, Option("--unblind", help="Also print π and q.")] = False,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
     """Randomise one participant. Asking again gives the same arm."""
     arms = "|".join(eligible).split("|") if eligible else None
+    levels = {
+        name.strip(): level for name, _, level in (each.partition("=") for each in factor or ())
+    }
+    if len(levels) < len(factor or ()) or not all(levels.values()):
+        raise InputError(
+            f"--factor {shown(factor)}: give each factor once, like --factor site=Leeds"
+        )
     with trial_replay.LiveTrial(ledger, seed_file, actor=actor) as trial:
-        result = trial.assign(participant, stratum=stratum, eligible=arms, unblind=unblind)
+        result = trial.assign(
+            participant, stratum=stratum, eligible=arms, factors=levels, unblind=unblind
+        )
     emit(result, as_json, _assignment_lines(result))
 
 
@@ -74,10 +87,13 @@ def _assignment_lines(result: "Assigned") -> Iterator[str]:
     verb = "is assigned to" if result.added else "was already assigned to"
     yield f"{result.participant} {verb} {result.arm} (event {result.event})."
     if (pi := result.pi) and result.q:
+        columns = {"π: P(best)": pi, "target": result.target, "q: P(assigned)": result.q}
+        shares = {title: each for title, each in columns.items() if each}
         rows = [
-            (arm, f"{pi[arm]:.6f}" if arm in pi else "-", f"{q:.6f}") for arm, q in result.q.items()
+            [arm, *(f"{each[arm]:.6f}" if arm in each else "-" for each in shares.values())]
+            for arm in result.q
         ]
-        yield from table(("Arm", "π: P(best)", "q: P(assigned)"), rows)
+        yield from table(("Arm", *shares), rows)
 
 
 # Unknown options pass as arguments, so that VALUE may be negative.

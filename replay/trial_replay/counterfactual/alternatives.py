@@ -8,6 +8,7 @@ from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Opening
 from trial_replay.counterfactual.shadow import OtherDesign, shadow_of
+from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.designs.schedule import Schedule
 from trial_replay.history.data_cuts import DataCuts, Timeline
 from trial_replay.history.trial import NONE, Trial
@@ -40,6 +41,11 @@ def _problem(design: Design, trial: Trial) -> str | None:
         return f"arms = {shown(design.arms)}: the trial has no data on {unknown[0]!r}"
     if design.strata and all(set(design.strata) != set(own.stated.strata) for own in trial.designs):
         return f"strata = {shown(design.strata)}: the trial's are {shown(trial.strata)}"
+    compiled = CompiledDesign(design)
+    if unknown := [name for name in compiled.factors_used if name not in trial.factors]:
+        return f"factors = {shown(design.factors)}: the trial did not record {unknown[0]!r}"
+    if compiled.schedule.is_by_calendar and not trial.decisions.at.stated.all():
+        return f"updates.when = {design.updates.when!r}: the trial's assignments lack times"
     has_updates = len(trial.updates.name) or any(own.schedule.is_by_hand for own in trial.designs)
     if Schedule.of(design).is_by_hand and not has_updates:
         return "updates.when = 'recorded': the trial has no recorded updates"
@@ -51,7 +57,7 @@ def schedule_under(factual: FactualTrial, designs: list[Design], first: int) -> 
     other = _under(factual.trial, designs)
     cuts = Timeline(other).of_decisions()
     cuts = replace(cuts, version=cuts.version + len(factual.trial.versions))
-    cuts = DataCuts.joined([factual.cuts[:first], cuts[first:]])
+    cuts = DataCuts.joined([replace(factual.cuts[:first], given=None), cuts[first:]])
     schedule = factual.schedule_for([*factual.trial.designs, *other.designs], cuts)
     planned = schedule.last.stated.planned_size
     if planned is None or planned == factual.schedule.last.stated.planned_size:

@@ -56,7 +56,7 @@ def shadows(
         participants=trial.decisions.participant.tolist(),
         assigned=[trial.arms[arm] for arm in factual.arm.tolist()],
         arms=trial.arms,
-        factual=factual.replay.q,
+        factual=factual.q,
         designs=[(other.name, other.q) for other in others],
     )
 
@@ -121,7 +121,7 @@ def _curves(factual: FactualTrial, q: Floats) -> Curves:
 
 def _shadow(factual: FactualTrial, shadow: OtherDesign) -> Shadow:
     first = shadow.first_difference
-    moves = np.maximum(shadow.q - factual.replay.q, 0)[len(shadow.q) if first is None else first :]
+    moves = np.maximum(shadow.q - factual.q, 0)[len(shadow.q) if first is None else first :]
     return Shadow(
         expected=_by_arm(factual, shadow.q.sum(0)),
         expected_moves=float(moves.sum()),
@@ -137,8 +137,8 @@ def _factual(factual: FactualTrial, fresh: Performance | None) -> Factual:
         outcomes=int((~factual.unobserved).sum()),
         outcome_total=float(factual.outcome[~factual.unobserved].sum()),
         assigned=_by_arm(factual, np.bincount(factual.arm, minlength=len(factual.trial.arms))),
-        expected=_by_arm(factual, factual.replay.q.sum(0)),
-        curves=_curves(factual, factual.replay.q),
+        expected=_by_arm(factual, factual.q.sum(0)),
+        curves=_curves(factual, factual.q),
         fresh=fresh,
     )
 

@@ -49,7 +49,7 @@ class CoupledCohort(FreshCohort):
         moves = self.rng.random((len(rows), self.runs)) * own[:, None] > q[factual_arm]
         row, run = np.nonzero(moves)
         gain = np.maximum(q[:, run] - factual_q[row].T, 0)
-        arm = np.repeat(factual_arm[:, None].astype(np.int8), self.runs, axis=1)
+        arm = np.repeat(factual_arm[:, None].astype(self.arm.dtype), self.runs, axis=1)
         other = pick_arms(gain, self.rng.random(len(row)))
         arm[row, run] = np.where(gain.any(0), other, factual_arm[row])
         kept = arm == factual_arm[:, None]

@@ -50,7 +50,7 @@ class Reruns:
             start = 0  # The mechanism needs every arm from the first.
         schedule = replace(other.schedule, start=start)
         dropped = other.dropped[min(start, size - 1)]
-        data = FactualData(factual.arm, factual.replay.q, factual.outcome)
+        data = FactualData(factual.arm, factual.q, factual.outcome)
         work = partial(rerun, replace(fitted, schedule=schedule), data, dropped)
         return Job(work, schedule, reps, COUPLED_STREAM)
 

@@ -6,10 +6,18 @@ import numpy as np
 
 from trial_ledger.progress import report_progress
 from trial_replay.history.data_cuts import DataCuts
+from trial_replay.mechanisms import Sequences
 from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
 from trial_replay.numerics.logspace import log, log_shares
-from trial_replay.replaying.engine import distinct_cuts, recompute, span_of, target_of
-from trial_replay.replaying.sequences import mechanism_states, q_from
+from trial_replay.replaying.engine import (
+    arrivals_of,
+    distinct_cuts,
+    recompute,
+    span_of,
+    target_of,
+    with_counts,
+)
+from trial_replay.replaying.sequences import run_mechanisms
 from trial_replay.simulation.factual import FactualTrial
 from trial_replay.simulation.schedule import TrialSchedule
 
@@ -37,15 +45,18 @@ def shadow_of(name: str, factual: FactualTrial, schedule: TrialSchedule) -> Othe
     dropped, stop = _stopping(factual, schedule)
     active = schedule.cuts.active & ~dropped
     cuts = replace(schedule.cuts, active=active, eligible=active & factual.trial.decisions.open)
+    cuts = with_counts(schedule.designs, cuts, factual.trial, factual.replay.history)
     q: Floats = np.empty(active.shape)
     for rows in chunks(schedule.size, len(schedule.arms)):
         q[rows] = _target(factual, schedule, cuts[rows], rows)
         report_progress("Computing the shadow", rows.stop, schedule.size)
-    states = mechanism_states(schedule.designs, cuts.version, cuts.stratum, factual.arm)
-    q = q_from(schedule.designs, cuts.version, states, q)
+    if schedule.restricts:
+        arrivals = arrivals_of(schedule.designs, cuts, factual.trial)
+        record = Sequences(factual.arm < 0, factual.arm, q)
+        q = run_mechanisms(schedule.designs, schedule.factors, arrivals, record)[0].q(q)
     if schedule.enrolment < schedule.size:
         stop = schedule.enrolment if stop is None else min(stop, schedule.enrolment)
-    differs = (np.abs(q - factual.replay.q) > Q_TOLERANCE).any(-1)
+    differs = (np.abs(q - factual.q) > Q_TOLERANCE).any(-1)
     differs |= (dropped != (factual.dropped & ~factual.closed & schedule.cuts.active)).any(-1)
     differs[schedule.size if stop is None else stop :] = True
     return OtherDesign(

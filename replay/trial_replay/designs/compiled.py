@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from trial_ledger.design import Design, require
+from trial_ledger.design import Allocation, Design, require
 from trial_replay.designs import steps
 from trial_replay.designs.schedule import Schedule
-from trial_replay.mechanisms import MECHANISMS
+from trial_replay.mechanisms import MECHANISMS, Mechanism
 from trial_replay.models import MODELS, SufficientStats
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
 from trial_replay.numerics.logspace import count, largest, log, log_shares, log_sum_of_others
@@ -36,6 +36,8 @@ class RuleInputs(Columns):
     """How many had been assigned at the update: the n of γ = n/2N."""
     adaptive: Bools
     """False in burn-in and before the first update."""
+    given: Floats | None = None
+    """How many each arm had been given in the stratum, at the update. Only if the rule uses it."""
 
 
 class CompiledDesign:
@@ -54,6 +56,7 @@ class CompiledDesign:
         self.mechanism = MECHANISMS.build("kind", mechanism.kind, mechanism.model_extra)
         self.stopping = _stopping_rules(design)
         self.schedule = Schedule.of(design)
+        self.burn_in_mechanism = self._mechanism_in_burn_in(design)
         criteria = self.stopping.criteria.values() if self.stopping else ()
         for part in (self.model, self.rule, self.mechanism, *criteria):
             part.check(design)
@@ -72,6 +75,21 @@ class CompiledDesign:
         """A worker is sent the design, and looks its kinds up for itself."""
         return CompiledDesign, (self.stated, self.arms)
 
+    def _mechanism_in_burn_in(self, design: Design) -> Mechanism:
+        has_burn_in = self.schedule.burn_in or self.schedule.outcomes_per_arm
+        if (table := design.mechanism.burn_in) is None:
+            same = self.mechanism.runs_in_burn_in or not has_burn_in
+            return self.mechanism if same else MECHANISMS.build("kind", "independent", None)
+        require(has_burn_in, "mechanism.burn_in.kind", table.kind, "needs allocation.burn_in")
+        try:
+            mechanism = MECHANISMS.build("kind", table.kind, table.model_extra)
+            # The burn-in's target is `start`, whatever the rule does afterwards.
+            fixed = Allocation(rule="fixed", start=design.allocation.start)
+            mechanism.check(design.model_copy(update={"allocation": fixed}))
+        except ValueError as error:
+            raise ValueError(str(error).replace("mechanism.", "mechanism.burn_in.")) from error
+        return mechanism
+
     def replacing(self, **parts: Any) -> Self:
         """A copy with other attributes, such as `model` or `rule`. Nothing is checked."""
         other = object.__new__(type(self))
@@ -88,6 +106,23 @@ class CompiledDesign:
         return self.allocation.ineligible == "renormalise"
 
     @property
+    def restricts(self) -> bool:
+        """Whether any q depends on the arms given so far, in burn-in or after it."""
+        return self.mechanism.restricts or self.burn_in_mechanism.restricts
+
+    @property
+    def factors_used(self) -> list[str]:
+        """The factors that any q depends on."""
+        parts = (self.mechanism, self.burn_in_mechanism)
+        used = {
+            name
+            for each in parts
+            for names in (each.within, *each.margins(self.stated))
+            for name in names
+        }
+        return [name for name in self.stated.factors if name in used]
+
+    @property
     def has_limits(self) -> bool:
         """Whether there is a floor or a cap."""
         return self.allocation.floor is not None or self.allocation.cap is not None
@@ -99,9 +134,14 @@ class CompiledDesign:
         return self.rule.uses_outcomes and allocation.gamma != 0 and allocation.epsilon < 1
 
     @property
+    def varies(self) -> bool:
+        """Whether an update can change the target, or end the burn-in."""
+        return self.rule.varies or self.schedule.outcomes_per_arm > 0
+
+    @property
     def counts_assigned(self) -> bool:
         """Whether the target depends on how many had been assigned at the update."""
-        return self.allocation.gamma == "n/2N"
+        return self.allocation.gamma == "n/2N" or self.rule.uses_assigned
 
     def span(self, inputs: RuleInputs) -> Bools:
         """The arms that π and the rule's steps are taken over."""
@@ -221,7 +261,10 @@ class CompiledDesign:
         if not self.stopping:
             return InterimDecision(active, log_pi, np.zeros(len(log_pi), dtype=bool))
         look = Look(self.data(stats), active, log_pi)
-        return self.stopping.decide(look, lambda rows, arms: self.log_pi(stats[rows], arms))
+        decision = self.stopping.decide(look, lambda rows, arms: self.log_pi(stats[rows], arms))
+        if (ready := self.schedule.has_outcomes(stats.n, active)).all():
+            return decision
+        return decision.where(ready, InterimDecision(active, log_pi, np.zeros_like(ready)))
 
     def is_look(self, assigned: Ints) -> Bools:
         """Whether stopping is judged at updates made once so many have been assigned."""

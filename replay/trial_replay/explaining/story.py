@@ -18,8 +18,9 @@ from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, by_name
 from trial_replay.replaying.engine import Recomputed, Replay, target_of
-from trial_replay.replaying.sequences import q_from, q_range_from
 from trial_replay.replaying.ties import Computation, target_range
+
+ARMS_SHOWN = 12
 
 PerArm = dict[str, float | None]
 
@@ -61,6 +62,7 @@ class Explanation(Result):
     posterior: dict[str, dict[str, float]]
     pi: PerArm
     steps: list[Step]
+    target: PerArm = Field(description="What the rule aims at. Under independent draws it is q.")
     q: PerArm
     q_range: dict[str, tuple[float, float]] | None = Field(description="Over every order of ties.")
     as_known_now: Hindsight
@@ -84,20 +86,20 @@ def explain(
     compiled, history = replay.designs[cut.version[0]], replay.history
     then = _recomputed(replay, row, cut)
     now = _recomputed(replay, row, replay.timeline.as_known_now(cut))
-    placed = replay.designs, cut.version, replay.state[[row]]
+    states = replay.states[[row]]
 
     def q_of(found: Recomputed) -> Floats:
-        return np.asarray(q_from(*placed, target_of(replay.designs, found))[0])
+        return np.asarray(states.q(target_of(replay.designs, found))[0])
 
     q = q_of(then)
     steps = [] if np.isnan(q).any() else steps_to_q(compiled, then.inputs, then.log_pi)
-    if steps and compiled.mechanism.restricts:
-        how = compiled.mechanism.description
+    if steps and states.restricted[0]:
+        how = _mechanism_step(replay, row)
         steps.append(Step(name="mechanism", how=how, values=by_name(arms, q)))
     seen, owner = history.seen_by(cut), history.changes.owner
     tied = history.seen_by(cut, "maybe") & ~seen
     computation = Computation(replay.designs, history, cut)
-    reach = q_range_from(*placed, target_range(computation)[None])[0] if tied.any() else None
+    reach = states.q_range(target_range(computation)[None])[0] if tied.any() else None
     as_recorded = replace(then, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
     usable = compiled.rule.uses_pi and not np.isnan(as_recorded.log_pi).any()
     unseen = 1.0 if trial.model.has_posterior else np.nan
@@ -120,6 +122,7 @@ def explain(
         posterior=posterior_parameters(compiled, then.inputs),
         pi=by_name(arms, np.exp(then.log_pi[0]) * unseen),
         steps=steps,
+        target=by_name(arms, target_of(replay.designs, then)[0]),
         q=by_name(arms, q),
         q_range=reach and dict(zip(arms, zip(reach.low, reach.high, strict=True), strict=True)),
         as_known_now=Hindsight(
@@ -142,6 +145,23 @@ def _recomputed(replay: Replay, row: int, cut: DataCuts) -> Recomputed:
         return replace(found, log_pi=replay.log_pi_as_recorded(slice(row, row + 1)))
     log_pi = compiled.log_pi(found.inputs.stats, compiled.span(found.inputs), tolerance=0)
     return replace(found, log_pi=log_pi)
+
+
+def _mechanism_step(replay: Replay, row: int) -> str:
+    """The mechanism in words, with the participant's levels and the latest arms that share them."""
+    trial, decisions = replay.trial, replay.trial.decisions
+    mechanism = replay.states.mechanisms[replay.states.index[row]]
+    own, stratum = np.ones(row, dtype=bool), replay.cuts.stratum[row]
+    own &= (decisions.stratum[:row] == stratum) | (stratum == NONE)
+    levels = []
+    for column, (factor, names) in enumerate(trial.factors.items()):
+        if (level := decisions.levels[row, column]) != NONE:
+            levels.append(f"{factor} = {names[level]}")
+            own &= (decisions.levels[:row, column] == level) | (factor not in mechanism.within)
+    latest = [trial.arms[arm] for arm in decisions.arm[:row][own][-ARMS_SHOWN:]]
+    earlier = "…, " * int(own.sum() > ARMS_SHOWN) + ", ".join(latest) or "none"
+    who = f"; this participant has {', '.join(levels)}" * bool(levels)
+    return f"from the target above, by {mechanism.in_words()}{who}; earlier arms in the sequence: {earlier}"
 
 
 def _counts(arms: list[str], stats: SufficientStats) -> Counts:

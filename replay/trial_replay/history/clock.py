@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from trial_ledger.errors import InputError
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.numerics.arrays import Bools, Columns, Ints, Texts
 
+Reading = Literal["stated", "earliest", "latest"]
+"""Which design or update to take when one came into force in the same day, minute or second."""
+READINGS: tuple[Reading, ...] = ("earliest", "stated", "latest")
 EARLIEST, LATEST = -(2**62), 2**62
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND

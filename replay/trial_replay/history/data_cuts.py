@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.history.clock import EARLIEST, LATEST, TimeSpans
+from trial_replay.history.calendar import Calendar
+from trial_replay.history.clock import EARLIEST, LATEST, Reading, TimeSpans
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.numerics.arrays import Bools, Columns, Ints, groups
-
-Reading = Literal["stated", "earliest", "latest"]
-"""Which design or update to take when one came into force in the same day, minute or second."""
-READINGS: tuple[Reading, ...] = ("earliest", "stated", "latest")
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
 
 
 @dataclass(frozen=True)
@@ -39,22 +35,34 @@ class DataCuts(Columns):
     """How many had been assigned at the update."""
     counted: Ints
     """The n of γ = n/2N: `assigned`, or the number at a recorded update's cut-off."""
+    updated: Bools
+    """Whether an update has come, and any burn-in that counts participants is over."""
     adaptive: Bools
+    """The same, once any burn-in that counts outcomes is over too."""
+    given: Floats | None = None
+    """How many of those `counted` had each arm, in the stratum. Only if a rule uses it."""
 
 
-def scheduled_cuts(designs: Sequence[CompiledDesign], version: Ints, scheduled: Bools) -> DataCuts:
-    """Each decision's data cut under the designs' schedules, with no regard to strata or the clock.
+def scheduled_cuts(
+    designs: Sequence[CompiledDesign], version: Ints, scheduled: Bools, elapsed: Ints
+) -> DataCuts:
+    """Each decision's data cut under the designs' schedules, with no strata or cut-off times.
 
-    `scheduled` says which versions of the design update by themselves.
+    `scheduled` says which versions of the design update by themselves. `elapsed` is the time since
+    the first decision, or NONE: with no time, a decision may be the first after an update.
     """
     place = np.arange(len(version))
     due = np.zeros(len(place), dtype=bool)
     for index, rows in groups(version):
-        due[rows] = scheduled[index] & designs[index].schedule.is_due(place[rows])
+        if period := designs[index].schedule.period:
+            latest = np.maximum.accumulate(elapsed).clip(0)
+            due[rows] = ((np.diff(latest // period, prepend=0) > 0) | (elapsed == NONE))[rows]
+        due[rows] = scheduled[index] & (due[rows] | designs[index].schedule.is_due(place[rows]))
     frozen = np.maximum.accumulate(np.where(due, place, NONE))
     lag, burn_in = np.array([(each.schedule.lag, each.schedule.burn_in) for each in designs]).T
     participants = (frozen - lag[version[frozen]]).clip(0)
     active, none = np.array([each.listed for each in designs])[version], np.full(len(place), NONE)
+    updated = (frozen != NONE) & (place >= burn_in[version])
     return DataCuts(
         version=version,
         update=none,
@@ -67,7 +75,8 @@ def scheduled_cuts(designs: Sequence[CompiledDesign], version: Ints, scheduled: 
         eligible=active,
         assigned=frozen.clip(0),
         counted=frozen.clip(0),
-        adaptive=(frozen != NONE) & (place >= burn_in[version]),
+        updated=updated,
+        adaptive=updated,
     )
 
 
@@ -107,9 +116,11 @@ class Timeline:
         self.burn_in: Ints = trial.by_version(lambda each: each.schedule.burn_in)
         recorded = len(trial.updates.name) > 0 and not trial.live
         self.follows_record: Bools = trial.by_version(
-            lambda each: each.schedule.is_by_hand or (each.schedule.is_by_count and recorded)
+            lambda each: each.schedule.is_by_hand or (recorded and not each.schedule.is_continuous)
         )
         """The versions of the design under which recorded updates govern, and no schedule."""
+        by_calendar = any(each.schedule.period for each in trial.designs)
+        self.calendar = Calendar(trial) if by_calendar and trial.size else None
 
     def assigned_before(self, times: Ints) -> Ints:
         """How many decisions had begun before each time."""
@@ -166,6 +177,7 @@ class Timeline:
             eligible=active,
             assigned=assigned,
             counted=np.minimum(assigned, at_cutoff) if self.n_at_cutoff else assigned,
+            updated=assigned >= self.burn_in[version],
             adaptive=assigned >= self.burn_in[version],
         )
 
@@ -183,8 +195,12 @@ class Timeline:
         """Each decision's data cut: its recorded update's, or else that of the schedule."""
         decisions, place = self.trial.decisions, np.arange(self.trial.size)
         version = self.version_at(self.at, reading)
-        cuts = scheduled_cuts(self.trial.designs, version, ~self.follows_record)
-        cutoff, latest_cutoff = self.at.start[cuts.assigned], self.at.end[cuts.assigned]
+        elapsed = self.calendar.elapsed(reading) if self.calendar else place
+        cuts = scheduled_cuts(self.trial.designs, version, ~self.follows_record, elapsed)
+        frozen = self.at[cuts.assigned]
+        if self.calendar:
+            frozen = self.calendar.cutoffs(cuts.assigned, version, elapsed, frozen)
+        cutoff, latest_cutoff = frozen.start, frozen.end
         update = self._update_used(reading, as_named=as_named)
         governs = self.follows_record[version]
         if self.trial.live:
@@ -202,6 +218,7 @@ class Timeline:
                 participants=np.minimum(source.participants, place),
                 most_participants=np.minimum(source.most_participants, place),
                 active=cuts.active & self.not_dropped(source),
+                updated=place >= self.burn_in[version],
                 adaptive=place >= self.burn_in[version],
             )
             cuts = source.where(recorded, cuts)
@@ -233,7 +250,19 @@ class Timeline:
         arms = np.tile(active, (len(strata), 1))
         version, none = np.full(len(strata), len(self.listed) - 1), np.full(len(strata), NONE)
         return DataCuts(
-            version, none, strata, size, ever, size, ever, arms, arms, size, size, size >= 0
+            version,
+            none,
+            strata,
+            size,
+            ever,
+            size,
+            ever,
+            arms,
+            arms,
+            size,
+            size,
+            size >= 0,
+            size >= 0,
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count
 from operator import attrgetter, itemgetter
 from sys import intern
@@ -16,6 +17,7 @@ from trial_ledger.events import (
     Amendment,
     Assignment,
     Commitment,
+    Entry,
     Event,
     Import,
     Opening,
@@ -133,6 +135,10 @@ class ColumnBuilder:
         self.arms, self.strata = Positions(), Positions({None: NONE})
         self.people = Positions()
         """Each participant's first assignment, counting in ledger order."""
+        self.factors: dict[str, None] = {}
+        self.combinations: dict[tuple[tuple[str, str], ...], int] = {(): 0}
+        """A code for each set of factors and levels that some row has."""
+        self._blocks: dict[str | None, int] = {None: NONE}
         self.sources: list[Source] = []
         self.rare: list[Event] = []
         """Designs, stops and the like: few enough to keep whole."""
@@ -165,12 +171,19 @@ class ColumnBuilder:
                 blank,
             )
 
+        placing = {
+            "arm": Column("arm", self.arms.codes, 0),
+            "combination": Column("factors", self._combined, 0),
+            "block": Column("block", partial(_coded, self._blocks), NONE),
+            "block_size": Column("block_size", _counts, 0),
+        }
+        entries = {"position": Column("position", _counts, 0), "stratum": chances["stratum"]}
         assignments = {
             "participant": Column("participant", _objects, None),
             "person": Column("participant", self._enrol, 0),
-            "arm": Column("arm", self.arms.codes, 0),
             "order": Column("order", _numbers, np.nan),
             "time": Column("assigned_at", _times, b""),
+            "drawn": Column("drawn_at", _times, b""),
             "closed": Column("eligible", self._unlisted, [False]),
             "q_assigned": Column("q_assigned", _numbers, np.nan),
             "number": decided("number", _counts, 0),
@@ -179,6 +192,7 @@ class ColumnBuilder:
             "active": decided("active", self._listed, [False]),
             "n": decided("n", self._cells, [np.nan]),
             "total": decided("sum", self._cells, [np.nan]),
+            "target": decided("target", self._cells, [np.nan]),
         }
         outcomes = {
             "person": Column("participant", self.people.codes, 0),
@@ -196,7 +210,8 @@ class ColumnBuilder:
             "total": Column("sum", self._cells, [np.nan]),
         }
         return {
-            Assignment: Pages(self.arms, **origin, **chances, **assignments),
+            Assignment: Pages(self.arms, **origin, **chances, **placing, **assignments),
+            Entry: Pages(self.arms, **origin, **placing, **entries),
             Outcome: Pages(self.arms, **origin, **outcomes),
             Update: Pages(self.arms, **origin, **chances, **updates),
         }
@@ -235,6 +250,7 @@ class ColumnBuilder:
         elif isinstance(event, Opening | Amendment):
             for arm in event.design.arms:
                 self.arms.setdefault(arm, len(self.arms))
+            self.factors |= dict.fromkeys(event.design.factors)
             for stratum in event.design.strata:
                 self.strata.setdefault(stratum, len(self.strata) - 1)
         elif isinstance(event, Commitment):
@@ -245,6 +261,9 @@ class ColumnBuilder:
     def _enrol(self, participants: list[str]) -> NDArray[Any]:
         places = count(self.pages[Assignment].rows)
         return np.fromiter(map(self.people.setdefault, participants, places), np.int64)
+
+    def _combined(self, rows: list[Any]) -> NDArray[Any]:
+        return _coded(self.combinations, [tuple(row.items()) if row else () for row in rows])
 
     def _cells(self, rows: list[Any]) -> NDArray[Any]:
         shape = (len(rows), len(self.arms))
@@ -270,6 +289,10 @@ class ColumnBuilder:
         """The row and column of every arm that the rows name."""
         row = np.repeat(np.arange(len(rows)), list(map(len, rows)))
         return row, self.arms.codes(chain.from_iterable(rows))
+
+
+def _coded(codes: dict[Any, int], values: list[Any]) -> NDArray[Any]:
+    return np.array([codes.setdefault(value, len(codes)) for value in values], dtype=np.int64)
 
 
 def _objects(values: list[Any]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from trial_ledger.events import (
     Amendment,
     Assignment,
     Commitment,
+    Entry,
     Import,
     Opening,
     Outcome,
@@ -29,7 +30,16 @@ from trial_replay.history.clock import EARLIEST, LATEST, TimeSpans, spans_of
 from trial_replay.history.corrections import takes_effect
 from trial_replay.history.gather import ColumnBuilder, Positions, Table
 from trial_replay.history.revised_rows import Revised, Versions
-from trial_replay.history.trial import NONE, Decisions, Draws, Origins, Outcomes, Trial, Updates
+from trial_replay.history.trial import (
+    NONE,
+    Decisions,
+    Draws,
+    Entries,
+    Origins,
+    Outcomes,
+    Trial,
+    Updates,
+)
 from trial_replay.numerics.arrays import Bools, Ints, Texts, groups
 
 Kind = TypeVar("Kind")
@@ -82,6 +92,14 @@ class _Assembly:
         }
         self.assignments = self.tables[Assignment]
         self.live = bool(self.assignments["number"].any())
+        sets = [dict(each) for each in builder.combinations]
+        self.factors = {
+            name: sorted({each[name] for each in sets if name in each}) for name in builder.factors
+        }
+        self._levels = np.full((len(sets), len(self.factors)), NONE)
+        for column, (name, levels) in enumerate(self.factors.items()):
+            codes = {level: code for code, level in enumerate(levels)}
+            self._levels[:, column] = [codes.get(each.get(name, ""), NONE) for each in sets]
 
     def rare(self, kind: type[Kind]) -> list[Kind]:
         events = (self.revised.get(event.seq, event) for event in self.builder.rare)
@@ -103,9 +121,11 @@ class _Assembly:
         return Trial(
             arms=list(self.builder.arms),
             strata=[name for name in self.builder.strata if name is not None],
+            factors=self.factors,
             versions=[*self.rare(Opening), *(amendments[index] for index in order)],
             version_from=TimeSpans.joined([always, amended[order]]),
             decisions=decisions,
+            entries=self.entries(),
             outcomes=self.outcomes(decisions),
             updates=updates,
             stops=self.rare(Stop),
@@ -117,7 +137,23 @@ class _Assembly:
             timezone=self.timezone,
             events=self.tree.size,
             root=self.tree.root().hex(),
+            stored_at=self.stored_at() if self.live else None,
         )
+
+    def stored_at(self) -> tuple[Ints, Texts]:
+        table, voids = self.tables[Outcome], self.rare(Void)
+        seq = np.array([*table["seq"], *(each.seq for each in voids)], dtype=np.int64)
+        outcomes = table.get("recorded", table["time"])
+        times = np.append(outcomes, np.array([each.recorded_at for each in voids], dtype=np.bytes_))
+        return np.sort(seq), times[np.argsort(seq)]
+
+    def entries(self) -> Entries:
+        table = self.tables[Entry]
+        plain = {
+            name: table[name] for name in ("position", "arm", "stratum", "block", "block_size")
+        }
+        entries = Entries(_origins(table), levels=self._levels[table["combination"]], **plain)
+        return entries[np.argsort(entries.position, kind="stable")]
 
     def updates(self) -> Updates:
         table = self.tables[Update]
@@ -146,6 +182,9 @@ class _Assembly:
     def decisions(self, updates: Updates) -> Decisions:
         table = self.assignments
         made = {field.name: table[field.name] for field in fields(Draws)}
+        arrived = at = self.spans(table["time"], table["seq"])
+        if ahead := table["drawn"].any():
+            at = self.spans(table["drawn"], table["seq"]).where(table["drawn"] != b"", arrived)
         decisions = Decisions(
             origin=_origins(table),
             participant=table["participant"],
@@ -155,7 +194,12 @@ class _Assembly:
             stratum=table["stratum"],
             open=~table["closed"],
             time=table["time"],
-            at=self.spans(table["time"], table["seq"]),
+            arrived=arrived,
+            drawn_time=table["drawn"],
+            at=at,
+            levels=self._levels[table["combination"]],
+            block=table["block"],
+            block_size=table["block_size"],
             update=_named_updates(table["update"], table["stratum"], updates),
             pi=table["pi"],
             q=table["q"],
@@ -164,11 +208,10 @@ class _Assembly:
         )
         if self.live:
             return decisions
-        # A row without a time stays behind the row before it.
-        place = np.arange(len(decisions.arm))
-        time = decisions.at.start[np.maximum.accumulate(place * decisions.at.stated)]
-        order = np.lexsort((time, np.nan_to_num(table["order"])))
-        return decisions if (order == place).all() else decisions[order]
+        order = np.lexsort((_start_or_last(arrived), np.nan_to_num(table["order"])))
+        if ahead:
+            order = order[np.argsort(_start_or_last(at[order]), kind="stable")]
+        return decisions if (np.diff(order) == 1).all() else decisions[order]
 
     def outcomes(self, decisions: Decisions) -> Outcomes:
         table = self.tables[Outcome]
@@ -201,6 +244,11 @@ class _Assembly:
         time = np.array([void.effective_at for void in voids], dtype=np.bytes_)
         retractions = Outcomes(origin, owner, np.full(len(voids), np.nan), time, at, at)
         return Outcomes.joined([rows[rows.known.start <= void_from[rows.owner]], retractions])
+
+
+def _start_or_last(at: TimeSpans) -> Ints:
+    """Times to sort by, under which a row without one stays behind the row before it."""
+    return np.asarray(at.start[np.maximum.accumulate(np.arange(len(at.start)) * at.stated)])
 
 
 def _origins(table: Table) -> Origins:

@@ -20,6 +20,7 @@ def midnight_columns(trial: Trial) -> list[str]:
     amended = [each.effective_at for each in trial.versions if isinstance(each, Amendment)]
     columns = {
         "assigned_at": trial.decisions.time,
+        "drawn_at": trial.decisions.drawn_time,
         "known_at": trial.outcomes.time,
         "data_cutoff": trial.updates.cutoff_time,
         "effective_at of updates": trial.updates.time,
@@ -29,6 +30,8 @@ def midnight_columns(trial: Trial) -> list[str]:
 
 
 def _all_midnight(times: Texts) -> bool:
+    if not times.any():
+        return False
     timed = times[np.strings.str_len(times) > DATE_LENGTH]
     return len(timed) > 0 and all(_MIDNIGHT.fullmatch(time, DATE_LENGTH) for time in timed)
 
@@ -44,10 +47,12 @@ def with_dates(trial: Trial, columns: Collection[str]) -> Trial:
 
     if not columns:
         return trial
-    updates = trial.updates
+    decisions, updates = trial.decisions, trial.updates
+    arrived = read("assigned_at", decisions.arrived)
+    at = read("drawn_at", decisions.at).where(decisions.drawn_time != b"", arrived)
     return replace(
         trial,
-        decisions=replace(trial.decisions, at=read("assigned_at", trial.decisions.at)),
+        decisions=replace(decisions, arrived=arrived, at=at),
         outcomes=replace(trial.outcomes, known=read("known_at", trial.outcomes.known)),
         updates=replace(
             updates,

@@ -70,10 +70,8 @@ class RecordReader:
         # An amendment since the update may have given a decision its own q, from another π.
         amended = q.present & (update_cuts.version[source] != cuts.version)
         pi = _joined(_either(inherits & ~pi.present & ~amended, their_pi[source], pi), their_pi)
-        # An update's q is the target, which is the participant's q only under independent draws.
-        restricted = self.trial.by_version(lambda each: each.mechanism.restricts)[cuts.version]
         inherited = _restricted(their_q[source], cuts.eligible, ~open_to_all)
-        q = _joined(_either(inherits & ~q.present & ~restricted, inherited, q), their_q)
+        q = _joined(_either(inherits & ~q.present, inherited, q), their_q)
         draws = np.append(draws, self._design_draws(updates.origin, update_cuts))
         own_draws = np.append(under * updates.draws[source], updates.draws)
         own = np.append(own, their_pi.present | their_q.present)

@@ -62,11 +62,12 @@ class Draws(Columns):
     active: Bools
     n: Floats
     total: Floats
+    target: Floats
 
 
 @dataclass(frozen=True)
 class Decisions(Columns):
-    """The assignments, in the order they were made. NaN stands for a number not recorded."""
+    """The assignments, in the order that their arms were drawn. NaN stands for a number not recorded."""
 
     origin: Origins
     participant: Texts
@@ -76,14 +77,36 @@ class Decisions(Columns):
     arm: Ints
     stratum: Ints
     open: Bools
+    levels: Ints
+    """Its level of each of the trial's factors: (decisions, factors)."""
     time: Texts
+    arrived: TimeSpans
+    """When the participant was assigned, which `time` gives as written."""
+    drawn_time: Texts
     at: TimeSpans
+    """When the arm was drawn: on arrival, unless `drawn_time` is given."""
+    block: Ints
+    block_size: Ints
+    """0 if not recorded."""
     update: Ints
     """The update that the record names."""
     pi: Floats
     q: Floats
     q_assigned: Floats
     draws: Draws | None
+
+
+@dataclass(frozen=True)
+class Entries(Columns):
+    """The lines of a randomisation list, by position."""
+
+    origin: Origins
+    position: Ints
+    arm: Ints
+    stratum: Ints
+    levels: Ints
+    block: Ints
+    block_size: Ints
 
 
 @dataclass(frozen=True)
@@ -145,10 +168,13 @@ class Trial:
 
     arms: list[str]
     strata: list[str]
+    factors: dict[str, list[str]]
+    """The levels that the record has of each factor."""
     versions: list[Opening | Amendment]
     """The designs, in the order they took effect."""
     version_from: TimeSpans
     decisions: Decisions
+    entries: Entries
     outcomes: Outcomes
     updates: Updates
     stops: list[Stop]
@@ -160,6 +186,8 @@ class Trial:
     timezone: str | None
     events: int
     root: str
+    stored_at: tuple[Ints, Texts] | None = None
+    """In a live trial, the seq of each outcome and void, and the time when it was stored."""
     restatements: list[Restatement] = field(default_factory=list)
     earlier_versions: list["Trial"] = field(default_factory=list)
     """The trial with its restated cells as first stated, and then as they stood before each later

@@ -68,6 +68,8 @@ def _recorded_sample(factual: FactualTrial) -> Sample:
     whole = ~(np.isnan(recorded) & factual.cuts.eligible).any(-1)
     usable = whole & (recorded[rows, factual.arm] > 0)
     q = np.nan_to_num(np.where(usable[:, None], recorded, factual.replay.q)).clip(0, 1)
+    # Weighting by a mechanism's q would leave out those whose arm it forced.
+    q = np.where(factual.replay.states.restricted[:, None], factual.replay.target, q)
     arm = np.where(factual.unobserved, len(schedule.arms), factual.arm)
     return Sample(arm[:, None], factual.outcome[:, None], q[:, :, None], rows, schedule)
 

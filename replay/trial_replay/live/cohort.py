@@ -1,5 +1,6 @@
 """The participants, and running totals of their outcomes that cost the same at any trial size."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trial_replay.models import Model, SufficientStats
+from trial_replay.numerics.arrays import Floats
 
 
 class Report(NamedTuple):
@@ -29,6 +31,11 @@ class Participant:
     seq: int
     arm: str
     stratum: str | None
+    factors: dict[str, str] | None
+    version: int
+    """The design that they were assigned under, from 0."""
+    restricted: tuple[dict[str, float], bool] | None
+    """Under a mechanism, their target and whether they came in the burn-in."""
     reports: tuple[Report, ...] = ()
     in_force: Report | None = None
     voided_by: int | None = None
@@ -62,13 +69,22 @@ class Cohort:
         self._model = model
         self.in_order: list[Participant] = []
         self.named: dict[str, Participant] = {}
+        self._places: dict[tuple[str | None, str], list[int]] = {}
         self._counted = 0
         self._sums: ArmSums = {}
 
-    def enrol(self, name: str, seq: int, arm: str, stratum: str | None) -> None:
+    def enrol(self, name: str, participant: Participant) -> None:
         """Add a participant, with no outcome yet."""
-        self.named[name] = Participant(len(self.in_order), seq, arm, stratum)
-        self.in_order.append(self.named[name])
+        self.named[name] = participant
+        self.in_order.append(participant)
+        for stratum in {participant.stratum, None}:
+            self._places.setdefault((stratum, participant.arm), []).append(participant.index)
+
+    def given(self, first: int, stratum: str | None, arms: list[str]) -> Floats:
+        """Return how many of the first participants had each arm, in a stratum or in all: one row."""
+        return np.array(
+            [[bisect_left(self._places.get((stratum, arm), []), first) for arm in arms]], float
+        )
 
     def report(
         self, participant: Participant, reports: tuple[Report, ...], in_force: Report

@@ -23,6 +23,7 @@ class AssignmentRequest:
     participant: str
     stratum: str | None
     eligible: list[str] | None
+    factors: dict[str, str] | None
 
 
 class InterimAnalysis:
@@ -33,8 +34,10 @@ class InterimAnalysis:
         sums = cut.sums.get(stratum, {}) if cut else {}
         self.stats = stats_of(self.compiled.model, sums, self.compiled.arms)
         self.assigned = cut.assigned if cut else 0
-        self.adaptive = cut is not None and state.assigned >= self.compiled.schedule.burn_in
-        self.active = state.active
+        self.active, schedule = state.active, self.compiled.schedule
+        self.adaptive = schedule.has_outcomes(self.stats.n, self._mask(self.active))
+        self.adaptive &= cut is not None and state.assigned >= schedule.burn_in
+        self.given = state.cohort.given(self.assigned, stratum, self.compiled.arms)
         self._log_pi: dict[bytes, Floats] = {}
 
     def apply_stopping(self) -> str | None:
@@ -53,20 +56,16 @@ class InterimAnalysis:
         look = Look(self.compiled.data(self.stats), decision.active, decision.log_pi)
         return f"{self.compiled.stopping.reason(look)}: {best} has π = {pi[best]:.6f}"
 
-    def pi_and_q(
-        self, eligible: Sequence[str], state: Floats | None = None
-    ) -> tuple[dict[str, float], dict[str, float]]:
-        """π, and q for a mechanism in this state. With no state, q is the target."""
+    def pi_and_target(self, eligible: Sequence[str]) -> tuple[dict[str, float], Floats]:
+        """Return π by arm, and the target as one row."""
         masks = self._mask(self.active), self._mask(eligible)
         inputs = RuleInputs(
-            self.stats, *masks, np.array([self.assigned]), np.array([self.adaptive])
+            self.stats, *masks, np.array([self.assigned]), self.adaptive, self.given
         )
-        span = self.compiled.span(inputs)
-        log_pi = self._log_pi_among(span)
-        q = self.compiled.target(inputs, log_pi)
-        if state is not None:
-            q = self.compiled.mechanism.shares(q, state)
-        return (self.by_arm(np.exp(log_pi), self._arms_in(span)), self.by_arm(q, self.design.arms))
+        log_pi = self._log_pi_among(span := self.compiled.span(inputs))
+        return self.by_arm(np.exp(log_pi), self._arms_in(span)), self.compiled.target(
+            inputs, log_pi
+        )
 
     def by_arm(self, row: Floats, arms: Iterable[str]) -> dict[str, float]:
         """Return a one-row array's values for some arms, by name."""
@@ -90,21 +89,28 @@ def next_assignment(
 ) -> Assignment | Stop:
     """Return the draw for a new participant, or a Stop if the update that falls due ends the trial."""
     _check_request(state, request)
-    cut, arms = state.cut_for(request.stratum), state.design.arms
+    due, arms = state.due_cut(time := now()), state.design.arms
+    cut = due or state.cut_in_force(request.stratum)
     analysis = InterimAnalysis(state, cut, request.stratum)
-    if state.update_is_due and (reason := analysis.apply_stopping()):
-        return Stop(effective_at=now(), reason=reason)
+    if due and (reason := analysis.apply_stopping()):
+        return Stop(effective_at=time, reason=reason)
     eligible = [arm for arm in analysis.active if arm in (request.eligible or arms)]
     if not eligible:
         raise InputError(f"eligible = {shown(request.eligible)}: no such arm is still open")
-    so_far = state.mechanism_state(request.stratum) if state.compiled.mechanism.restricts else None
-    pi, q = analysis.pi_and_q(eligible, so_far)
+    pi, target = analysis.pi_and_target(eligible)
+    q, restricts = analysis.by_arm(target, arms), state.compiled.restricts
+    if restricts:
+        burn_in = bool(state.compiled.schedule.in_burn_in(state.assigned, analysis.adaptive)[0])
+        q = analysis.by_arm(
+            state.mechanisms.q(request.stratum, request.factors, burn_in, target), arms
+        )
     number = state.assigned + 1
     u = draws.uniform(seed, state.design.trial, number)
     return Assignment(
         participant=request.participant,
         arm=arms[draws.pick(list(q.values()), u)],
-        assigned_at=now(),
+        assigned_at=time,
+        factors=request.factors,
         stratum=request.stratum,
         eligible=request.eligible,
         update=cut.update if cut else None,
@@ -117,6 +123,7 @@ def next_assignment(
             active=analysis.active,
             n={arm: int(n) for arm, n in analysis.by_arm(analysis.stats.n, arms).items()},
             sum=analysis.by_arm(analysis.stats.total, arms),
+            target=analysis.by_arm(target, arms) if restricts else None,
         ),
     )
 
@@ -132,6 +139,11 @@ def _check_request(state: TrialState, request: AssignmentRequest) -> None:
         given = "is missing" if stratum is None else f"= {shown(stratum)}"
         known = f"the strata are {shown(strata)}" if strata else "the design has none"
         raise InputError(f"stratum {given}: {known}")
+    for factor in {*state.design.factors} ^ {*(request.factors or ())}:
+        problem = "is missing" if factor in state.design.factors else "is unknown"
+        raise InputError(
+            f"factor {shown(factor)} {problem}: the design's factors are {shown(state.design.factors)}"
+        )
     if request.eligible == []:
         raise InputError("eligible = []: a participant needs at least one arm")
     for arm in request.eligible or ():
@@ -148,7 +160,7 @@ def next_update(state: TrialState, stop: str | None) -> list[Update]:
     def update(stratum: str | None) -> Update:
         analysis = InterimAnalysis(state, cut, stratum)
         reason = analysis.apply_stopping()
-        pi, q = analysis.pi_and_q(analysis.active)
+        pi, target = analysis.pi_and_target(analysis.active)
         return Update(
             update=name,
             data_cutoff=time,
@@ -159,7 +171,7 @@ def next_update(state: TrialState, stop: str | None) -> list[Update]:
             n=analysis.by_arm(analysis.stats.n, arms),
             sum=analysis.by_arm(analysis.stats.total, arms),
             pi=pi,
-            q=q,
+            q=analysis.by_arm(target, arms),
         )
 
     return [update(stratum) for stratum in state.design.strata] or [update(None)]

@@ -26,4 +26,5 @@ class Assigned(Result):
     arm: str
     number: int = Field(description="The allocation number, from 1.")
     pi: dict[str, float] | None = _ONLY_IF_ASKED
+    target: dict[str, float] | None = _ONLY_IF_ASKED
     q: dict[str, float] | None = _ONLY_IF_ASKED

@@ -1,6 +1,7 @@
 """Where a trial stands after the events so far. Only stored events ever change it."""
 
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ from trial_replay.designs import compile_design, outcome_check
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.corrections import takes_effect
 from trial_replay.live.cohort import ArmSums, Cohort, Participant, Report
+from trial_replay.live.sequences import LiveMechanisms
 from trial_replay.live.stamping import Clock
-from trial_replay.numerics.arrays import Floats
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
@@ -42,8 +43,13 @@ class TrialState:
 
     def __init__(self) -> None:
         self.tree, self.admission = Tree(), Admission(outcome_check)
-        self._mechanism_states: dict[str | None, tuple[int, Floats]] = {}
-        """For each stratum, how many participants its mechanism has passed, and its state."""
+        self._mechanisms: LiveMechanisms | None = None
+        self._levels: dict[tuple[str, str], str] = {}
+        self._first_time: datetime | None = None
+        self._latest_time = _UNDATED
+        """The times of the first assignment and of the latest."""
+        self._calendar_cuts: list[tuple[int, DataCut]] = []
+        """Those since the last assignment, each with the number of the update that was then due."""
         self.clock = Clock()
         self.commitment: str | None = None
         self.reveal: events.Reveal | None = None
@@ -76,12 +82,32 @@ class TrialState:
         """The design's arms that have not been dropped."""
         return [arm for arm in self.design.arms if arm not in self.dropped]
 
-    @property
-    def update_is_due(self) -> bool:
-        """Whether the schedule calls for an update before the next assignment."""
+    def due_cut(self, time: str) -> DataCut | None:
+        """Return the data cut of the update that comes before an assignment at this time, if any."""
+        if self.compiled.schedule.period:
+            if (number := self._updates_due(self.clock.moment(time))) > self._updates_due(
+                self._latest_time
+            ):
+                return next(
+                    (cut for at, cut in self._calendar_cuts if at >= number), self.cut_now()
+                )
+            return None
         if self.assigned >= len(self._due):  # Asked at every event, so answered well ahead.
             self._due = self.compiled.schedule.is_due(np.arange(2 * self.assigned + 1)).tolist()
-        return self._due[self.assigned]
+        return self.cut_now() if self._due[self.assigned] else None
+
+    def _updates_due(self, moment: datetime) -> int:
+        period = timedelta(microseconds=self.compiled.schedule.period)
+        return max((moment - self._first_time) // period, 0) if self._first_time else 0
+
+    def _pass_time(self, event: Event) -> None:
+        """Freeze the history before an event changes it, if an update has fallen due by the calendar."""
+        if self.commitment and self.compiled.schedule.period:
+            known = max(
+                [self._updates_due(self._latest_time), *(at for at, _ in self._calendar_cuts)]
+            )
+            if (number := self._updates_due(self.clock.moment(event.recorded_at))) > known:
+                self._calendar_cuts.append((number, self.cut_now()))
 
     def participant(self, name: str) -> Participant:
         """Return the participant with this id. Raises InputError if there is none."""
@@ -89,26 +115,31 @@ class TrialState:
             raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
         return self.cohort.named[name]
 
+    def spelt(self, factors: Mapping[str, str]) -> dict[str, str] | None:
+        """Return a participant's levels, each spelt as the ledger first spelt it."""
+        levels = {name: str(level).strip() for name, level in sorted(factors.items())}
+        return {
+            name: self._levels.get((name, level.casefold()), level)
+            for name, level in levels.items()
+        } or None
+
     def cut_now(self, update: str | None = None) -> DataCut:
         """Return the data cut that an update would make now."""
         first = max(self.assigned - self.compiled.schedule.lag, 0)
         return DataCut(self.cohort.sums_of(first), self.assigned, update)
 
-    def cut_for(self, stratum: str | None) -> DataCut | None:
-        """Return the data cut of a stratum's next decision, or None before the first update."""
-        if self.update_is_due:
-            return self.cut_now()
+    def cut_in_force(self, stratum: str | None) -> DataCut | None:
+        """Return the data cut of a stratum's latest update, or None before the first."""
         return self._cuts.get(stratum, self._cuts.get(None)) if stratum else self._latest
 
-    def mechanism_state(self, stratum: str | None) -> Floats:
-        """The state of a stratum's mechanism after every arm given so far, as one row."""
-        mechanism, arms = self.compiled.mechanism, self.compiled.arms
-        done, state = self._mechanism_states.get(stratum) or (0, mechanism.start(len(arms))[None])
-        for participant in self.cohort.in_order[done:]:
-            if stratum in (None, participant.stratum):
-                state = mechanism.after(state, np.array([arms.index(participant.arm)]))
-        self._mechanism_states[stratum] = self.assigned, state
-        return state
+    @property
+    def mechanisms(self) -> LiveMechanisms:
+        """The mechanisms' sequences, after every arm given so far."""
+        self._mechanisms = self._mechanisms or LiveMechanisms(
+            self.admission.designs, self.compiled.arms
+        )
+        self._mechanisms.catch_up(self.cohort.in_order)
+        return self._mechanisms
 
     def note(self, event: Event) -> None:
         """Bring the state up to date with the next stored event."""
@@ -121,10 +152,12 @@ class TrialState:
         elif type(event) is events.Assignment:
             self._note_assignment(event)
         elif type(event) is events.Outcome:
+            self._pass_time(event)
             self._note_outcome(event)
         elif type(event) is events.Update:
             self._note_update(event)
         elif type(event) is events.Void:
+            self._pass_time(event)
             self.cohort.void(self.participant(event.participant), event.seq)
         elif type(event) is events.Opening or type(event) is events.Amendment:
             self._note_design(event)
@@ -142,7 +175,7 @@ class TrialState:
         arms = list(self.admission.arms)
         self.compiled = compile_design(event.design, f"event {event.seq}", arms)
         self.cohort = Cohort(self.compiled.model) if event.seq == 1 else self.cohort
-        self._mechanism_states.clear()
+        self._mechanisms, self._calendar_cuts = None, []
 
     def _note_revision(self, event: Event, first: int) -> None:
         """A ledger that draws takes only revisions that change no decision."""
@@ -159,11 +192,24 @@ class TrialState:
             self._note_design(event)
 
     def _note_assignment(self, event: events.Assignment) -> None:
-        if event.decision:
-            if self.update_is_due:
-                self._apply_cut(self.cut_now(), None)
-            self._keep_only(event.decision.active)
-        self.cohort.enrol(event.participant, event.seq, event.arm, event.stratum)
+        restricted = None
+        if decision := event.decision:
+            if cut := self.due_cut(time := event.assigned_at or event.recorded_at):
+                self._apply_cut(cut, None)
+            self._keep_only(decision.active)
+            self._latest_time = max(self._latest_time, moment := self.clock.moment(time))
+            self._first_time, self._calendar_cuts = self._first_time or moment, []
+            if decision.target:
+                n = np.array([[decision.n.get(arm, 0) for arm in decision.active]])
+                schedule = self.compiled.schedule
+                burn_in = schedule.in_burn_in(self.assigned, schedule.has_outcomes(n, n >= 0))
+                restricted = decision.target, bool(burn_in[0])
+        for name, level in event.factors.items() if event.factors else ():
+            self._levels.setdefault((name, level.casefold()), level)
+        placing = event.stratum, event.factors, len(self.admission.designs) - 1, restricted
+        self.cohort.enrol(
+            event.participant, Participant(self.assigned, event.seq, event.arm, *placing)
+        )
 
     def _note_outcome(self, event: events.Outcome) -> None:
         time = event.known_at or (self.commitment and event.recorded_at)

@@ -1,6 +1,6 @@
 """The operations of a running trial. Each is on disk before it returns, and is safe to retry."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -81,12 +81,13 @@ class LiveTrial:
         *,
         stratum: str | None = None,
         eligible: Sequence[str] | None = None,
+        factors: Mapping[str, str] | None = None,
         unblind: bool = False,
     ) -> Assigned:
-        """Randomise a participant. Asking again gives the same arm."""
+        """Randomise a participant, who needs a level of each factor. Asking again gives the same arm."""
         arms = None if eligible is None else list(eligible)
-        request = AssignmentRequest(participant, stratum, arms)
         with self._writer.turn() as state:
+            request = AssignmentRequest(participant, stratum, arms, state.spelt(factors or {}))
             seed = self._seed_of(state)
             if participant in state.cohort.named:
                 earlier = self._earlier_assignment(state, request)
@@ -163,10 +164,12 @@ class LiveTrial:
         event = self._writer.event(participant.seq)
         assert isinstance(event, Assignment)
         same_arms = set(event.eligible or ()) == set(request.eligible or ())
-        if event.stratum != request.stratum or not same_arms:
+        if (event.stratum, event.factors) != (request.stratum, request.factors) or not same_arms:
             raise InputError(
                 f"{subject}: already assigned at event {event.seq}, with stratum = "
                 f"{shown(event.stratum)} and eligible = {shown(event.eligible)}"
+                + f", and factors = {shown(event.factors)}"
+                * bool(event.factors)
             )
         return event
 
@@ -189,5 +192,6 @@ def _assigned(event: Assignment, seq: int, *, added: bool, unblind: bool) -> Ass
         arm=event.arm,
         number=event.decision.number,
         pi=event.pi if unblind else None,
+        target=event.decision.target if unblind else None,
         q=event.q if unblind else None,
     )

@@ -1,15 +1,43 @@
 """Mechanisms: from the target, and the arms given so far, to q.
 
-Each stratum has a sequence of its own. Each other file here is one value of `[mechanism] kind`.
+Each stratum has a sequence of its own, and so has each level of the factors in `within`. Each other
+file here is one value of `[mechanism] kind`.
 """
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from trial_ledger.design import Design, require
 from trial_replay.kinds import Kind, Kinds
-from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
 from trial_replay.numerics.intervals import Interval
+
+
+@dataclass(frozen=True)
+class Sequences(Columns):
+    """Recorded assignments, one whole sequence after another, a row for each."""
+
+    first: Bools
+    """The rows at which a sequence begins, or starts afresh."""
+    arm: Ints
+    target: Floats
+    block: Ints | None = None
+    """A code for each row's recorded block, or -1."""
+    block_size: Ints | None = None
+    """As recorded, or 0."""
+    recorded_q: Interval | None = None
+    """What each recorded q may have been before rounding. NaN where there is none."""
+    target_range: Interval | None = None
+    """Bounds on the target that the system had, if those are wider than `target` alone."""
+
+    def counts_before(self) -> Floats:
+        """How many of each arm its own sequence had given before each row: (rows, arms)."""
+        given = 1.0 * (self.arm[:, None] == np.arange(self.target.shape[1]))
+        before = given.cumsum(0) - given
+        began = np.maximum.accumulate(self.first * np.arange(len(self.arm)))
+        return np.asarray(before - before[began])
 
 
 class Mechanism(Kind):
@@ -17,28 +45,66 @@ class Mechanism(Kind):
 
     restricts: ClassVar[bool] = True
     """Whether q depends on the arms given so far."""
+    restarts: ClassVar[bool] = False
+    """Whether it starts afresh after burn-in and at each new target. If not, it counts everyone."""
+    runs_in_burn_in: ClassVar[bool] = True
+    """If not, the burn-in draws independently, unless [mechanism.burn_in] says otherwise."""
+    settles_q: ClassVar[bool] = False
+    """Whether `states` gives each row's q itself, since the state would depend on the target."""
+
+    within: list[str] = []
+    """Factors, each of whose levels has a separate sequence."""
+
+    def check(self, design: Design) -> None:
+        """Raise ValueError unless `within` names factors of the design."""
+        for factor in self.within:
+            known = f"not one of the design's factors, {design.factors}"
+            require(factor in design.factors, "mechanism.within", factor, known)
+        ignored = "independent draws would ignore it"
+        require(self.restricts or not self.within, "mechanism.within", self.within, ignored)
+
+    def in_words(self) -> str:
+        """Its description and its settings, as a phrase."""
+        settings = [
+            f"{key} = {value}"
+            for key, value in self.model_dump(exclude_none=True).items()
+            if value not in ([], {})
+        ]
+        return self.description + f" ({', '.join(settings)})".replace("'", "") * bool(settings)
+
+    def margins(self, design: Design) -> list[list[str]]:
+        """The sets of factors that it keeps a state for, at each level, within a sequence.
+
+        `q` is given the states of the participant's own levels, side by side in this order.
+        """
+        return [[]]
 
     def start(self, arms: int) -> Floats:
-        """The state before the first participant: a vector."""
+        """One margin's state before its first participant: a vector."""
         return np.zeros(arms)
 
     def q(self, target: Floats, state: Floats) -> Floats:
         """The chance of each arm, or weights in proportion to it: (rows, arms)."""
         raise NotImplementedError
 
-    def after(self, state: Floats, arm: Ints) -> Floats:
-        """Each row's state once it has given an arm."""
+    def after(self, state: Floats, arm: Ints, target: Floats) -> Floats:
+        """One margin's state in each row, once it has given an arm."""
         return np.asarray(state + (arm[:, None] == np.arange(state.shape[1])))
 
-    def states(self, given: Ints, arms: int) -> Floats:
-        """The state before each participant of one sequence: (participants, state)."""
+    def states(self, sequences: Sequences) -> Floats:
+        """One margin's state before each recorded assignment: (rows, state)."""
+        start = self.start(sequences.target.shape[1])
         if type(self).after is Mechanism.after:
-            steps = self.after(np.zeros((len(given), arms)), given)
-            return np.asarray(self.start(arms) + steps.cumsum(0) - steps)
-        states = np.tile(self.start(arms), (len(given) + 1, 1))
-        for row in range(len(given)):
-            states[row + 1] = self.after(states[row : row + 1], given[row : row + 1])
-        return states[:-1]
+            return np.asarray(start + sequences.counts_before())
+        states = np.tile(start, (len(sequences.arm), 1))
+        for row in np.flatnonzero(~sequences.first):
+            last = slice(row - 1, row)
+            states[row] = self.after(states[last], sequences.arm[last], sequences.target[last])
+        return states
+
+    def problems(self, sequences: Sequences) -> dict[str, Bools]:
+        """The rows whose other columns break it, by words that complete "3 assignments …"."""
+        return {}
 
     def shares(self, target: Floats, state: Floats) -> Floats:
         """`q` among the arms that the target allows. If that leaves none, it is the target."""

@@ -25,10 +25,10 @@ class Columns:
 
     def where(self, chosen: Bools, other: Self) -> Self:
         """These rows where `chosen` holds, and the other's elsewhere."""
-        columns = {
-            key: np.where(chosen, v.T, getattr(other, key).T).T for key, v in vars(self).items()
-        }
-        return type(self)(**columns)
+        columns = {key: v for key, v in vars(self).items() if v is not None}
+        return type(self)(
+            **{k: np.where(chosen, v.T, getattr(other, k).T).T for k, v in columns.items()}
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -97,8 +97,10 @@ def distinct_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
 
 
 def packed(arms: Bools) -> Ints:
-    """Each row's set of arms as one number."""
-    return np.asarray(arms @ (1 << np.arange(arms.shape[-1])))
+    """A number for each row's set of arms. Rows share one only if their sets are the same."""
+    if (count := arms.shape[-1]) > 62:
+        return distinct_rows(packed(arms[:, :62]), packed(arms[:, 62:]))[1]
+    return np.asarray(arms @ (1 << np.arange(count)))
 
 
 def any_arm(cells: Bools) -> Bools:

@@ -9,11 +9,13 @@ import numpy as np
 
 from trial_ledger.progress import report_progress
 from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.history.clock import Reading
 from trial_replay.history.data_cuts import DataCuts, Timeline, looks
 from trial_replay.history.known_outcomes import History
 from trial_replay.history.load import load
 from trial_replay.history.record import RecordReader
 from trial_replay.history.trial import NONE, Trial
+from trial_replay.mechanisms import Sequences
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import (
     Bools,
@@ -23,11 +25,12 @@ from trial_replay.numerics.arrays import (
     chunks,
     distinct_rows,
     groups,
+    members,
     packed,
 )
 from trial_replay.numerics.logspace import log
 from trial_replay.numerics.monte_carlo import could_give
-from trial_replay.replaying.sequences import mechanism_states, q_from
+from trial_replay.replaying.sequences import Arrivals, MechanismStates, run_mechanisms
 from trial_replay.stopping import Look
 
 DROP_TAIL = 1e-5
@@ -43,8 +46,39 @@ class Recomputed(Columns):
     log_pi: Floats
 
 
-def _rule_inputs(cuts: DataCuts, stats: SufficientStats) -> RuleInputs:
-    return RuleInputs(stats, cuts.active, cuts.eligible, cuts.counted, cuts.adaptive)
+def _rule_inputs(
+    designs: Sequence[CompiledDesign], cuts: DataCuts, stats: SufficientStats
+) -> RuleInputs:
+    adaptive = cuts.adaptive
+    for version, compiled in enumerate(designs):
+        if compiled.schedule.outcomes_per_arm:
+            ended = cuts.updated & compiled.schedule.has_outcomes(stats.n, cuts.active)
+            adaptive = np.where(cuts.version == version, ended, adaptive)
+    return RuleInputs(stats, cuts.active, cuts.eligible, cuts.counted, adaptive, cuts.given)
+
+
+def with_counts(
+    designs: Sequence[CompiledDesign], cuts: DataCuts, trial: Trial, history: History
+) -> DataCuts:
+    """The data cuts, with what depends on a trial's arms and outcomes, if some design needs it."""
+    if any(each.schedule.outcomes_per_arm for each in designs):
+        cuts = replace(cuts, adaptive=_rule_inputs(designs, cuts, history.stats(cuts)).adaptive)
+    if not any(each.rule.uses_given for each in designs):
+        return cuts
+    given, decisions = np.zeros(cuts.active.shape, order="F"), trial.decisions
+    for stratum, rows in groups(cuts.stratum):
+        own = np.flatnonzero((decisions.stratum == stratum) | (stratum == NONE))
+        for arm, theirs in groups(decisions.arm[own]):
+            given[rows, arm] = own[theirs].searchsorted(cuts.counted[rows])
+    return replace(cuts, given=given)
+
+
+def arrivals_of(designs: Sequence[CompiledDesign], cuts: DataCuts, trial: Trial) -> Arrivals:
+    """What places each of a trial's decisions in a sequence, given their data cuts."""
+    burn_in = np.zeros(trial.size, dtype=bool)
+    for version, rows in members(cuts.version):
+        burn_in[rows] = designs[version].schedule.in_burn_in(rows, cuts.adaptive[rows])
+    return Arrivals(cuts.version, burn_in, trial.decisions.stratum, trial.decisions.levels)
 
 
 def span_of(designs: Sequence[CompiledDesign], version: Ints, arms: DataCuts | RuleInputs) -> Bools:
@@ -57,7 +91,7 @@ def recompute(
     designs: Sequence[CompiledDesign], cuts: DataCuts, stats: SufficientStats
 ) -> Recomputed:
     """The rule's inputs and exact log π, for each data cut and its sufficient statistics."""
-    inputs = _rule_inputs(cuts, stats)
+    inputs = _rule_inputs(designs, cuts, stats)
     log_pi = np.full(cuts.active.shape, np.nan, order="F")
     # Within a stratum, neighbouring rows differ by an outcome or so, which makes π quick.
     for key, rows in groups(cuts.stratum * len(designs) + cuts.version):
@@ -106,13 +140,18 @@ class Replay:
 
     def _place(self, trial: Trial) -> None:
         self.trial, self.timeline = trial, Timeline(trial, n_at_cutoff=self._n_at_cutoff)
-        of_updates = self.timeline.of_updates()
-        self.cuts = self.timeline.of_decisions(as_named=True)
+        of_updates = with_counts(self.designs, self.timeline.of_updates(), trial, self.history)
+        self.cuts = self.decision_cuts(as_named=True)
         self.reader = RecordReader(trial)
         self.record = self.reader.record(self.cuts, of_updates)
         if len(of_updates.version):
-            self.cuts = self.cuts if self._as_named else self.timeline.of_decisions()
+            self.cuts = self.cuts if self._as_named else self.decision_cuts()
             self.cuts = DataCuts.joined([self.cuts, of_updates])
+
+    def decision_cuts(self, reading: Reading = "stated", *, as_named: bool = False) -> DataCuts:
+        """Each decision's data cut, with times that tie read in one way."""
+        cuts = self.timeline.of_decisions(reading, as_named=as_named)
+        return with_counts(self.designs, cuts, self.trial, self.history)
 
     @cached_property
     def _exact(self) -> tuple[Floats, Floats]:
@@ -136,22 +175,56 @@ class Replay:
         """The share that the rule aimed each arm at, at each decision: (decisions, arms)."""
         return self._exact[1][: self.trial.size]
 
+    @property
+    def restricts(self) -> bool:
+        """Whether any design has a mechanism other than independent draws."""
+        return self.trial.size > 0 and any(each.restricts for each in self.designs)
+
     @cached_property
-    def state(self) -> Floats:
-        """The mechanism's state at each row."""
-        cuts, arm = self.cuts, self.trial.decisions.arm
-        return mechanism_states(self.designs, cuts.version, cuts.stratum, arm)
+    def arrivals(self) -> Arrivals:
+        """What places each decision in its mechanism's sequences."""
+        return arrivals_of(self.designs, self.cuts[: self.trial.size], self.trial)
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        """The arms given, with their targets and any recorded blocks."""
+        decisions, target = self.trial.decisions, self.target
+        if draws := decisions.draws:  # So that a target changes just where it did for the draws.
+            same = (np.abs(np.nan_to_num(draws.target) - target) < 1e-6).all(-1, keepdims=True)
+            target = np.where(same, np.nan_to_num(draws.target), target)
+        blocks = decisions.block, decisions.block_size
+        recorded = (decisions.block != NONE).any() or decisions.block_size.any()
+        return Sequences(decisions.arm < 0, decisions.arm, target, *(blocks if recorded else ()))
+
+    def states_for(self, sequences: Sequences) -> MechanismStates:
+        """The mechanism's state at each decision, from this much of the record."""
+        return run_mechanisms(self.designs, list(self.trial.factors), self.arrivals, sequences)[0]
+
+    @cached_property
+    def states(self) -> MechanismStates:
+        """The mechanism's state at each decision."""
+        return (
+            self.states_for(self.sequences)
+            if self.restricts
+            else MechanismStates.none(self.trial.size)
+        )
+
+    @cached_property
+    def q_from_arms(self) -> Floats:
+        """As `q`, for someone who knew the earlier arms and not the blocks."""
+        if not self.restricts or self.sequences.block is None:
+            return self.q
+        return self.states_for(replace(self.sequences, block=None, block_size=None)).q(self.target)
 
     @cached_property
     def q(self) -> Floats:
         """Each decision's probability of assigning an arm, under the design: (decisions, arms)."""
-        size = self.trial.size
-        return q_from(self.designs, self.cuts.version[:size], self.state[:size], self.target)
+        return self.states.q(self.target)
 
     def recomputed(self, rows: Ints | slice) -> Recomputed:
         """Some rows' inputs to the rule, with the π that is already known."""
         cuts = self.cuts[rows]
-        inputs = _rule_inputs(cuts, self.history.stats(cuts))
+        inputs = _rule_inputs(self.designs, cuts, self.history.stats(cuts))
         return Recomputed(cuts.version, inputs, self.log_pi[rows])
 
     def recompute_from(self, cuts: DataCuts) -> Recomputed:

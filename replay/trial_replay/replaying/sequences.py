@@ -1,58 +1,124 @@
-"""A recorded trial's arms, run through its mechanism: from each decision's target to its q."""
+"""A recorded trial's arms, run through its mechanisms: from each decision's target to its q."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from trial_replay.designs.compiled import CompiledDesign
-from trial_replay.mechanisms import Mechanism
-from trial_replay.numerics.arrays import Floats, Ints, groups
+from trial_replay.designs.sequencing import Sequencing, has_changed, sequencings
+from trial_replay.history.trial import NONE
+from trial_replay.mechanisms import Mechanism, Sequences
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, distinct_rows, members
 from trial_replay.numerics.intervals import Interval
 
 
-def mechanism_states(
-    designs: Sequence[CompiledDesign], version: Ints, stratum: Ints, arm: Ints
-) -> Floats:
-    """The mechanism's state at each row, given the arms of the decisions, which are the first rows.
+@dataclass(frozen=True)
+class MechanismStates:
+    """The mechanism in force at each row, and its state. Where `index` is NONE, q is the target."""
 
-    It is NaN where q is the target, and has no columns if that is so everywhere.
-    """
-    arms, parts = len(designs[0].arms), [each.mechanism for each in designs]
-    widths = [len(each.start(arms)) * each.restricts for each in parts]
-    states = np.full((len(version), max(widths)), np.nan)
-    for index in np.flatnonzero(widths):
-        for _, part in groups(stratum[: len(arm)]):
-            rows = np.arange(len(arm))[part]
-            own = version[rows] == index
-            states[rows[own], : widths[index]] = parts[index].states(arm[rows], arms)[own]
-    return states
+    mechanisms: list[Mechanism]
+    index: Ints
+    state: Floats
+
+    @classmethod
+    def none(cls, rows: int) -> Self:
+        """For rows that are all drawn independently."""
+        return cls([], np.broadcast_to(np.int64(NONE), rows), np.empty((rows, 0)))
+
+    def __getitem__(self, rows: Any) -> "MechanismStates":
+        return MechanismStates(self.mechanisms, self.index[rows], self.state[rows])
+
+    def padded(self, rows: int) -> "MechanismStates":
+        """The same, followed by rows at which q is the target."""
+        state = np.pad(self.state, ((0, rows), (0, 0)), constant_values=np.nan)
+        return MechanismStates(self.mechanisms, np.append(self.index, np.full(rows, NONE)), state)
+
+    @property
+    def restricted(self) -> Bools:
+        """The rows whose q depends on the arms given before."""
+        return np.asarray(self.index != NONE)
+
+    def only(self, rows: Bools) -> "MechanismStates":
+        """The same, with q as the target at all other rows."""
+        return replace(self, index=np.where(rows, self.index, NONE))
+
+    def q(self, target: Floats) -> Floats:
+        """Each row's q, given its target."""
+        q = np.array(target) if self.mechanisms else target
+        for mechanism, rows, state in self._parts(target):
+            q[rows] = state if mechanism.settles_q else mechanism.shares(target[rows], state)
+        return q
+
+    def q_range(self, target: Interval) -> Interval:
+        """Bounds on each row's q, given bounds on its target."""
+        q = target.map(np.array) if self.mechanisms else target
+        for mechanism, rows, state in self._parts(target.low):
+            settled = mechanism.settles_q
+            bounds = Interval(state, state) if settled else mechanism.q_range(target[rows], state)
+            q.low[rows], q.high[rows] = bounds.low, bounds.high
+        return q
+
+    def _parts(self, target: Floats) -> Iterator[tuple[Mechanism, Ints, Floats]]:
+        """Each mechanism with its rows, less any whose target is unknown."""
+        if self.mechanisms:
+            for index, rows in members(np.where(np.isnan(target[:, 0]), NONE, self.index)):
+                if index != NONE:
+                    state = self.state[rows]
+                    yield self.mechanisms[index], rows, state[:, ~np.isnan(state[0])]
 
 
-def _restricted(
-    designs: Sequence[CompiledDesign], version: Ints, state: Floats
-) -> Iterator[tuple[Mechanism, Ints, Floats]]:
-    rows = np.flatnonzero(~np.isnan(state[:, :1]))
-    for index, part in groups(version[rows]):
-        mechanism, own = designs[index].mechanism, rows[part]
-        yield mechanism, own, state[own, : len(mechanism.start(len(designs[index].arms)))]
+@dataclass(frozen=True)
+class Arrivals(Columns):
+    """What places each participant in a sequence, a row for each in the order of their draws."""
+
+    version: Ints
+    burn_in: Bools
+    stratum: Ints
+    levels: Ints
+    """A code for the level of each of the trial's factors."""
+    update: Ints | None = None
+    """If given, a mechanism that restarts does so whenever this changes, whatever the target."""
+    sequence: Ints | None = None
+    """If given, rows that differ in this are never in one sequence, as in separate lists."""
 
 
-def q_from(
-    designs: Sequence[CompiledDesign], version: Ints, state: Floats, target: Floats
-) -> Floats:
-    """Each row's q, given its target."""
-    q = np.array(target) if state.size else target
-    for mechanism, rows, own in _restricted(designs, version, state):
-        q[rows] = mechanism.shares(target[rows], own)
-    return q
+def run_mechanisms(
+    designs: Sequence[CompiledDesign], factors: list[str], arrivals: Arrivals, record: Sequences
+) -> tuple[MechanismStates, dict[str, Bools]]:
+    """The states at each row of a record, and the rows whose columns break their mechanism."""
+    parts, table = sequencings(designs, factors)
+    index = table[arrivals.version, 1 * arrivals.burn_in]
+    found, problems = [], dict[str, Bools]()
+    for number, part in enumerate(parts):
+        margins = []
+        for rows, sequences in _sorted(part, arrivals, record, index == number):
+            states = part.mechanism.states(sequences) if len(rows) else np.empty((0, 0))
+            margins.append(states[np.argsort(rows)[index[np.sort(rows)] == number]])
+            for words, wrong in part.mechanism.problems(sequences).items() if len(rows) else ():
+                problems.setdefault(words, np.zeros(len(index), dtype=bool))[rows] |= wrong
+        found.append(np.hstack(margins))
+    state = np.full((len(index), max((each.shape[1] for each in found), default=0)), np.nan)
+    for number, each in enumerate(found):
+        state[index == number, : each.shape[1]] = each
+    return MechanismStates([part.mechanism for part in parts], index, state), problems
 
 
-def q_range_from(
-    designs: Sequence[CompiledDesign], version: Ints, state: Floats, target: Interval
-) -> Interval:
-    """Bounds on each row's q, given bounds on its target."""
-    q = target.map(np.array) if state.size else target
-    for mechanism, rows, own in _restricted(designs, version, state):
-        bounds = mechanism.q_range(target[rows], own)
-        q.low[rows], q.high[rows] = bounds.low, bounds.high
-    return q
+def _sorted(
+    part: Sequencing, arrivals: Arrivals, record: Sequences, in_force: Bools
+) -> Iterator[tuple[Ints, Sequences]]:
+    """For each margin, the rows that it counts and their record, one sequence after another."""
+    for keys in part.keys(arrivals.stratum, arrivals.levels):
+        apart = [] if arrivals.sequence is None else [arrivals.sequence]
+        sequence = distinct_rows(*keys.T, *apart)[1]
+        rows = np.argsort(sequence, kind="stable")
+        fresh = np.diff(sequence[rows], prepend=NONE) != 0
+        if part.mechanism.restarts:
+            target = record.target[rows]
+            fresh[1:] |= has_changed(target[1:], target[:-1]) | ~in_force[rows[:-1]]
+            for marker in (arrivals.burn_in, arrivals.update):
+                fresh[1:] |= marker is not None and marker[rows[1:]] != marker[rows[:-1]]
+            rows, fresh = rows[in_force[rows]], fresh[in_force[rows]]
+        own, equal = record[rows], 1 / record.target.shape[1]
+        yield rows, replace(own, first=fresh, target=np.nan_to_num(own.target, nan=equal))

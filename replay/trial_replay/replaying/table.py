@@ -3,6 +3,7 @@
 from typing import TextIO
 
 import numpy as np
+from pydantic import Field
 
 from trial_ledger.results import Part, Result
 from trial_replay.numerics.arrays import Floats, by_name
@@ -19,6 +20,9 @@ class DecisionRow(Part):
     q: dict[str, float | None]
     recorded_pi: dict[str, float | None]
     recorded_q: dict[str, float | None]
+    target: dict[str, float | None] | None = Field(
+        None, description="Only under a mechanism.", exclude_if=lambda value: value is None
+    )
 
 
 class DecisionTable(Result):
@@ -34,7 +38,7 @@ def _columns(replay: Replay) -> dict[str, Floats]:
         "q": replay.q,
         "recorded_pi": record.pi.value,
         "recorded_q": record.q.value,
-    }
+    } | ({"target": replay.target} if replay.restricts else {})
 
 
 def write_decisions(replay: Replay, stream: TextIO) -> None:

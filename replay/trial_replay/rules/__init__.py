@@ -59,6 +59,21 @@ class Rule(Kind):
         """Whether the weight has a term in the data."""
         return type(self).data_term is not Rule.data_term
 
+    @property
+    def uses_given(self) -> bool:
+        """Whether the weight depends on how many each arm had been given."""
+        return False
+
+    @property
+    def uses_assigned(self) -> bool:
+        """Whether the weight depends on how many had been assigned, in all or by arm."""
+        return False
+
+    @property
+    def varies(self) -> bool:
+        """Whether an update can change the weights."""
+        return self.uses_outcomes or self.uses_assigned
+
     def suits(self, model: Model) -> bool:
         """Whether the model gives what the rule needs. It may also raise ValueError to say why not."""
         return True

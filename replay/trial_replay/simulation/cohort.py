@@ -42,10 +42,15 @@ class TrueParameters:
         return self.model.simulate(rng, mean, None if self.sds is None else self.sds.take(cell))
 
 
+def code_type(arms: int) -> type[np.signedinteger[Any]]:
+    """Return the narrowest type that can number the arms, and one more for "no outcome"."""
+    return np.int8 if arms < 127 else np.int16
+
+
 def pick_arms(weights: Floats, u: Floats) -> Codes:
     """Return the arm that each u falls on. `weights` is (arms, ...), and need not sum to one."""
     edges = weights.cumsum(0)
-    point, arm = u * edges[-1], np.zeros(u.shape, dtype=np.int8)
+    point, arm = u * edges[-1], np.zeros(u.shape, dtype=code_type(len(weights)))
     for edge in edges[:-1]:
         arm += point >= edge
     return arm
@@ -60,7 +65,7 @@ class Cohort:
         """`unobserved` is (participants, runs), like `arm` and `outcome`."""
         self.schedule, self.rng, self.unobserved = schedule, rng, unobserved
         self.runs = unobserved.shape[1]
-        self.arm: Codes = np.zeros(unobserved.shape, dtype=np.int8)
+        self.arm: Codes = np.zeros(unobserved.shape, dtype=code_type(len(schedule.arms)))
         self.outcome: Floats = np.zeros(unobserved.shape)
 
     def treat(self, rows: Ints, q: Floats) -> None:

@@ -62,6 +62,7 @@ class FactualTrial:
         self.trial = replay.trial
         self.cuts: DataCuts = replay.cuts[: self.trial.size]
         self.arm: Ints = self.trial.decisions.arm
+        self.q: Floats = replay.q_from_arms
         self.stratum: Ints = np.unique(self.trial.decisions.stratum, return_inverse=True)[1]
         changes, latest = replay.history.changes, np.full(self.trial.size, np.nan)
         is_last = np.diff(changes.owner, append=self.trial.size) != 0
@@ -99,7 +100,9 @@ class FactualTrial:
         stranded = ~any_arm(offered & open_arms)
         open_arms = open_arms | (stranded[:, None] & (self.arm[:, None] == range(offered.shape[1])))
         cuts = replace(cuts, active=offered, eligible=offered & open_arms)
-        return TrialSchedule(designs, cuts, open_arms, self.stratum, self.reports, self.trial.size)
+        cuts = replace(cuts, adaptive=cuts.updated, given=None)  # These differ from run to run.
+        people = self.stratum, list(self.trial.factors), self.trial.decisions.levels
+        return TrialSchedule(designs, cuts, open_arms, *people, self.reports, self.trial.size)
 
     @cached_property
     def schedule(self) -> TrialSchedule:
@@ -131,6 +134,7 @@ class FactualTrial:
         """Return a warning if the trial departed from its design, which reruns follow."""
         recorded, q = self.replay.record.q[: self.trial.size], self.replay.q
         departs = (np.abs(recorded.value - q) > DEPARTURE + recorded.rounding).any(-1)
+        departs &= ~self.replay.states.restricted  # There the record may hold the target.
         departs |= q[np.arange(self.trial.size), self.arm] == 0
         if not departs.any():
             return []

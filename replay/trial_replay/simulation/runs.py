@@ -8,6 +8,8 @@ import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
 from trial_replay.designs.compiled import PI_TOLERANCE, RuleInputs
+from trial_replay.designs.sequencing import Arrival, RunningMechanisms
+from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints, groups, packed
 from trial_replay.posterior import Posterior
@@ -100,12 +102,9 @@ class Runner:
         self._nothing = SufficientStats(np.zeros(shape), np.zeros(shape), np.zeros(shape))
         self._interim_stats: dict[int, InterimStats] = {}
         self._best: dict[tuple[int, int], Callable[[Posterior, Bools], Floats]] = {}
-        self._states = {
-            version: [np.tile(each.mechanism.start(shape[1]), (cohort.runs, 1))] * schedule.strata
-            for version, each in enumerate(self._schedule.designs)
-            if each.mechanism.restricts
-        }
-        """Each restricting mechanism's state in every run, by version of the design and stratum."""
+        self._mechanisms = RunningMechanisms(schedule.designs, schedule.factors)
+        self._given: dict[int, tuple[int, Floats]] = {}
+        """By stratum: how many participants have been counted, and how many had each arm."""
 
     def run(self) -> Runs:
         """Treat every participant, and return the finished trials."""
@@ -116,39 +115,47 @@ class Runner:
     def steps(self) -> Iterator[tuple[Ints, Floats, Floats | None]]:
         """Treat the participants in turn, giving each group, its q, and the log π that q came from."""
         schedule, piece = self._schedule, max(CACHED_CELLS // self._cohort.runs, 1)
-        decided: dict[int, tuple[Floats, Floats | None]] = {}
-        for rows in np.arange(schedule.size)[:, None] if schedule.restricts else schedule.members:
+        decided: dict[int, tuple[Floats, Floats | None, Bools]] = {}
+        restricts = schedule.restricts
+        for rows in np.arange(schedule.size)[:, None] if restricts else schedule.members:
             row, batch = int(rows[0]), schedule.batch[rows[0]]
             if not schedule.start <= row < schedule.enrolment:
                 continue
-            target, log_pi = decided.pop(batch) if batch in decided else self._decide(row)
+            target, log_pi, adaptive = decided.pop(batch) if batch in decided else self._decide(row)
             if self._stopped.all():
                 return
             members = schedule.members[batch]
             if rows[-1] != members[-1]:
-                decided[batch] = target, log_pi
-            q = self._q_given(row, target)
+                decided[batch] = target, log_pi, adaptive
+            arrival = self._arrival(row, target, adaptive) if restricts else None
+            q = (self._mechanisms.q(arrival) if arrival else target).T
             self._q[batch] += q * (len(rows) / len(members))
             for start in range(0, len(rows), piece):
                 self._cohort.treat(rows[start : start + piece], q)
-            self._advance_mechanisms(row)
+            if arrival:
+                self._mechanisms.advance(arrival, self._cohort.arm[row].astype(np.int64))
             yield rows, q, log_pi
 
-    def _stratum_under(self, version: int, row: int) -> int:
-        """Return the stratum whose mechanism a participant meets: 0 under a design with none."""
-        is_stratified = self._schedule.designs[version].stated.strata
-        return int(self._schedule.stratum[row]) if is_stratified else 0
+    def _arrival(self, row: int, target: Floats, adaptive: Bools) -> Arrival:
+        schedule, version = self._schedule, int(self._schedule.cuts.version[row])
+        burn_in = schedule.designs[version].schedule.in_burn_in(row, adaptive)
+        return Arrival(
+            version, int(schedule.stratum[row]), schedule.levels[row].tolist(), burn_in, target
+        )
 
-    def _q_given(self, row: int, target: Floats) -> Floats:
-        if (version := int(self._schedule.cuts.version[row])) not in self._states:
-            return target
-        state = self._states[version][self._stratum_under(version, row)]
-        return self._schedule.designs[version].mechanism.shares(target.T, state).T
-
-    def _advance_mechanisms(self, row: int) -> None:
-        for version, states in self._states.items():
-            own, arm = self._stratum_under(version, row), self._cohort.arm[row].astype(np.int64)
-            states[own] = self._schedule.designs[version].mechanism.after(states[own], arm)
+    def _given_before(self, row: int) -> Floats:
+        """How many each arm had been given in the row's stratum, at its update: (runs, arms)."""
+        schedule, runs = self._schedule, self._cohort.runs
+        stratum, before = int(schedule.cuts.stratum[row]), int(schedule.cuts.counted[row])
+        done, given = self._given.get(stratum, (0, self._nothing.n))
+        rows = np.arange(*sorted((done, before)))
+        arm = self._cohort.arm[rows[(schedule.cuts.stratum[rows] == stratum) | (stratum == NONE)]]
+        cells = (arm + np.arange(runs) * len(schedule.arms)).ravel()
+        given = given + np.sign(before - done) * np.bincount(cells, None, given.size).reshape(
+            runs, -1
+        )
+        self._given[stratum] = before, given
+        return np.asarray(given)
 
     def runs(self) -> Runs:
         """Return the trials, once `steps` has been exhausted."""
@@ -156,24 +163,24 @@ class Runner:
         active = _preferring(self._schedule.cuts.active[self._size - 1], ~dropped)
         return Runs(self._cohort, self._q, self._size, active, self._stopped)
 
-    def _decide(self, row: int) -> tuple[Floats, Floats | None]:
-        """The target as (arms, runs), and log π if the rule wanted it."""
+    def _decide(self, row: int) -> tuple[Floats, Floats | None, Bools]:
+        """The target in each run, log π if the rule wanted it, and the runs that adapt."""
         schedule, cuts = self._schedule, self._schedule.cuts
         compiled, adaptive = schedule.designs[cuts.version[row]], cuts.adaptive[row]
-        informed = schedule.looks[row] or (adaptive and compiled.rule.uses_outcomes)
+        informed = schedule.looks[row] or (adaptive and compiled.varies)
         stats = self._stats(row) if informed else self._nothing
         log_pi = self._analyse(row, stats) if schedule.looks[row] else None
         active = eligible = self._active(row)
         if not schedule.open[row].all():
             eligible = _preferring(schedule.open[row], active)
             log_pi = log_pi if compiled.renormalises else None
-        runs = self._cohort.runs
-        inputs = RuleInputs(
-            stats, active, eligible, np.full(runs, cuts.assigned[row]), np.full(runs, adaptive)
-        )
+        assigned = np.full(self._cohort.runs, cuts.assigned[row])
+        adapting = adaptive & compiled.schedule.has_outcomes(stats.n, active)
+        given = self._given_before(row) if compiled.rule.uses_given else None
+        inputs = RuleInputs(stats, active, eligible, assigned, adapting, given)
         if log_pi is None and adaptive and compiled.rule.uses_pi:
             log_pi = self._log_pi(row, stats, compiled.span(inputs))
-        return compiled.target(inputs, log_pi).T, log_pi
+        return compiled.target(inputs, log_pi), log_pi, adapting
 
     def _active(self, row: int) -> Bools:
         return _preferring(self._schedule.cuts.active[row], ~self._dropped)

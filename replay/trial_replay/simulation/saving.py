@@ -13,6 +13,7 @@ from trial_ledger.store import Ledger
 from trial_replay.numerics.arrays import Floats
 from trial_replay.simulation.runs import Runner, Runs
 from trial_replay.simulation.scenario import PlannedTrial
+from trial_replay.simulation.schedule import TrialSchedule
 
 FIRST_ARRIVAL = datetime(2000, 1, 1)
 LABEL = " (simulated)"
@@ -35,36 +36,46 @@ def save_trial(path: Path, planned: PlannedTrial, seed: int) -> None:
         q[rows] = chances[:, 0]
         if log_pi is not None:
             pi[rows] = np.exp(log_pi)
+    levels = {name: list(shares) for name, shares in planned.factors.items()}
     with Ledger(path, create=True) as ledger, ledger.transaction():
         if ledger.size:
             check_unused(path)
-        ledger.append(_events(runner.runs(), pi, q), actor="simulation")
+        ledger.append(_events(runner.runs(), levels, pi, q), actor="simulation")
 
 
-def _time(participant: int, minutes: int = 0) -> str:
-    """Participants come hourly."""
-    return (FIRST_ARRIVAL + timedelta(hours=participant, minutes=minutes)).isoformat()
+def _time(schedule: TrialSchedule, row: int, *, outcome: bool = False) -> str:
+    """When a participant came, or their outcome was known. With no accrual, they come hourly."""
+    if schedule.elapsed is None:
+        return (FIRST_ARRIVAL + timedelta(hours=row, minutes=30 * outcome)).isoformat()
+    since = timedelta(microseconds=int(schedule.elapsed[row]), milliseconds=outcome)
+    return (FIRST_ARRIVAL + since).isoformat(timespec="milliseconds")
 
 
-def _events(done: Runs, pi: Floats, q: Floats) -> Iterator[Event]:
+def _events(done: Runs, levels: dict[str, list[str]], pi: Floats, q: Floats) -> Iterator[Event]:
     cohort, schedule, size = done.cohort, done.cohort.schedule, int(done.size[0])
     design, arms = schedule.last.stated, schedule.arms
     name = design.trial.removesuffix(LABEL)[: 200 - len(LABEL)] + LABEL
-    yield Opening(
-        design=design.model_copy(update={"trial": name, "records": Records(draws="exact")})
-    )
+    changes = {"trial": name, "factors": list(levels), "records": Records(draws="exact")}
+    yield Opening(design=design.model_copy(update=changes))
     for row in range(size):
         participant = f"SIM-{row + 1}"
         yield Assignment(
             participant=participant,
             arm=arms[cohort.arm[row, 0]],
-            assigned_at=_time(row),
+            assigned_at=_time(schedule, row),
+            factors={
+                name: names[level]
+                for (name, names), level in zip(levels.items(), schedule.levels[row], strict=True)
+            }
+            or None,
             stratum=design.strata[schedule.stratum[row]] if design.strata else None,
             pi=None if np.isnan(pi[row, 0]) else dict(zip(arms, pi[row].tolist(), strict=True)),
             q=dict(zip(arms, q[row].tolist(), strict=True)),
         )
         if not cohort.unobserved[row, 0]:
             value = float(cohort.outcome[row, 0])
-            yield Outcome(participant=participant, value=value, known_at=_time(row, 30))
+            yield Outcome(
+                participant=participant, value=value, known_at=_time(schedule, row, outcome=True)
+            )
     if done.met_rule[0]:
-        yield Stop(effective_at=_time(size), reason="a stopping rule was met")
+        yield Stop(effective_at=_time(schedule, size), reason="a stopping rule was met")

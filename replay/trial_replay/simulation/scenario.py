@@ -9,11 +9,12 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trial_ledger.design import MAX_STRATA, Design, Location, Scale, Share
+from trial_ledger.design import MAX_STRATA, Design, Location, Name, Scale, Share
 from trial_ledger.documents import Strict, read_toml, validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design
 from trial_replay.designs.compiled import CompiledDesign
+from trial_replay.history.clock import DAY, SECOND
 from trial_replay.numerics.arrays import Floats, Ints
 from trial_replay.simulation.cohort import Codes, FreshCohort, TrueParameters
 from trial_replay.simulation.schedule import TrialSchedule, planned_schedule
@@ -21,6 +22,9 @@ from trial_replay.simulation.schedule import TrialSchedule, planned_schedule
 MAX_PLANNED_SIZE = 1_000_000
 MAX_LATENT_STATES = 1000
 PROBABILITY_SLACK = 1e-6
+
+
+Shares = Annotated[dict[Name, Annotated[float, Field(ge=0, le=1e50)]], Field(max_length=MAX_STRATA)]
 
 
 class LatentState(Strict):
@@ -37,9 +41,11 @@ class Scenario(Strict):
     means: dict[str, Location] | None = None
     sds: dict[str, Scale] | None = None
     drift: Location = 0.0
-    strata: Annotated[
-        dict[str, Annotated[float, Field(ge=0, le=1e50)]], Field(max_length=MAX_STRATA)
-    ] = {}
+    strata: Shares = {}
+    factors: dict[str, Shares] = Field({}, description="The shares of each factor's levels.")
+    accrual: Annotated[float, Field(ge=1e-3, le=1e6)] | None = Field(
+        None, description="Arrivals a day."
+    )
     missing: Share = 0.0
     latent: Annotated[list[LatentState], Field(max_length=MAX_LATENT_STATES)] = []
 
@@ -52,6 +58,9 @@ class Scenario(Strict):
             raise ValueError(f"latent.probability sums to {total:.7g}, not 1")
         if self.strata and not sum(self.strata.values()):
             raise ValueError(f"strata = {shown(self.strata)}: all shares are zero")
+        for name, shares in self.factors.items():
+            if not sum(shares.values()):
+                raise ValueError(f"factors.{name} = {shown(shares)}: no level has a share")
         return self
 
     @property
@@ -108,7 +117,12 @@ def _mismatches(scenario: Scenario, design: Design) -> Iterator[str]:
     """Yield the reasons why a design cannot run under a scenario. Only the first is to be taken."""
     if design.strata and set(scenario.strata) != set(design.strata):
         yield f"strata = {shown(scenario.strata)}: give a share for each of {shown(design.strata)}"
-    model = CompiledDesign(design).model
+    model = (compiled := CompiledDesign(design)).model
+    for name in compiled.factors_used:
+        if name not in scenario.factors:
+            yield f"give the shares of each level, like factors.{name} = {{ a = 2, b = 1 }}"
+    if compiled.schedule.is_by_calendar and not scenario.accrual:
+        yield f"updates every {design.updates.when} need `accrual`, the arrivals in a day"
     for index, state in enumerate(scenario.states):
         table, sds = f"latent.{index}." if scenario.latent else "", state.sds or {}
         if absent := [arm for arm in design.arms if arm not in state.means]:
@@ -142,15 +156,32 @@ class PlannedTrial:
         """The design's schedule; with strata, for one example of the order in which they come."""
         return self._drawn_schedule(np.random.default_rng(0))
 
+    @cached_property
+    def factors(self) -> dict[str, dict[str, float]]:
+        """The shares of the levels of those factors that both the design and the scenario have."""
+        return {
+            name: each
+            for name, each in self.scenario.factors.items()
+            if name in self.design.factors
+        }
+
     def _drawn_schedule(self, rng: np.random.Generator) -> TrialSchedule:
-        assert self.design.planned_size
-        shares = np.array([self.scenario.strata[name] for name in self.design.strata] or [1.0])
-        stratum = rng.choice(len(shares), self.design.planned_size, p=shares / shares.sum())
-        return planned_schedule(CompiledDesign(self.design), stratum)
+        size, compiled, elapsed = self.design.planned_size or 0, CompiledDesign(self.design), None
+
+        def drawn(shares: list[float]) -> Ints:
+            return rng.choice(len(shares), size, p=np.array(shares) / sum(shares))
+
+        stratum = drawn([self.scenario.strata[name] for name in self.design.strata] or [1.0])
+        levels = {name: drawn(list(shares.values())) for name, shares in self.factors.items()}
+        if compiled.schedule.is_by_calendar and self.scenario.accrual:
+            gaps = np.ceil(rng.exponential(DAY / SECOND / self.scenario.accrual, size - 1))
+            elapsed = np.append(0, gaps.astype(np.int64).cumsum() * SECOND)
+        return planned_schedule(compiled, stratum, levels, elapsed)
 
     def cohort(self, rng: np.random.Generator, runs: int) -> FreshCohort:
-        """Return participants for some runs, which share one random order of strata."""
-        schedule = self._drawn_schedule(rng) if self.design.strata else self.schedule
+        """Return participants for some runs, which share one random sequence of arrivals."""
+        varies = self.design.strata or self.factors or self.schedule.elapsed is not None
+        schedule = self._drawn_schedule(rng) if varies else self.schedule
         truth, shape = self._truth(rng, runs, schedule.strata), (schedule.size, runs)
         if missing := self.scenario.missing:
             return _ScenarioCohort(schedule, rng, rng.random(shape) < missing, truth)

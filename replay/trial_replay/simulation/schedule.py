@@ -36,11 +36,16 @@ class TrialSchedule:
     open: Bools
     stratum: Ints
     """Each participant's, numbered from 0, whether or not the design uses it."""
+    factors: list[str]
+    levels: Ints
+    """Each participant's level of each factor."""
     reports: Reports
     enrolment: int
     """The most that the design enrols. Anyone after that counts as given the selected arm."""
     start: int = 0
     """The first decision that is simulated."""
+    elapsed: Ints | None = None
+    """Each arrival's microseconds since the first, where a scenario gives the rate of accrual."""
 
     @property
     def size(self) -> int:
@@ -65,7 +70,7 @@ class TrialSchedule:
     @property
     def restricts(self) -> bool:
         """Whether any q depends on the arms given so far, so that participants must go one at a time."""
-        return any(each.mechanism.restricts for each in self.designs)
+        return any(each.restricts for each in self.designs)
 
     @property
     def reference(self) -> int:
@@ -88,7 +93,7 @@ class TrialSchedule:
         """Each participant's batch: those who share one q. Batches are numbered as they begin."""
         cuts, place = self.cuts, np.arange(self.size)
         # A target that ignores outcomes needs no batch for each decision of a continuous schedule.
-        follows = [p.rule.uses_outcomes or not p.schedule.is_continuous for p in self.designs]
+        follows = [each.varies or not each.schedule.is_continuous for each in self.designs]
         moving = cuts.adaptive & np.array(follows)[cuts.version]
         history = [moving * each for each in (cuts.participants, cuts.cutoff, cuts.assigned)]
         era = np.cumsum(self.looks | (place == self.start) | (place == self.enrolment))
@@ -113,18 +118,24 @@ class TrialSchedule:
         return bool(np.median(np.bincount(self.batch)[self.batch]) >= SMALLEST_BATCH)
 
 
-def planned_schedule(compiled: CompiledDesign, stratum: Ints) -> TrialSchedule:
+def planned_schedule(
+    compiled: CompiledDesign, stratum: Ints, levels: dict[str, Ints], elapsed: Ints | None
+) -> TrialSchedule:
     """Return the schedule of a trial in which each outcome is known before the next arrival."""
     size, zeros = len(stratum), np.zeros(len(stratum), dtype=np.int64)
-    cuts = replace(scheduled_cuts([compiled], zeros, np.ones(1, dtype=bool)), cutoff=zeros)
+    times = zeros if elapsed is None else elapsed
+    cuts = replace(scheduled_cuts([compiled], zeros, np.ones(1, dtype=bool), times), cutoff=zeros)
     cuts = replace(cuts, stratum=stratum) if compiled.stated.strata else cuts
     reports = Reports(np.arange(size), stratum, zeros, np.zeros(size), np.ones(size))
-    return TrialSchedule([compiled], cuts, cuts.active, stratum, reports, size)
+    people = stratum, list(levels), np.array([*levels.values()], np.int64).reshape(-1, size).T
+    return TrialSchedule([compiled], cuts, cuts.active, *people, reports, size, elapsed=elapsed)
 
 
 def balanced(design: Design) -> Design:
     """Return the design with equal, fixed q. It keeps its analyses only if it can stop at them."""
-    allocation = Allocation(rule="fixed", burn_in=design.allocation.burn_in * bool(design.stopping))
+    allocation = Allocation(
+        rule="fixed", burn_in=design.allocation.burn_in if design.stopping else 0
+    )
     updates = design.updates if design.stopping else UpdatesTable()
     return design.model_copy(
         update={"allocation": allocation, "mechanism": MechanismTable(), "updates": updates}

@@ -11,10 +11,19 @@ from trial_ledger.design import Allocation, Design
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design, read_design
+from trial_replay.mechanisms import MECHANISMS
 from trial_replay.rules import RULES
 
 MAX_VARIANTS = 100
-LIST_KEYS = ("arms", "strata", "updates.when")
+LIST_KEYS: tuple[str, ...] = (
+    "arms",
+    "strata",
+    "factors",
+    "updates.when",
+    "mechanism.sizes",
+    "mechanism.within",
+)
+LIST_KEYS += ("mechanism.burn_in.sizes", "mechanism.burn_in.within")
 
 DesignSources = Design | Path | str | Sequence[Design | Path | str]
 Changes = Mapping[str, Any]
@@ -73,6 +82,9 @@ def _changed(design: Design, settings: Changes, name: str) -> Design:
         unused = (design.allocation.model_extra or {}).keys() - rule.model_fields.keys()
         for key in unused | (set() if rule.takes_gamma else {"gamma"}):
             content["allocation"].pop(key, None)
+    if mechanism := MECHANISMS.get(str(settings.get("mechanism.kind"))):
+        kept = {"burn_in", *mechanism.model_fields} - (set() if mechanism.restricts else {"within"})
+        content["mechanism"] = {k: v for k, v in content.get("mechanism", {}).items() if k in kept}
     for key, value in settings.items():
         _put(content, key, value)
     result = validated(Design, content, name)

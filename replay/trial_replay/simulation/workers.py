@@ -92,7 +92,9 @@ def seconds_a_run(schedule: TrialSchedule, methods: Sequence[Method] = ()) -> fl
     can_recur = compiled.model.zero_or_one and arms <= RECURRENCE_ARMS
     by_recurrence = can_recur and not schedule.is_batched
     a_batch = 5e-6 if needs_pi and not by_recurrence else 3e-7
-    a_participant = 1e-8 + 5e-8 * sum("aipw" in method for method in methods)
+    a_participant = (
+        1e-8 + 5e-8 * sum("aipw" in method for method in methods) + 3e-7 * schedule.restricts
+    )
     return arms * (len(schedule.first_in_batch) * a_batch + schedule.size * a_participant + 5e-6)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
 from trial_replay.kinds import Kind, Kinds
-from trial_replay.numerics.arrays import Bools, Floats
+from trial_replay.numerics.arrays import Bools, Columns, Floats
 from trial_replay.rules import ArmData
 
 
@@ -62,7 +62,7 @@ class Criterion(Kind):
 
 
 @dataclass(frozen=True)
-class InterimDecision:
+class InterimDecision(Columns):
     """What the criteria leave at a look: the arms, log π over them, and whether the trial ends."""
 
     active: Bools

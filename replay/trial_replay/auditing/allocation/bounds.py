@@ -40,7 +40,7 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     q, upper, recomputed = np.empty((size, len(context.trial.arms))), np.empty(size), arm < 0
     for rows in context.batches(np.arange(size)):
         part, cell = slice(rows[0], rows[-1] + 1), (np.arange(len(rows)), arm[rows])
-        written, rule, whole = context.record.q[part], context.replay.q[part], context.whole_q[part]
+        written, rule, whole = context.record.q[part], context.q[part], context.whole_q[part]
         rounding, used, by_rule = written.rounding, context.conditional_q(part), rule[cell]
         value = np.where(whole, used[cell], written.value[cell].clip(0, 1))
         # A q that another check has faulted must not raise a second alarm by being too small.
@@ -69,13 +69,17 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
 
 
 def _groupings(context: AuditContext) -> list[Grouping]:
-    names, stratum = context.trial.strata, context.trial.decisions.stratum
-    whole_trial = Grouping([""], np.zeros(context.size, dtype=np.int64))
-    if len(names) < 2:
-        return [whole_trial]
-    if (earlier := stratum == NONE).any():  # An amendment brought in the strata.
-        names, stratum = [*names, "(none)"], np.where(earlier, len(names), stratum)
-    return [whole_trial, Grouping(names, stratum)]
+    trial = context.trial
+    groupings = [Grouping([""], np.zeros(context.size, dtype=np.int64))]
+    ways = [("stratum", "in stratum ", trial.strata, trial.decisions.stratum)]
+    for (factor, names), level in zip(trial.factors.items(), trial.decisions.levels.T, strict=True):
+        ways.append((f"level of {factor}", f"with {factor} = ", names, level))
+    for noun, prefix, names, level in ways:
+        if (earlier := level == NONE).any():  # An amendment brought it in.
+            names, level = [*names, "(none)"], np.where(earlier, len(names), level)
+        if len(names) > 1:
+            groupings.append(Grouping(names, level, noun=noun, prefix=prefix))
+    return groupings
 
 
 def loosened(context: AuditContext, upper: Floats, rows: Ints, reading: Reading) -> Floats:

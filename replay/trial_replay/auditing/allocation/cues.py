@@ -32,7 +32,7 @@ def with_cues(data: Assignments, context: AuditContext) -> Assignments:
 
 def _calendar(time: Texts, day: Texts) -> Iterator[Cue]:
     """The day and the time of day, as written."""
-    letters = time.astype("S16").view(np.uint8).reshape(len(time), -1)
+    letters = time.astype("S16").view(np.uint8).reshape(-1, 16)
     date, tens, hour, minute = (DIGITS.take(letters[:, at]) for at in (9, 11, 12, 15))
     # The date's bytes are compared as two numbers, which is much quicker than as text.
     starts, sizes = runs(letters.view(np.int64)[:, 0], letters.view(np.int16)[:, 4])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trial_ledger.text import plural
 from trial_replay.auditing.result import Audit, Finding
-from trial_replay.auditing.wording import finding_details, verdict_sentence
+from trial_replay.auditing.wording import finding_details, predictability_sentence, verdict_sentence
 from trial_replay.cli.terminal import figure, table, wrapped
 
 MOST_FINDINGS, MOST_DEPARTURES, MOST_STRATA = 6, 20, 6
@@ -33,6 +33,8 @@ def audit_lines(audit: Audit) -> Iterator[str]:
     for check, status in audit.checks.items():
         yield f"  {check:<14}{status.upper() if status == 'failed' else status:<11}{audit.coverage[check]}"
     yield from ("", *_arm_lines(audit), "")
+    for figures in audit.predictability:
+        yield from wrapped(predictability_sentence(figures), "Predictability: ", "  ")
     yield from wrapped("; ".join(audit.tolerances) + ".", "Tolerances: ", "  ")
     if audit.resolution is not None:
         yield f"Resolution: an error in q of up to {audit.resolution:.2g} could have gone unseen."
@@ -66,6 +68,10 @@ def _arm_lines(audit: Audit) -> Iterator[str]:
         ]
         for name, arm in audit.arms.items()
     ]
+    if any(arm.mean_target is not None for arm in audit.arms.values()):
+        header.insert(1, "mean target")
+        for row, arm in zip(rows, audit.arms.values(), strict=True):
+            row.insert(2, figure(arm.mean_target))
     yield from table(["arm", *header], rows)
     if 0 < len(audit.pi_by_stratum) <= MOST_STRATA:
         rows = [[name, *map(figure, pi.values())] for name, pi in audit.pi_by_stratum.items()]
