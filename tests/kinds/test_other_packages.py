@@ -67,7 +67,8 @@ def table(rows):
     ("rows", "failed"),
     [
         (WORKED, []),
-        ([WORKED[0], ("C", 0, "0.6,0.2,0.2")], ["q"]),
+        ([WORKED[0], ("C", 0, "0.6,0.2,0.2")], []),  # The record holds the target.
+        ([WORKED[0], ("C", 0, "0.5,0.3,0.2")], ["q"]),
         ([*WORKED[:2], ("B", 7, "0.6667,0.2222,0.1111")], ["stopping"]),
     ],
 )
