@@ -79,7 +79,7 @@ def test_every_design_key_and_rule_is_documented():
     keys = [key for table in tables for key in table.model_fields]
     for kinds in (MODELS, RULES, MECHANISMS, CRITERIA):
         keys += [key for name in kinds.built_in for key in (name, *kinds.get(name).model_fields)]
-    page = text_of("docs/design.md")
+    page = "".join(text_of(f"docs/{name}.md") for name in ("design", "mechanisms", "formulas"))
     assert [key for key in keys if not re.search(rf'`[\["]?{key}[]"]?`', page)] == []
 
 

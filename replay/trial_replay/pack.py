@@ -19,7 +19,7 @@ from trial_ledger.results import Result
 from trial_ledger.store import Ledger
 from trial_ledger.verification import anchor, checkpoint
 from trial_replay.auditing import replay_and_audit
-from trial_replay.auditing.assuming import assumed_records, assumed_settings
+from trial_replay.auditing.assuming import assumed_settings
 from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import InputFile, Verdict
 from trial_replay.auditing.verdict import DEFAULT_ALPHA
@@ -124,7 +124,7 @@ def _command(options: AuditOptions) -> str:
     alpha, timezone = options.get("alpha", DEFAULT_ALPHA), options.get("timezone")
     words = ["trial-ledger", "audit", LEDGER, "--json", "--alpha", str(alpha)]
     words += ["--timezone", timezone] if timezone else []
-    for setting in assumed_settings(assumed_records(options.get("assume") or {})):
+    for setting in assumed_settings(options.get("assume") or {}):
         words += ["--assume", setting]
     for path in options["checkpoints"]:
         words += ["--checkpoint", path.name]

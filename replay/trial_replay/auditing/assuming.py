@@ -1,56 +1,78 @@
-"""Auditing as if the design declared a [records] key that it lacks."""
+"""Auditing as if the design declared a [records] or [mechanism] key that it lacks."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from trial_ledger.design import Records
+from trial_ledger.design import Design, Records
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
+from trial_replay.designs import compile_design
+from trial_replay.designs.settings import put
 from trial_replay.history.trial import Trial
 
 Assumed = Mapping[str, object]
 """Values by key, like {"records.draws": 5000}. The "records." may be left out."""
+_LISTS = ("sizes", "within")
 
 
-def assumed_records(assume: Assumed) -> Records:
-    """The keys as a [records] table. Raises InputError for any other key, or an impossible value."""
-    table: dict[str, object] = {}
+def assumed_keys(assume: Assumed) -> dict[str, Any]:
+    """Each value by its whole dotted key. Raises InputError for a key that cannot be assumed."""
+    keys = {}
     for key, value in assume.items():
-        name, _, part = key.removeprefix("records.").partition(".")
-        if name not in Records.model_fields:
-            keys = ", ".join(f"records.{each}" for each in Records.model_fields)
-            raise InputError(f"--assume {shown(key)}: only these keys can be assumed: {keys}")
-        parts = table.get(name)
-        table[name] = {**(parts if isinstance(parts, dict) else {}), part: value} if part else value
-    return validated(Records, table, "--assume")
+        whole = key if key.startswith(("mechanism.", "records.")) else f"records.{key}"
+        table, name, *_ = path = whole.split(".")
+        if table == "records" and name not in Records.model_fields:
+            known = ", ".join(f"records.{each}" for each in Records.model_fields)
+            raise InputError(
+                f"--assume {shown(key)}: only these keys can be assumed: {known}, and those of "
+                "[mechanism], like mechanism.kind"
+            )
+        is_lone = path[-1] in _LISTS and not isinstance(value, list)
+        keys[whole] = [value] if is_lone else value
+    return keys
 
 
-def assumed_settings(records: Records) -> list[str]:
+def assumed_settings(assume: Assumed) -> list[str]:
     """Each assumed key as `--assume` takes it, like "records.draws=5000"."""
     settings = []
-    for key, value in records.model_dump(exclude_none=True).items():
-        parts = {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
-        settings += [f"records.{key}{part}={each}" for part, each in parts.items()]
+    for key, value in assumed_keys(assume).items():
+        if isinstance(value, Mapping):
+            settings += assumed_settings({f"{key}.{part}": each for part, each in value.items()})
+        else:
+            text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+            settings.append(f"{key}={value if isinstance(value, str) else text}")
     return settings
 
 
-def assuming(trial: Trial, assumed: Records) -> Trial:
+def assuming(trial: Trial, assume: Assumed) -> Trial:
     """The trial with the keys added to each design that lacks them. Raises InputError if none does."""
-    given = {key: value for key, value in vars(assumed).items() if value is not None}
-    for key in given:
-        stated = [getattr(each.design.records, key) for each in trial.versions]
+    if not (keys := assumed_keys(assume)):
+        return trial
+    contents = [each.design.model_dump(exclude_defaults=True) for each in trial.versions]
+    for key, value in keys.items():
+        stated = [
+            _stated(each.design.model_dump(exclude_defaults=True), key) for each in trial.versions
+        ]
         if None not in stated:
             raise InputError(
-                f"--assume records.{key}: the design declares {key} = {shown(stated[-1])}, and only "
-                "a key that it lacks can be assumed"
+                f"--assume {key}: the design declares {key.split('.', 1)[1]} = {shown(stated[-1])}, "
+                "and only a key that it lacks can be assumed"
             )
-    if not given:
-        return trial
+        for content, declared in zip(contents, stated, strict=True):
+            if declared is None:
+                put(content, key, value)
     versions = []
-    for event in trial.versions:
-        lacking = {k: v for k, v in given.items() if getattr(event.design.records, k) is None}
-        records = event.design.records.model_copy(update=lacking)
-        design = event.design.model_copy(update={"records": records})
+    for event, content in zip(trial.versions, contents, strict=True):
+        design = compile_design(validated(Design, content, "--assume"), "--assume").stated
         versions.append(event.model_copy(update={"design": design}))
-    earlier = [assuming(each, assumed) for each in trial.earlier_versions]
+    earlier = [assuming(each, assume) for each in trial.earlier_versions]
     return replace(trial, versions=versions, earlier_versions=earlier)
+
+
+def _stated(content: Any, key: str) -> object:
+    """The value at a dotted key, or at the part of it that is no table; or None."""
+    for name in key.split("."):
+        content = content.get(name) if isinstance(content, dict) else content
+    return content

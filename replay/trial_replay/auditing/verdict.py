@@ -13,7 +13,7 @@ from trial_ledger.text import plural
 from trial_replay import __version__
 from trial_replay.auditing import notes
 from trial_replay.auditing.amendments import excusing_amendments
-from trial_replay.auditing.assuming import Assumed, assumed_records, assumed_settings, assuming
+from trial_replay.auditing.assuming import Assumed, assumed_settings, assuming
 from trial_replay.auditing.checks import CheckedTrial, run_checks
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.departures import departures
@@ -62,9 +62,8 @@ def replay_and_audit(
     """The audit, and the replay that it judged: None if the ledger does not verify."""
     if not 0 < alpha <= 0.2:
         raise InputError(f"alpha = {alpha}: expected a number above 0 and at most 0.2")
-    assumed = assumed_records(assume or {})
     options = {"alpha": alpha, "as_of": as_of, "timezone": timezone}
-    options |= {"assume": ", ".join(assumed_settings(assumed))} if assume else {}
+    options |= {"assume": ", ".join(assumed_settings(assume))} if assume else {}
     provenance = Provenance(engine=f"trial-ledger {__version__}", options=options)
     try:
         trial = load(ledger, as_of=as_of, timezone=timezone)
@@ -76,7 +75,7 @@ def replay_and_audit(
         for each in trial.sources
     ]
     known = {"events": trial.events, "root": trial.root, "anchored_through": anchored}
-    checked = across_versions(run_checks(assuming(trial, assumed), alpha))
+    checked = across_versions(run_checks(assuming(trial, assume or {}), alpha))
     for doubt in excusing_amendments(checked):
         checked.checks[doubt.check].doubts.append(doubt)
     return checked.context.replay, _audit(

@@ -45,7 +45,8 @@ AUDIT_OPTIONS = CHECKPOINT_OPTIONS | {
         list[str] | None,
         Option(
             metavar="KEY=VALUE",
-            help="Audit as if the design had this [records] key, like records.draws=5000. Repeatable.",
+            help="Audit as if the design had this [records] or [mechanism] key, like "
+            "records.draws=5000 or mechanism.sizes=4,6. Repeatable.",
         ),
     ],
 }
@@ -77,9 +78,12 @@ def with_options(**annotations: object) -> Callable[[Command], Command]:
     return decorate
 
 
-def _assumption(setting: str) -> tuple[str, int | str]:
-    """Return the key and value of one --assume. Only a whole number is read as a number."""
-    key, _, value = (part.strip(" \"'") for part in setting.partition("="))
-    if not value:
+def _assumption(setting: str) -> tuple[str, object]:
+    """Return the key and value of one --assume. Values are TOML, where words need no quotes."""
+    from trial_replay.designs.settings import parse_values
+
+    key, _, text = (part.strip(" \"'") for part in setting.partition("="))
+    if not text:
         raise InputError(f"--assume {shown(setting)}: expected KEY=VALUE, like records.draws=5000")
-    return key, int(value) if value.isdecimal() and len(value) < 20 else value
+    values = parse_values(text)
+    return key, values[0] if len(values) == 1 else values

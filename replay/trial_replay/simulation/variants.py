@@ -1,7 +1,6 @@
 """Designs to compare: files or models, and changes to their keys."""
 
 import math
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -11,6 +10,7 @@ from trial_ledger.design import Allocation, Design
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design, read_design
+from trial_replay.designs.settings import parse_values, put
 from trial_replay.mechanisms import MECHANISMS
 from trial_replay.rules import RULES
 
@@ -86,25 +86,12 @@ def _changed(design: Design, settings: Changes, name: str) -> Design:
         kept = {"burn_in", *mechanism.model_fields} - (set() if mechanism.restricts else {"within"})
         content["mechanism"] = {k: v for k, v in content.get("mechanism", {}).items() if k in kept}
     for key, value in settings.items():
-        _put(content, key, value)
+        if key in Allocation.model_fields:
+            raise InputError(f"{shown(key)}: name its table too, as in allocation.{key}")
+        put(content, key, value)
     result = validated(Design, content, name)
     compile_design(result, name)
     return result
-
-
-def _put(content: dict[str, Any], key: str, value: object) -> None:
-    *tables, leaf = key.split(".")
-    if not tables and leaf in Allocation.model_fields:
-        raise InputError(f"{shown(key)}: name its table too, as in allocation.{leaf}")
-    for table in tables:
-        if content.get(table) is None:
-            content[table] = {}
-        if not isinstance(content := content[table], dict):
-            raise InputError(f"{shown(key)}: {table} is not a table")
-    if value is not None:
-        content[leaf] = value
-    elif content.pop(leaf, None) is None:
-        raise InputError(f"{shown(key)}: the design has no such key to remove")
 
 
 def parse_changes(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -115,16 +102,7 @@ def parse_changes(texts: Iterable[str]) -> dict[str, list[Any]]:
         if not key or not value or key in changes:
             example = "give each key once, like allocation.gamma=0.5"
             raise InputError(f"--set {shown(text)}: {example}")
-        values = _toml(f"[{value}]")
-        if not isinstance(values, list):
-            values = [_toml(word.strip()) for word in value.strip("[]").split(",")]
+        values = parse_values(value)
         only_a_list = len(values) == 1 and isinstance(values[0], list)
         changes[key] = values[0] if only_a_list and key not in LIST_KEYS else values
     return changes
-
-
-def _toml(text: str) -> Any:
-    try:
-        return tomllib.loads(f"value = {'0' * text.startswith('.')}{text}")["value"]
-    except (ValueError, RecursionError):
-        return None if text == "none" else text
