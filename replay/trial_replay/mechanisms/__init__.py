@@ -14,6 +14,9 @@ from trial_replay.kinds import Kind, Kinds
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
 from trial_replay.numerics.intervals import Interval
 
+TIE = 1e-9
+"""Two figures this close count as equal."""
+
 
 @dataclass(frozen=True)
 class Sequences(Columns):
@@ -124,6 +127,30 @@ class Mechanism(Kind):
                 corner /= corner.sum(-1, keepdims=True).clip(1e-300)
                 bound[:, arm] = self.shares(corner, state)[:, arm]
         return bounds
+
+
+def require_fixed_rule(design: Design, kind: str) -> None:
+    """Raise ValueError unless the design's rule is the fixed one."""
+    rule = design.allocation.rule
+    require(rule == "fixed", "mechanism.kind", kind, f"needs rule = 'fixed', not {rule!r}")
+
+
+def require_two_equal_arms(design: Design, kind: str) -> None:
+    """Raise ValueError unless the target is a half for each of two arms throughout."""
+    start, share = design.allocation.start or {}, design.allocation.control_share
+    for holds, fault in (
+        (len(design.arms) == 2, f"there are {len(design.arms)}"),
+        (len(set(start.values())) < 2, f"allocation.start is {start}"),
+        (share in (None, 0.5, "sqrt", "match"), f"allocation.control_share is {share}"),
+    ):
+        require(holds, "mechanism.kind", kind, f"needs two equal arms, but {fault}")
+    require_fixed_rule(design, kind)
+
+
+def own_and_others(target: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Each arm's count, and that of the other arms together. An arm with no target counts 0."""
+    own = np.where(target > 0, counts, 0.0)
+    return own, own.sum(-1, keepdims=True) - own
 
 
 MECHANISMS = Kinds[Mechanism](__name__, "mechanism", "mechanism")
