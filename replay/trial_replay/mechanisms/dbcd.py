@@ -23,7 +23,7 @@ class Dbcd(Mechanism):
         weights = np.exp(log_weights - log_weights.max(-1, keepdims=True).clip(-1e300))
         untried = (state == 0) & (target > 0)
         # A weight too small for a float must not forbid its arm.
-        return np.where(untried.any(-1, keepdims=True), 1.0 * untried, weights.clip(1e-300))
+        return np.asarray(np.where(untried.any(-1, keepdims=True), untried, weights.clip(1e-300)))
 
 
 KIND = Dbcd
