@@ -1,7 +1,7 @@
 """Which events a ledger accepts: any that a replay can interpret, however badly the trial went."""
 
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 
 from trial_ledger.design import MAX_ARMS, Design
@@ -10,6 +10,7 @@ from trial_ledger.events import (
     Amendment,
     Assignment,
     Commitment,
+    Entry,
     Envelope,
     Event,
     Import,
@@ -18,6 +19,7 @@ from trial_ledger.events import (
     Update,
     Void,
 )
+from trial_ledger.factors import FactorsInForce
 from trial_ledger.times import TIME_COLUMNS, is_future, is_zoned, zone_named
 
 TIME_FIELDS: dict[type, list[str]] = {
@@ -25,6 +27,8 @@ TIME_FIELDS: dict[type, list[str]] = {
     for kind in Envelope.__subclasses__()
 }
 ORDER_FOR_ALL = "give it for all assignments, or for none"
+NEEDS_LEVEL = "an assignment needs a level of each factor in force"
+LIST_OR_DRAWS = "a ledger that draws its own assignments takes no list"
 MIXED_CLOCKS = (
     "times with and without a zone are mixed (another is {}); "
     "say which zone is meant with --timezone"
@@ -33,15 +37,20 @@ MIXED_CLOCKS = (
 
 OutcomeCheck = Callable[[Design], Callable[[float], str | None]]
 """From a design, to a function that says why a value cannot be its outcome, if it cannot."""
+ListCheck = Callable[[Design], str | None]
+"""Says why no assignment under a design could come from a list, if none could."""
 
 
 class AdmissionError(InputError):
     """An event's field makes no sense in this ledger. A caller may add where it came from."""
 
-    def __init__(self, field: str, value: object, problem: str) -> None:
+    def __init__(self, field: str, value: object, problem: str, key: str | None = None) -> None:
+        """`key` is the factor, where the field is `factors`."""
         stated = "is missing" if value is None else f"= {shown(value)}"
-        super().__init__(f"{field} {stated}: {problem}")
-        self.field, self.value, self.problem = field, value, problem
+        super().__init__(
+            f"{field}.{key} {stated}: {problem}" if key else f"{field} {stated}: {problem}"
+        )
+        self.field, self.value, self.problem, self.key = field, value, problem, key
 
 
 def check_calendar(event: Event) -> None:
@@ -62,13 +71,19 @@ class Admission:
     """Checks each new event against those before it. Give it a ledger's events in order."""
 
     def __init__(
-        self, outcome_check: OutcomeCheck | None = None, *, only_past: bool = False
+        self,
+        outcome_check: OutcomeCheck | None = None,
+        list_check: ListCheck | None = None,
+        *,
+        only_past: bool = False,
     ) -> None:
         """With no `outcome_check`, any number is an outcome. `only_past` refuses a time yet to come."""
-        self._outcome_check = outcome_check
+        self._outcome_check, self._list_check = outcome_check, list_check
         self.designs: list[Design] = []
         self.arms: dict[str, None] = {}
         self.strata: dict[str, None] = {}
+        self.factors = FactorsInForce()
+        self._last_entry: Entry | None = None
         # Not a set, which the garbage collector would walk again and again.
         self.participants: dict[str, bool] = {}
         """Whether the assignment of each has an `order`."""
@@ -99,6 +114,10 @@ class Admission:
             self._check_outcome(event)
         elif type(event) is Update:
             self._check_update(event)
+        elif type(event) is Entry:
+            self._check_entry(event)
+        elif type(event) is Commitment and self._last_entry:
+            raise AdmissionError("type", event.type, LIST_OR_DRAWS)
         elif type(event) is Void:
             self._check_assigned(event.participant)
         elif type(event) is Amendment:
@@ -108,6 +127,15 @@ class Admission:
         self._admit_times(event)
         self._note_facts(event)
 
+    def check_levels(self, event: Assignment) -> None:
+        """Raise AdmissionError unless an assignment has a level of each factor in force."""
+        for factor in self.factors.lacking(event, self._zone):
+            raise AdmissionError("factors", None, NEEDS_LEVEL, factor)
+
+    @property
+    def _zone(self) -> tzinfo | None:
+        return zone_named(self.timezone) if self.timezone else None
+
     def _note_facts(self, event: Event) -> None:
         if type(event) is Assignment:
             self.participants[event.participant] = self.has_order = event.order is not None
@@ -116,10 +144,13 @@ class Admission:
             self._updates.setdefault(event.update, {})[event.stratum] = event.content()
         elif type(event) is Opening or type(event) is Amendment:
             self.designs.append(event.design)
+            self.factors.note(event)
             self.arms |= dict.fromkeys(event.design.arms)
             self.strata |= dict.fromkeys(event.design.strata)
             self._always_stratified &= bool(event.design.strata)
             self._always_continuous &= event.design.updates.when == "continuous"
+        elif type(event) is Entry:
+            self._last_entry = event
         elif type(event) is Import:
             self.timezone = event.timezone or self.timezone
         elif type(event) is Commitment:
@@ -140,6 +171,40 @@ class Admission:
             raise AdmissionError("participant", event.participant, problem)
         if self.participants and self.has_order != (event.order is not None):
             raise AdmissionError("order", event.order, ORDER_FOR_ALL)
+        if event.factors:
+            self._check_factors(event.factors)
+        if self.factors.names and not event.decision:
+            check_calendar(event)
+            self.check_levels(event)
+
+    def _check_entry(self, event: Entry) -> None:
+        if self.committed:
+            raise AdmissionError("type", event.type, LIST_OR_DRAWS)
+        if not (last := self._last_entry) and (problem := self.list_problem()):
+            raise AdmissionError("type", event.type, problem)
+        self._check_arms("arm", (event.arm,))
+        if event.stratum is not None:
+            self._check_stratum(event.stratum)
+        self._check_factors(levels := event.factors or {})
+        if last:
+            problem = "give it for all entries of the ledger's list, or for none"
+            if (event.stratum is None) != (last.stratum is None):
+                raise AdmissionError("stratum", event.stratum, problem)
+            for factor in sorted(levels.keys() ^ (last.factors or {}).keys()):
+                raise AdmissionError("factors", levels.get(factor), problem, factor)
+
+    def list_problem(self) -> str | None:
+        """Return why this ledger can take no list, or None if it can."""
+        if self.committed:
+            return LIST_OR_DRAWS
+        problems = list(map(self._list_check, self.designs)) if self._list_check else [None]
+        return problems[0] if all(problems) else None
+
+    def _check_factors(self, levels: dict[str, str]) -> None:
+        for factor, level in levels.items():
+            if factor not in self.factors.names:
+                problem = f"unknown factor; the design's factors are {list(self.factors.names)}"
+                raise AdmissionError("factors", level, problem, factor)
 
     def _check_outcome(self, event: Outcome) -> None:
         self._check_assigned(event.participant)
@@ -180,7 +245,7 @@ class Admission:
 
     def _is_future(self, field: str, time: str) -> bool:
         _moment(field, time)
-        return is_future(time, zone_named(self.timezone) if self.timezone else None)
+        return is_future(time, self._zone)
 
     def _check_timezone(self, name: str) -> None:
         zone_named(name)

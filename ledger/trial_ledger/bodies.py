@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from trial_ledger.database import newer_format
 from trial_ledger.documents import parse_json
 from trial_ledger.errors import IntegrityError, described
-from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Event, Update
+from trial_ledger.events import EVENT, FORMAT_VERSION, Assignment, Entry, Event, Update
 from trial_ledger.times import now
 
 SALT_DIGITS = 32
@@ -82,13 +82,15 @@ def _passes_quick_check(
 
 
 def _inner_keys(events: Sequence[Event]) -> int:
-    """Count the keys nested in assignments and updates. Other events with any are rare."""
+    """Count the keys nested in assignments, entries and updates. Other events with any are rare."""
     inner: list[Sized | None] = []
     for event in events:
         if type(event) is Assignment:
-            inner += event.pi, event.q
+            inner += event.pi, event.q, event.factors
             if decision := event.decision:
-                inner += decision.model_fields_set, decision.n, decision.sum
+                inner += decision.model_fields_set, decision.n, decision.sum, decision.target
+        elif type(event) is Entry:
+            inner.append(event.factors)
         elif type(event) is Update:
             inner += event.n, event.sum, event.pi, event.q
     return sum(map(len, filter(None, inner)))

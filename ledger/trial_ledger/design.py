@@ -12,13 +12,18 @@ from pydantic import ConfigDict, Field, model_validator
 
 from trial_ledger.documents import Strict, expecting
 
-MAX_ARMS = 32
+MAX_ARMS = 256
 MAX_STRATA = 1000
 MAX_FACTORS = 32
 MAX_COUNT = 10**9
 THRESHOLD_SLACK = 1e-9
 """A value this close to a threshold counts as equal to it, and does not trigger it."""
 DURATION_PATTERN = r"^[0-9]{1,5}(\.[0-9]{1,3})? (hour|day|week)s?$"
+RESERVED_NAMES = (
+    *("participant", "arm", "order", "assigned_at", "drawn_at", "stratum", "eligible", "update"),
+    *("q", "outcome", "known_at", "block", "block_size", "position", "overall", "combination"),
+)
+"""No factor has these names: the columns that stand beside it, and two of minimisation's weights."""
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
@@ -145,7 +150,7 @@ class Design(Strict):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        for check in (_check_names, _check_shares, _check_timing):
+        for check in (_check_names, _check_factors, _check_shares, _check_timing):
             check(self)
         return self
 
@@ -170,6 +175,19 @@ def _check_names(design: Design) -> None:
     require(design.control in (None, *design.arms), "control", design.control, unknown)
     for arm in design.allocation.start or ():
         require(arm in design.arms, "allocation.start", arm, unknown)
+
+
+def _check_factors(design: Design) -> None:
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold())).replace("π", "pi")
+
+    per_arm = (f"{field}_{arm}" for field in ("pi", "q") for arm in design.arms)
+    reserved = {letters(name): name for name in (*RESERVED_NAMES, *per_arm)}
+    for factor in design.factors:
+        require(factor.strip(), "factors", factor, "a factor needs a name")
+        taken = reserved.get(letters(factor))
+        problem = f"{taken!r} has a meaning of its own; give the factor another name"
+        require(not taken, "factors", factor, problem)
 
 
 def _check_shares(design: Design) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from trial_ledger.events import Event
+from trial_ledger.events import Assignment, Entry, Event
 from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
 from trial_ledger.store import Ledger
@@ -39,13 +39,13 @@ def _facts(event: Event) -> list[str | None]:
         case "assignment":
             return [
                 f"{event.participant} to {event.arm}",
-                event.stratum and f"stratum {event.stratum}",
+                *_placing(event),
+                event.drawn_at and f"drawn {event.drawn_at}",
                 f"draw {event.decision.number}" if event.decision else None,
                 f"at {event.assigned_at}" if event.assigned_at and not event.decision else None,
             ]
         case "entry":
-            stratum = event.stratum and f"stratum {event.stratum}"
-            return [f"position {event.position} to {event.arm}", stratum]
+            return [f"position {event.position} to {event.arm}", *_placing(event)]
         case "outcome":
             value = "retracted" if event.value is None else f"= {event.value:.15g}"
             return [f"{event.participant} {value}", event.known_at and f"known {event.known_at}"]
@@ -63,3 +63,12 @@ def _facts(event: Event) -> list[str | None]:
         case "commitment":
             return [event.commitment]
     return [f"seed {event.seed}"]
+
+
+def _placing(event: Assignment | Entry) -> list[str | None]:
+    return [
+        event.stratum and f"stratum {event.stratum}",
+        *(f"{factor} = {level}" for factor, level in (event.factors or {}).items()),
+        event.block and f"block {event.block}",
+        f"block size {event.block_size}" if event.block_size else None,
+    ]

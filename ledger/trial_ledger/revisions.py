@@ -19,14 +19,16 @@ _COLUMN_NAMES = {"value": "outcome", "q_assigned": "q"}
 
 
 class Cell(NamedTuple):
-    """A field of an event, or one arm's entry in it."""
+    """A field of an event, or one arm's or factor's part of it."""
 
     field: str
     arm: str | None = None
 
     @property
     def column(self) -> str:
-        """The name of its column in a table, such as `outcome` or `q_A`."""
+        """The name of its column in a table, such as `outcome`, `q_A` or `site`."""
+        if self.field == "factors" and self.arm:
+            return self.arm
         name = _COLUMN_NAMES.get(self.field, self.field)
         return name if self.arm is None else f"{name}_{self.arm}"
 
@@ -42,6 +44,8 @@ def key_of(event: Event) -> Hashable:
         return event.participant
     if event.type == "update":
         return event.update, event.stratum
+    if event.type == "entry":  # It has no versions: with another arm it is another entry.
+        return event.position, event.stratum, event.arm, *sorted((event.factors or {}).items())
     return None if event.type == "amendment" else event.content()
 
 

@@ -10,7 +10,7 @@ TIME_PATTERN = (
     r"(T[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?(Z|[+-][0-9]{2}:[0-9]{2})?)?$"
 )
 DATE_LENGTH = len("2024-01-08")
-TIME_COLUMNS = ("assigned_at", "known_at", "observed_at", "data_cutoff", "effective_at")
+TIME_COLUMNS = ("assigned_at", "drawn_at", "known_at", "observed_at", "data_cutoff", "effective_at")
 CLOCK_ERROR = timedelta(minutes=5)
 """How far another system's clock may run ahead of this one."""
 _EASTERNMOST = timezone(timedelta(hours=14))

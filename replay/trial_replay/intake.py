@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import IO
 
+from trial_ledger.design import Design
 from trial_ledger.importing.batch import Batch
 from trial_ledger.importing.exports import Exports
 from trial_ledger.importing.files import copied, copied_file
@@ -30,7 +31,7 @@ def import_folder(
     Any problem raises InputError and leaves the ledger as it was. A dry run writes nothing, and
     returns the problems of the tables instead. `mapping` replaces the folder's mapping.toml.
     """
-    batch = Batch(Path(ledger), actor, outcome_check, dry_run=dry_run)
+    batch = Batch(Path(ledger), actor, outcome_check, _list_problem, dry_run=dry_run)
     mapping = Path(mapping) if mapping else None
     with Exports(Path(folder), mapping, compile_design, batch.problems) as exports, batch.opened():
         FolderImport(exports, batch).run(_checked(timezone))
@@ -46,7 +47,7 @@ def append_events(
     dry_run: bool = False,
 ) -> ImportResult:
     """Like `import_folder`, for a file or a binary stream of JSON Lines."""
-    batch = Batch(Path(ledger), actor, outcome_check, dry_run=dry_run, unit="line")
+    batch = Batch(Path(ledger), actor, outcome_check, _list_problem, dry_run=dry_run, unit="line")
     if isinstance(lines, Path | str):
         copy = copied_file(Path(lines), Path(lines).name)
     else:
@@ -60,3 +61,16 @@ def _checked(timezone: str | None) -> str | None:
     if timezone is not None:
         zone_named(timezone)
     return timezone
+
+
+def _list_problem(design: Design) -> str | None:
+    """Why no assignment under this design could come from a list, or None if one could."""
+    compiled = compile_design(design, design.trial)
+    # With no burn-in, the two are the same.
+    for mechanism in (compiled.mechanism, compiled.burn_in_mechanism):
+        if mechanism.runs_in_burn_in and mechanism.margins(design) == [[]]:
+            return None
+    return (
+        f"under mechanism.kind = {design.mechanism.kind!r} each arm depends on the participants "
+        "so far, so no list can give it, and the design has no burn-in that could use one"
+    )

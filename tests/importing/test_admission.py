@@ -63,7 +63,7 @@ PARIS = Import(files=[], timezone="Europe/Paris")
         ("outcome", [OPEN, assigned(), Outcome(participant="1", value=0.5)]),
         ("trial", [OPEN, amended(trial="U")]),
         ("outcome.model", [OPEN, amended(outcome={"model": "external", "better": "higher"})]),
-        ("arms", [OPEN, amended(arms=[str(number) for number in range(31)])]),
+        ("arms", [OPEN, amended(arms=[str(number) for number in range(256)])]),
         ("effective_at", [OPEN, LIVE, amended("2999-01-01T00:00Z")]),
         ("order", [OPEN, assigned(order=1), assigned()]),
         ("order", [OPEN, assigned(), assigned(order=1)]),

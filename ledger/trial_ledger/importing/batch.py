@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 
-from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError, OutcomeCheck
+from trial_ledger.admission import ORDER_FOR_ALL, Admission, AdmissionError, ListCheck, OutcomeCheck
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, shown
-from trial_ledger.events import Event, Import, Opening
+from trial_ledger.events import Assignment, Event, Import, Opening
+from trial_ledger.importing.levels import Levels
 from trial_ledger.importing.matching import Matcher, StoredRow
 from trial_ledger.importing.summary import FileSummary, ImportResult, Problems, TooManyProblemsError
 from trial_ledger.merkle import Tree
@@ -35,11 +36,13 @@ class Batch:
         path: Path,
         actor: str | None,
         outcome_check: OutcomeCheck,
+        list_check: ListCheck,
         *,
         dry_run: bool,
         unit: str = "row",
     ) -> None:
-        self.admission, self.problems = Admission(outcome_check, only_past=True), Problems(unit)
+        self.admission = Admission(outcome_check, list_check, only_past=True)
+        self.problems, self.levels = Problems(unit), Levels()
         self.files: list[FileSummary] = []
         self.ignored_files: list[str] = []
         self._path, self._actor, self._dry_run = path, actor, dry_run
@@ -55,6 +58,7 @@ class Batch:
         self._restated: Counter[str] = Counter()
         self._restated_columns: dict[str, None] = {}
         self._outdated = 0
+        self._amended = False
         self._already_held: Counter[str] = Counter()
         self._imported_before: Counter[str] = Counter()
 
@@ -71,6 +75,7 @@ class Batch:
             with suppress(TooManyProblemsError):
                 yield
             self._check_order()
+            self._check_stored_levels()
             if self.problems and not self._dry_run:
                 raise self.problems.error()
             if self._header and [event.type for event in self._unwritten] == ["design"]:
@@ -108,7 +113,7 @@ class Batch:
         """Store a new event, or what it adds to the stored `row`. May raise AdmissionError."""
         if row is None:
             self._store(event)
-        elif event.content() == row.versions[-1]:
+        elif event.content() == row.versions[-1] or event.type == "entry":
             self.count_already_stored(event)
         elif self.matcher.is_old_export and self.matcher.repeats(event, row):
             self._outdated += bool(self.matcher.changes(event, row))
@@ -146,6 +151,8 @@ class Batch:
             event.stopped = stop_reason(event.stopped)
         elif self._imports and event.type == "assignment" and event.order is not None:
             admission.has_order = True  # The stored rows may be about to gain theirs.
+        elif event.type == "amendment":
+            self._amended = True
         admission.admit(event)
         if self._header:
             self._queue(self._header)
@@ -164,6 +171,19 @@ class Batch:
             lacking = next(name for name, has_order in ordered.items() if not has_order)
             problem = f"participant {shown(lacking)} of the ledger has none; {ORDER_FOR_ALL}"
             self.problems.add(AdmissionError("order", None, problem))
+
+    def _check_stored_levels(self) -> None:
+        """An amendment may bring in a factor from before the last assignment that is stored."""
+        if self.problems or not (self._amended and self.admission.factors.names):
+            return
+        for row in chain.from_iterable(self.matcher.stored.get("assignment", {}).values()):
+            event = Assignment.model_validate_json(row.versions[-1])
+            try:
+                self.admission.check_levels(event)
+            except AdmissionError as error:
+                where = f"participant {shown(event.participant)} of the ledger"
+                self.problems.add(InputError(f"{where}: {error}. Give it with the amendment"))
+                return
 
     def result(self) -> ImportResult:
         """Return what was read, added and refused."""
@@ -191,6 +211,8 @@ class Batch:
                 self.matcher.note(event)
                 if event.type == "import":
                     self._imports.append(event)
+                elif (event.type == "assignment" or event.type == "entry") and event.factors:
+                    self.levels.note(event.factors)
             self._imported_before.update(e.type for e in page if e.file and not e.revises)
             report_progress("Verifying the ledger", tree.size, self.size)
 

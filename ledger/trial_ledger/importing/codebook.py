@@ -10,7 +10,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.importing.dates import date_order, read_times
 from trial_ledger.importing.formats import TextColumn, read_each
 from trial_ledger.importing.mapping import Codes
-from trial_ledger.importing.names import CodeList
+from trial_ledger.importing.names import CodeList, normalised
 from trial_ledger.importing.numbers import NumberReader
 from trial_ledger.times import TIME_COLUMNS
 
@@ -19,18 +19,27 @@ ColumnReader = Callable[[TextColumn], Sequence[Any]]
 
 
 class Codebook:
-    """The arms and strata of a trial's designs, and the codes that the mapping gives."""
+    """The arms, strata and factors of a trial's designs, and the codes that the mapping gives."""
 
     def __init__(self, designs: Sequence[Design], codes: Codes) -> None:
         self.arms = _code_list("arm", (arm for d in designs for arm in d.arms), codes.arm)
         self.strata = _code_list("stratum", (s for d in designs for s in d.strata), codes.stratum)
+        self.factors = CodeList({name: name for d in designs for name in d.factors})
+        self.constant_factors = [
+            name for name in designs[0].factors if all(name in d.factors for d in designs)
+        ]
+        """The factors of every design."""
+        self.has_mechanism = any(
+            d.mechanism.kind != "independent" or d.mechanism.burn_in for d in designs
+        )
+        self._level_codes = codes.factors
         self._stop_reasons = CodeList(codes.stopped)
         self._outcomes = CodeList(codes.outcome or {"true": 1.0, "false": 0.0})
         self._has_outcome_codes = bool(codes.outcome)
 
     def missing_codes(self, field: str, missing: list[str]) -> set[str]:
         """Return the codes that mean an empty cell in a column. None may hide an id or a name."""
-        if field == "participant":
+        if field in ("participant", "factors"):  # `level_reader` looks at a factor's codes first.
             return set()
         if field in ("arm", "eligible", "active", "stratum"):
             return set(missing) - {*self.arms.meanings, *self.strata.meanings}
@@ -55,8 +64,36 @@ class Codebook:
             "order": numbers.counts,
             "n": numbers.counts,
             "draws": numbers.whole_numbers,
+            "position": numbers.whole_numbers,
+            "block_size": numbers.whole_numbers,
         }
         return readers.get(field, _read_texts)
+
+    def check_level_codes(self) -> None:
+        """Raise InputError if the mapping has codes for a factor that no design has."""
+        for name in self._level_codes:
+            if not self.factors.get(name, ignore_punctuation=True):
+                raise InputError(
+                    f"the mapping's codes.factors has {shown(name)}; "
+                    f"the design's factors are {list(self.factors.meanings)}"
+                )
+
+    def level_reader(self, factor: str, missing: list[str]) -> ColumnReader:
+        """Return a factor's reader. A cell with no code of its own is missing, or else a level."""
+        codes = CodeList(
+            {
+                code: level
+                for name, each in self._level_codes.items()
+                if self.factors.get(name, ignore_punctuation=True) == factor
+                for code, level in each.items()
+            }
+        )
+        blanks = {"", *map(normalised, missing)}
+
+        def level(cell: str) -> str | None:
+            return codes.get(cell) or (None if normalised(cell) in blanks else _text(cell))
+
+        return partial(read_each, level)
 
     def _arm_list(self, cell: str) -> list[str]:
         arms = filter(None, map(str.strip, cell.split("|")))

@@ -1,5 +1,6 @@
 """Loading the designs, mapping and tables of a folder of exports."""
 
+import re
 from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
@@ -19,7 +20,7 @@ from trial_ledger.importing.files import (
     Source,
     copied_file,
 )
-from trial_ledger.importing.layout import ASSIGNMENTS, TABLE_SPECS, Column, Layout, TableSpec
+from trial_ledger.importing.layout import ASSIGNMENTS, LIST, TABLE_SPECS, Column, Layout, TableSpec
 from trial_ledger.importing.mapping import (
     FileMapping,
     Mapping,
@@ -29,6 +30,9 @@ from trial_ledger.importing.mapping import (
 )
 from trial_ledger.importing.summary import Problems
 from trial_ledger.importing.table import Table
+
+_LIST_NAME = re.compile(r"list( ?\(\d+\)| - copy)?\.", re.IGNORECASE)
+"""Many files have "list" in their names, so only these count as near misses."""
 
 
 class Exports(ExitStack):
@@ -91,6 +95,8 @@ class Exports(ExitStack):
             raise InputError(f"{name}: to have it used, call it mapping.toml or give --mapping")
         for table, file in self.table_files.items():
             for name in self.folder.near_misses(table, TABLE_LIKE_SUFFIXES) if file is None else ():
+                if table == LIST.name and not _LIST_NAME.match(name):
+                    continue
                 raise InputError(
                     f"{name} looks like the {table} table. Save it as {table}.csv; or in "
                     f"mapping.toml, add file = {shown(name)} under [{table}], or "
@@ -121,7 +127,7 @@ class Exports(ExitStack):
         if name not in self._sources:
             self._sources[name] = self.enter_context(copied_file(self.folder.path / name, name))
         spool = self.enter_context(TemporaryFile())  # noqa: SIM115
-        layout = Layout(spec, settings, codebook.arms)
+        layout = Layout(spec, settings, codebook)
         table = Table(self._sources[name], layout, self._problems, spool)
         # The audit works out each file's rounding separately, so two tables never share a name.
         if settings.sheet:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
-from trial_ledger.admission import AdmissionError
+from trial_ledger.admission import NEEDS_LEVEL, AdmissionError
 from trial_ledger.errors import InputError, complaint
 from trial_ledger.events import EVENT, Assignment, Event, Import, Opening
 from trial_ledger.importing.batch import Batch
@@ -14,6 +14,7 @@ from trial_ledger.importing.exports import Exports
 from trial_ledger.importing.layout import (
     AMENDMENTS,
     ASSIGNMENTS,
+    LIST,
     OUTCOMES,
     UPDATES,
     Column,
@@ -27,6 +28,9 @@ from trial_ledger.revisions import Cell
 
 OUTCOME_FIELDS = {"outcome", "known_at"}
 IDENTIFYING = {Cell("arm"), Cell("assigned_at"), Cell("order")}
+MISSING_CODES = (
+    " (a missing code such as NA is no level, unless [codes.factors] in mapping.toml says so)"
+)
 RENUMBERED = (
     "the ledger has another row under this number. Numbered rows must keep their order; "
     "if the export runs newest first, say newest_first = true in mapping.toml"
@@ -54,14 +58,17 @@ class FolderImport:
             return
         designs = [event.design for event in amendments if event.type == "amendment"]
         codebook = Codebook([*batch.admission.designs, *designs], exports.mapping.codes)
-        updates, assignments, outcomes = (
-            self._load(spec, codebook) for spec in (UPDATES, ASSIGNMENTS, OUTCOMES)
+        codebook.check_level_codes()
+        updates, listed, assignments, outcomes = (
+            self._load(spec, codebook) for spec in (UPDATES, LIST, ASSIGNMENTS, OUTCOMES)
         )
         batch.start(self._header(timezone))
         if amended:
             self._add(amended, amendments)
         if updates:
             self._add(updates, self._events(updates, "update", _records(updates)))
+        if listed:
+            self._add_list(listed)
         if assignments:
             self._add(assignments, self._assignments(assignments))
         if outcomes:
@@ -93,13 +100,32 @@ class FolderImport:
                 table.refuse(record["row"], Column("design"), record["design"], error)
             yield from self._events(table, "amendment", [record])
 
+    def _add_list(self, table: Table) -> None:
+        if table.rows and (problem := self._batch.admission.list_problem()):
+            self._batch.problems.add(InputError(f"{table.name}: {problem}"))
+        else:
+            entries = self._events(table, "entry", _in_sequences(table, _records(table)))
+            self._add(table, self._respelt(table, entries))
+
+    def _respelt(self, table: Table, events: Iterable[Event]) -> Iterator[Event]:
+        """Assignments or entries, with each level as it was first spelt."""
+        for event in events:
+            try:
+                if (event.type == "assignment" or event.type == "entry") and event.factors:
+                    event.factors = self._batch.levels.as_first_spelt(event.factors)
+            except AdmissionError as error:
+                self._report(table, event, error)
+            else:
+                yield event
+
     def _assignments(self, table: Table) -> Iterator[Event]:
         """All the assignments, and then the outcomes that stand beside them."""
-        records = table.records("Importing assignments", table.readers.keys() - OUTCOME_FIELDS)
+        records = table.records("Importing assignments", table.fields - OUTCOME_FIELDS)
         if table.long:
             records = with_long_figures(table, table.long, records, ASSIGNMENTS.per_arm)
-        yield from self._events(table, "assignment", self._with_ids(records))
-        if "outcome" in table.readers:
+        events = self._events(table, "assignment", self._with_ids(records))
+        yield from self._respelt(table, events) if "factors" in table.fields else events
+        if "outcome" in table.fields:
             records = table.records("Importing outcomes", {"participant", *OUTCOME_FIELDS})
             if table.long and table.is_long:
                 records = with_long_figures(table, table.long, records, ())
@@ -160,8 +186,11 @@ class FolderImport:
         """Report an event that the ledger refuses, unless it only refers to a row already reported."""
         reported = error.field in self._unloaded or (error.field, str(error.value)) in self._refused
         if not reported:
-            if (name := table.layout.column_of(error.field)) in table.layout.columns:
-                table.refuse(event.row or 0, name, error.value, error.problem)
+            if (name := table.layout.column_of(error.field, error.key)) in table.layout.columns:
+                hint = MISSING_CODES * (error.problem == NEEDS_LEVEL)
+                table.refuse(event.row or 0, name, error.value, error.problem + hint)
+            elif error.key:
+                table.refuse_row(event.row or 0, f"no column for {error.key}: {error.problem}")
             else:
                 table.refuse_row(event.row or 0, str(error))
         self._note_refused(table, vars(event))
@@ -170,6 +199,19 @@ class FolderImport:
 def _records(table: Table) -> Iterator[Record]:
     records, per_arm = table.records(f"Importing {table.name}"), table.layout.spec.per_arm
     return with_long_figures(table, table.long, records, per_arm) if table.long else records
+
+
+def _in_sequences(table: Table, entries: Iterable[Record]) -> Iterator[Record]:
+    """Refuse the rows of a list that leave a stratum or factor column empty."""
+    columns = [name for name in table.layout.columns if name.field in ("stratum", "factors")]
+    problem = "a list that has this column needs it in every row"
+    for record in entries:
+        for name in columns if record["row"] not in table.refused_rows else ():
+            if name.key and name.key not in (record["factors"] or ()):
+                table.refuse(record["row"], name, None, problem + MISSING_CODES)
+            elif record[name.field] is None:
+                table.refuse(record["row"], name, None, problem)
+        yield record
 
 
 def _without_pending(table: Table, outcomes: Iterable[Record]) -> Iterator[Record]:

@@ -112,7 +112,7 @@ class JsonLinesImport:
         if event.type == "assignment" and event.decision:
             raise AdmissionError("decision.number", event.decision.number, DRAWN_ELSEWHERE)
         if event.revises and event.type not in ("assignment", "outcome", "update", "amendment"):
-            raise AdmissionError("revises", event.revises, f"a {event.type} cannot be revised")
+            raise AdmissionError("revises", event.revises, f"no {event.type} can be revised")
         if event.type == "design" or event.type == "amendment":
             self._check_design(event.design, f"{self._source.name}, line {number}")
         if event.type == "design":
@@ -124,6 +124,8 @@ class JsonLinesImport:
             batch.start(Import(files=files, timezone=event.timezone, mapping=event.mapping))
         else:
             _sort_arms(event)
+            if event.type == "assignment" or event.type == "entry":
+                event.factors = batch.levels.as_first_spelt(event.factors or {}) or None
             if event.file not in self._inherited:
                 vars(event).update(file=own.name, row=number)
             if event.revises:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trial_ledger.errors import InputError, shown
+from trial_ledger.importing.codebook import Codebook
 from trial_ledger.importing.mapping import FileMapping, as_list
 from trial_ledger.importing.names import CodeList, alphanumeric, nearest, normalised
 from trial_ledger.times import TIME_COLUMNS
 
 MAX_COLUMNS = 2000
+BLOCK_COLUMNS = ("block", "block_size")
 _PER_ARM = re.compile(r"(pi|π|q|n|sum)[\s_.:(\[-](.+)", re.IGNORECASE | re.DOTALL)
 
 
@@ -27,6 +29,7 @@ class TableSpec:
     """The columns that say which rows of a long table belong together."""
     clock: tuple[str, ...] = ()
     """The columns that can show a table to run newest first, best first."""
+    has_factors: bool = False
 
     def without(self, column: str) -> "TableSpec":
         """Return the same table with one column no longer required."""
@@ -46,11 +49,16 @@ class TableSpec:
 ASSIGNMENTS = TableSpec(
     "assignments",
     required=("participant", "arm"),
-    optional=("order", "assigned_at", "stratum", "eligible", "update", "q", "outcome", "known_at"),
+    optional=(
+        *("order", "assigned_at", "drawn_at", "stratum", "eligible", "update", "q"),
+        *("outcome", "known_at", *BLOCK_COLUMNS),
+    ),
     per_arm=("pi", "q"),
     key=("participant",),
     clock=("order", "assigned_at"),
+    has_factors=True,
 )
+LIST = TableSpec("list", ("position", "arm"), ("stratum", *BLOCK_COLUMNS), has_factors=True)
 OUTCOMES = TableSpec(
     "outcomes",
     required=("participant", "outcome"),
@@ -66,28 +74,37 @@ UPDATES = TableSpec(
     clock=("effective_at",),
 )
 AMENDMENTS = TableSpec("amendments", ("effective_at", "design", "reason"), clock=("effective_at",))
-TABLE_SPECS = (AMENDMENTS, UPDATES, ASSIGNMENTS, OUTCOMES)
+TABLE_SPECS = (AMENDMENTS, UPDATES, LIST, ASSIGNMENTS, OUTCOMES)
 
 
 class Column(NamedTuple):
-    """One of our columns: `known_at`, or `q` of an arm."""
+    """One of our columns: `known_at`, `q` of an arm, or one of the `factors`."""
 
     field: str
-    arm: str | None = None
+    key: str | None = None
+    """The arm or the factor."""
 
 
 class Layout:
     """Which columns of a file are which of ours, by their names and by the mapping."""
 
-    def __init__(self, spec: TableSpec, mapping: FileMapping, arms: CodeList[str]) -> None:
-        self.spec, self.mapping, self._arms = spec, mapping, arms
+    def __init__(self, spec: TableSpec, mapping: FileMapping, codebook: Codebook) -> None:
+        self.spec, self.mapping, self._arms = spec, mapping, codebook.arms
+        self._factors = codebook.factors if spec.has_factors else CodeList[str]({})
+        is_assignments = spec.name == ASSIGNMENTS.name
+        self._required_factors = codebook.constant_factors if is_assignments else []
+        # Under independent draws, a column called block is about something else.
+        self._only_if_mapped = (
+            BLOCK_COLUMNS if is_assignments and not codebook.has_mechanism else ()
+        )
         self._ignored = {normalised(name) for name in mapping.ignore}
         self.header: list[str] = []
         self.columns: dict[Column, list[int]] = {}
         self.filters: dict[int, set[str]] = {}
         self.unused: list[str] = []
         theirs = [name for names in mapping.columns.values() for name in as_list(names)]
-        self._expected = {*map(alphanumeric, (*spec.required, *spec.optional, *theirs))}
+        ours = {*spec.required, *spec.optional, *self._factors.meanings} - {*self._only_if_mapped}
+        self._expected = {*map(alphanumeric, (*ours, *theirs))}
 
     def score(self, row: list[str]) -> tuple[int, int]:
         """Return how many expected names a row has, and how many distinct cells."""
@@ -115,9 +132,11 @@ class Layout:
         """Return what the file calls one of our columns."""
         return " + ".join(self.header[index] for index in self.columns.get(name, ())) or name.field
 
-    def column_of(self, event_field: str, arm: object = None) -> Column:
-        """Return the column that a field of an event came from."""
-        names = [name for name in self.columns if name.arm and name == (event_field, arm)]
+    def column_of(self, event_field: str, key: str | None = None) -> Column:
+        """Return the column that a field of an event came from. `key` is an arm or a factor."""
+        if event_field == "factors" and key:
+            return Column(event_field, key)
+        names = [name for name in self.columns if name.key and name == (event_field, key)]
         names += [name for name in self.columns if self.spec.event_field(name.field) == event_field]
         return names[0] if names else Column(event_field)
 
@@ -125,7 +144,9 @@ class Layout:
         for ours, theirs in self.mapping.columns.items():
             if (name := self._our_name(ours)) is None:
                 per_arm = [f"{field}_<arm>" for field in self.spec.per_arm]
-                known = ", ".join([*self.spec.required, *self.spec.optional, *per_arm])
+                known = ", ".join(
+                    [*self.spec.required, *self.spec.optional, *per_arm, *self._factors.meanings]
+                )
                 raise ValueError(
                     f"the mapping's {self.spec.name}.columns has {shown(ours)}; "
                     f"our names go on the left, and they are {known}"
@@ -152,7 +173,7 @@ class Layout:
             if index in taken or not theirs:
                 continue
             name = None if normalised(theirs) in self._ignored else self._our_name(theirs)
-            if name is None or name in mapped:
+            if name is None or name in mapped or name.field in self._only_if_mapped:
                 self.unused += [] if index in self.filters else [theirs]
             elif name in self.columns:
                 raise ValueError(f"two columns mean the same: {self.label(name)} and {theirs}")
@@ -166,7 +187,8 @@ class Layout:
         for field in (*self.spec.required, *self.spec.optional):
             if alphanumeric(field) == alphanumeric(column).replace("π", "pi"):
                 return Column(field)
-        return None
+        factor = self._factors.get(column, ignore_punctuation=True)
+        return Column("factors", factor) if factor else None
 
     def _split(self, column: str) -> tuple[str, str]:
         """("q", "A") for q_A, and two blanks for a column that is not per arm."""
@@ -178,14 +200,23 @@ class Layout:
         required = self.spec.required
         if Column("known_at") in self.columns and "outcome" not in required:
             required += ("outcome",)
-        if not (missing := [name for name in required if Column(name) not in self.columns]):
+        missing = [name for name in required if Column(name) not in self.columns]
+        missing += [
+            name for name in self._required_factors if ("factors", name) not in self.columns
+        ]
+        if not missing:
             return
         lines = [f"[{self.spec.name}]", f"file = {json.dumps(file, ensure_ascii=False)}"]
         for name in missing:
             guess = json.dumps(nearest(name, self.unused) or "...", ensure_ascii=False)
             numbered = name == "participant" and self.spec is ASSIGNMENTS
             hint = "  # or, if rows have no id: number_rows = true" * numbered
-            lines.append(f"columns.{name} = {guess}{hint}")
+            key = (
+                name
+                if re.fullmatch("[A-Za-z0-9_-]+", name)
+                else json.dumps(name, ensure_ascii=False)
+            )
+            lines.append(f"columns.{key} = {guess}{hint}")
         raise ValueError(
             f"no column for {', '.join(missing)}; {self._found()}.\n"
             "Say which is which in mapping.toml, in the same folder:\n    " + "\n    ".join(lines)
@@ -193,7 +224,13 @@ class Layout:
 
     def _check_unused(self) -> None:
         """Refuse a column that seems meant for us: skipping it would silently weaken the audit."""
-        absent = [name for name in self.spec.optional if Column(name) not in self.columns]
+        unsought = ("drawn_at", *self._only_if_mapped)  # withdrawn_at is no slip for drawn_at.
+        absent = [
+            name
+            for name in self.spec.optional
+            if Column(name) not in self.columns and name not in unsought
+        ]
+        absent += [name for name in self._factors.meanings if ("factors", name) not in self.columns]
         absent += [
             f"{field}_{code}"
             for field in self.spec.per_arm

@@ -13,6 +13,7 @@ _STOP_CODES = (*RULE_REASONS, *OTHER_REASONS, "no")
 TextOrList = Annotated[
     str | Annotated[list[str], Field(min_length=1)], expecting("text in quotes, or a list of it")
 ]
+FileNames = list[str]  # Inside Mapping, `list` is a table.
 DateFormat = Annotated[
     Literal["day-first", "month-first", "year-first", "excel"]
     | Annotated[str, Field(pattern="%")]
@@ -48,7 +49,7 @@ class FileMapping(CellFormat):
 
 
 class TableMapping(FileMapping):
-    """The settings of [outcomes] or [amendments]."""
+    """The settings of [outcomes], [amendments] or [list]."""
 
     newest_first: bool | None = Field(None, description="By default, the table's times decide.")
 
@@ -82,6 +83,9 @@ class Codes(Strict):
 
     arm: dict[str, str] = Field({})
     stratum: dict[str, str] = Field({})
+    factors: dict[str, dict[str, Name]] = Field(
+        {}, description="For each factor, your code and then its level."
+    )
     outcome: dict[
         str, Annotated[float | Literal["missing"], expecting('a number, or "missing"')]
     ] = Field({})
@@ -94,12 +98,13 @@ class Mapping(CellFormat):
     """A whole mapping.toml."""
 
     timezone: Name | None = Field(None, description="The zone of all times that state none.")
-    ignore: list[str] = Field([], description="Files to pass over, whatever they look like.")
+    ignore: FileNames = Field([], description="Files to pass over, whatever they look like.")
     codes: Codes = Codes()
     assignments: AssignmentsMapping = AssignmentsMapping()
     outcomes: TableMapping = TableMapping()
     updates: UpdatesMapping = UpdatesMapping()
     amendments: TableMapping = TableMapping()
+    list: TableMapping = TableMapping()
 
 
 def cell_format_of(*levels: CellFormat) -> CellFormat:

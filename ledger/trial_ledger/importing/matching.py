@@ -71,7 +71,7 @@ class Matcher:
 
     def changes(self, event: Event, row: StoredRow, version: int = -1) -> Changes:
         """Return the cells of a stored row that the event contradicts."""
-        if event.content() == row.versions[version]:
+        if event.content() == row.versions[version] or event.type == "entry":
             return {}
         old = row.cells(event, version)
         return changes(old, merged(old, event, self.zone), self.zone)

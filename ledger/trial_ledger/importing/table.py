@@ -27,7 +27,7 @@ SPREADSHEET_ERRORS = frozenset(
 )
 
 Record = dict[str, Any]
-"""A row by our field names, with its `file` and `row`. Per-arm figures are dicts."""
+"""A row by our field names, with its `file` and `row`. Per-arm figures and factors are dicts."""
 
 
 class Table:
@@ -43,17 +43,21 @@ class Table:
         self.long: Table | None = None
         """Its per-arm figures, if they stand one arm to a row. If `is_long`, in the same rows."""
         self.refused_rows: set[int] = set()
-        self.readers: dict[str, ColumnReader] = {}
-        """For each field that the table has."""
+        self._readers: dict[Column, ColumnReader] = {}
         self._row_numbers: list[Sequence[int]] = []
         self._spooled: dict[Column, list[tuple[int, int]]] = {}
         """Where in the spool each page of a column starts, and its length."""
+
+    @property
+    def fields(self) -> set[str]:
+        """The fields that the table has columns for."""
+        return {name.field for name in self.layout.columns}
 
     def load(self, codebook: Codebook, cell_format: CellFormat) -> None:
         """Read the file and work out how its columns are written, or raise InputError."""
         header, pages = read_table(self.source, self.layout.mapping.sheet, self.layout.score)
         self.layout.match(header, self.name)
-        names = sorted(self.layout.columns, key=lambda name: (name.field, name.arm or ""))
+        names = sorted(self.layout.columns, key=lambda name: (name.field, name.key or ""))
         self._spooled = {name: [] for name in names}
         missing = {name: codebook.missing_codes(name.field, cell_format.missing) for name in names}
         numbers = NumberReader(cell_format)
@@ -64,9 +68,13 @@ class Table:
             raise InputError(f"{self.name}: the mapping's `where` matches none of its rows")
         for field, group in groupby(names, attrgetter("field")):
             columns = list(group)
+            if field == "factors":
+                for name in columns:
+                    self._readers[name] = codebook.level_reader(str(name.key), cell_format.missing)
+                continue
             cells = (self._unspool(*at) for name in columns for at in self._spooled[name])
             try:
-                self.readers[field] = codebook.reader(field, cells, numbers)
+                self._readers |= dict.fromkeys(columns, codebook.reader(field, cells, numbers))
             except ValueError as error:
                 where = f"{self.name}, column {self.layout.label(columns[0])}"
                 raise InputError(f"{where}: {error}") from error
@@ -92,7 +100,7 @@ class Table:
         """
         count, step = len(self._row_numbers), -1 if self.newest_first else 1
         for done, index in enumerate(range(count)[::step], 1):
-            yield from self._page_records(fields or self.readers, index)[::step]
+            yield from self._page_records(fields or self.fields, index)[::step]
             report_progress(task, done, count)
 
     def refuse(self, row: int, column: Column | str, value: object, problem: object) -> None:
@@ -171,14 +179,14 @@ class Table:
         cells, numbers = self._unspool(*self._spooled[name][index]), self._row_numbers[index]
         self._refuse_errors(numbers, cells, name)
         try:
-            return self.readers[name.field](cells)
+            return self._readers[name](cells)
         except ValueError:
             return [self._read_cell(name, *pair) for pair in zip(numbers, cells, strict=True)]
 
     def _read_cell(self, name: Column, row: int, cell: str) -> Any:
         if cell and cell not in SPREADSHEET_ERRORS:
             try:
-                return self.readers[name.field]([cell])[0]
+                return self._readers[name]([cell])[0]
             except ValueError as error:
                 self.refuse(row, name, cell, error)
         return None
@@ -186,14 +194,14 @@ class Table:
     def _page_records(self, fields: Container[str], index: int) -> list[Record]:
         numbers = self._row_numbers[index]
         plain: dict[str, Sequence[Any]] = {"file": [self.name] * len(numbers), "row": numbers}
-        per_arm: dict[str, dict[str, Sequence[Any]]] = {}
+        keyed: dict[str, dict[str, Sequence[Any]]] = {}
         for name in self._spooled:
-            if name.field in fields and name.arm is not None:
-                per_arm.setdefault(name.field, {})[name.arm] = self._read(name, index)
+            if name.field in fields and name.key is not None:
+                keyed.setdefault(name.field, {})[name.key] = self._read(name, index)
             elif name.field in fields:
                 plain[self.layout.spec.event_field(name.field)] = self._read(name, index)
-        for field, arms in per_arm.items():
-            plain[field] = _by_arm(arms)
+        for field, columns in keyed.items():
+            plain[field] = _by_key(columns)
         return _as_dicts(plain)
 
 
@@ -208,11 +216,11 @@ def _as_dicts(columns: dict[str, Sequence[Any]]) -> list[Record]:
     return list(map(dict, map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=True))))
 
 
-def _by_arm(columns: dict[str, Sequence[Any]]) -> Sequence[Record | None]:
+def _by_key(columns: dict[str, Sequence[Any]]) -> Sequence[Record | None]:
     rows = _as_dicts(columns)
     if not any(None in column for column in columns.values()):
         return rows
-    return [{arm: x for arm, x in row.items() if x is not None} or None for row in rows]
+    return [{key: x for key, x in row.items() if x is not None} or None for row in rows]
 
 
 def _direction(earlier: Any, later: Any) -> int:
