@@ -129,6 +129,9 @@ class Admission:
 
     def check_levels(self, event: Assignment) -> None:
         """Raise AdmissionError unless an assignment has a level of each factor in force."""
+        if self.factors.names.keys() <= (event.factors or {}).keys():
+            return
+        check_calendar(event)
         for factor in self.factors.lacking(event, self._zone):
             raise AdmissionError("factors", None, NEEDS_LEVEL, factor)
 
@@ -174,12 +177,9 @@ class Admission:
         if event.factors:
             self._check_factors(event.factors)
         if self.factors.names and not event.decision:
-            check_calendar(event)
             self.check_levels(event)
 
     def _check_entry(self, event: Entry) -> None:
-        if self.committed:
-            raise AdmissionError("type", event.type, LIST_OR_DRAWS)
         if not (last := self._last_entry) and (problem := self.list_problem()):
             raise AdmissionError("type", event.type, problem)
         self._check_arms("arm", (event.arm,))
@@ -236,6 +236,10 @@ class Admission:
         ):
             if value != fixed:
                 raise AdmissionError(field, value, f"an amendment cannot change it from {fixed!r}")
+        spelt = {name.casefold(): name for each in self.designs for name in each.factors}
+        for name in design.factors:
+            if (earlier := spelt.get(name.casefold(), name)) != name:
+                raise AdmissionError("factors", name, f"an earlier design spells it {earlier!r}")
         if len(self.arms.keys() | design.arms) > MAX_ARMS:
             problem = f"a trial has at most {MAX_ARMS} arms, closed ones included"
             raise AdmissionError("arms", design.arms, problem)

@@ -52,8 +52,9 @@ _VIEWS = {
     "assignments": (
         ("assignment",),
         "participant arm assigned_at order stratum eligible update pi q q_assigned "
-        "decision.number decision.u file row",
+        "decision.number decision.u file row drawn_at factors block block_size",
     ),
+    "entries": (("entry",), "position arm stratum factors block block_size file row"),
     "outcomes": (("outcome",), "participant value known_at observed_at reason file row"),
     "updates": (
         ("update",),

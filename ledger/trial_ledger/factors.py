@@ -34,8 +34,6 @@ class FactorsInForce:
     def lacking(self, event: Assignment, zone: tzinfo | None) -> list[str]:
         """Return the factors that an assignment omits, though they were certainly in force."""
         stated = event.factors or {}
-        if self.names.keys() <= stated.keys():
-            return []
         first, *others = self._candidates(event.drawn_at or event.assigned_at, zone)
         return [name for name in first if name not in stated and all(name in o for o in others)]
 

@@ -195,7 +195,14 @@ def test_the_starter_imports_as_it_stands_and_shows_every_key(tmp_path, cli):
     assert cli("starter", tmp_path).exit_code == 0
     assert import_folder(tmp_path / "trial.db", tmp_path).added == {"design": 1, "import": 1}
     text, schema = (tmp_path / "design.toml").read_text(), Design.model_json_schema()
-    tables = ("OutcomeTable", "Allocation", "UpdatesTable", "StoppingTable", "Records")
+    tables = (
+        "OutcomeTable",
+        "Allocation",
+        "MechanismTable",
+        "UpdatesTable",
+        "StoppingTable",
+        "Records",
+    )
     for table in (schema, *(schema["$defs"][name] for name in tables)):
         assert [key for key in table["properties"] if not {key, f"[{key}]"} & {*text.split()}] == []
     assert read_toml(tmp_path / "design.toml")["trial"]

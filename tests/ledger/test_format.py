@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from tests.ledger.forgery import DESIGN, bodies_of, sql, tree_hash
 from trial_ledger import draws
 from trial_ledger.bodies import decode, encode
-from trial_ledger.errors import InputError
-from trial_ledger.events import Assignment, Envelope, Event
+from trial_ledger.errors import InputError, IntegrityError
+from trial_ledger.events import Assignment, Decision, Entry, Envelope, Event
 from trial_ledger.keys import PrivateKey
 from trial_ledger.listing import describe, read_log
 from trial_ledger.merkle import Tree, peak_rows
@@ -41,6 +41,7 @@ ROOTS = {
     "imported-v1.db": "265144569e7f02115369151f14a40e9aa33ff755556391b4a19da7b4c9b63cfc",
     "live-v2.db": "5c5a871a6018e706d3f4d8a5ca3ac35106b99f0e442c7e6664d723e196f16a3e",
     "imported-v2.db": "c1526cb8105ec02021e61c6b6c6959f05c50f954ed610646ed2e05e4aced222a",
+    "listed-v2.db": "c31fff326fc88a9198fcf6af7a31c9fbe4497d737a7b0f0bf209117dc7004abc",
 }
 
 
@@ -172,9 +173,30 @@ def test_a_stored_ledger_still_verifies_and_passes(fixtures, name):
     # One was stopped with a reason in free text, which no rule can vouch for.
     assert all("'funding ended'" in each.summary for each in result.ambiguous)
     with LiveTrial(fixtures / name) as trial:
-        when = "2024-06-01" if name == "imported-v2.db" else None
+        when = "2024-06-01" if name in ("imported-v2.db", "listed-v2.db") else None
         trial.void("P3" if "live" in name else "003", "still writable", effective_at=when)
     assert verify(fixtures / name).ok
+
+
+def test_a_stored_list_keeps_its_meaning(fixtures):
+    trial = load(fixtures / "listed-v2.db")
+    assert trial.factors == {"site": ["Leeds", "York"]}
+    assert trial.entries.position.tolist() == [1, 1, 2, 2]
+    assert [trial.arms[arm] for arm in trial.entries.arm] == ["A", "B", "B", "A"]
+
+
+def test_nested_keys_are_counted_without_a_closer_look(monkeypatch):
+    shares, levels = {"A": 0.5, "B": 0.5}, {"sex": "F", "site": "1"}
+    decision = Decision(number=1, u=0, design=1, active=["A"], n={}, sum={}, target=shares)
+    events = [
+        Assignment(participant="1", arm="A", factors=levels, decision=decision),
+        Entry(position=1, arm="A", factors=levels),
+    ]
+    bodies = encode(events, 2, "me")
+    with pytest.raises(IntegrityError, match="sex"):
+        decode([bodies[1].replace(b'"site"', b'"sex"')], 3)
+    monkeypatch.delattr("trial_ledger.bodies._decode_strictly")
+    assert [each.content() for each in decode(bodies, 2)] == [each.content() for each in events]
 
 
 def test_the_fixtures_hold_every_kind_of_event(fixtures):

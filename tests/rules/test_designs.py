@@ -30,7 +30,7 @@ VAGUE = {"mean": 0, "n": 1, "shape": 1, "scale": 1}
         ({"top": {"control": "Z"}}, "control = 'Z': unknown arm"),
         ({"arms": "Aa"}, "a name is repeated"),
         ({"arms": "A"}, "arms = ['A']"),
-        ({"arms": [str(arm) for arm in range(33)]}, "at most 32"),
+        ({"arms": [str(arm) for arm in range(257)]}, "at most 256"),
         ({"outcome": {"model": "binary"}}, "outcome.better is required"),
         ({"outcome": NORMAL}, "needs outcome.prior"),
         ({"outcome": NORMAL | {"prior": {"mean": 1, "sd": 1}}}, "takes { mean, n, shape, scale }"),

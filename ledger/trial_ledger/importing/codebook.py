@@ -1,5 +1,6 @@
 """How the text of each column becomes values: ids, arms, strata, times and numbers."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -65,6 +66,8 @@ class Codebook:
             "n": numbers.counts,
             "draws": numbers.whole_numbers,
             "position": numbers.whole_numbers,
+            # A column of whole numbers that has a gap is often exported as 1.0, 2.0.
+            "block": partial(read_each, lambda cell: re.sub(r"^(\d+)[.,]0$", r"\1", _text(cell))),
             "block_size": numbers.whole_numbers,
         }
         return readers.get(field, _read_texts)

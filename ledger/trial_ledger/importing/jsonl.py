@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from trial_ledger.admission import AdmissionError, check_calendar
 from trial_ledger.documents import open_text, parse_json
 from trial_ledger.errors import InputError, described
-from trial_ledger.events import EVENT, Event, Import, SourceFile
+from trial_ledger.events import EVENT, Amendment, Event, Import, SourceFile
 from trial_ledger.importing.batch import Batch, DesignCheck
 from trial_ledger.importing.files import Source
 from trial_ledger.importing.formats import PAGE_ROWS
@@ -82,7 +82,7 @@ class JsonLinesImport:
         report_progress(task, 1, 1)
 
     def _look_ahead(self) -> SourceFile:
-        """Refuse lines that are no JSON object, note which are revised, and describe the file."""
+        """Refuse lines that are no JSON object, note revisions and amendments, and describe the file."""
         rows, names, name = 0, set(), self._source.name
         for number, line in self._lines("Reading"):
             rows += 1
@@ -98,6 +98,11 @@ class JsonLinesImport:
                 self._revised[revises] = None
             if fields.get("type") == "outcome" and self._batch.matcher.stored:
                 self._last_outcome[str(fields.get("participant"))] = number
+            if fields.get("type") == "amendment" and "salt" not in fields:
+                with suppress(ValidationError, AdmissionError):
+                    check_calendar(amendment := Amendment.model_validate_json(line))
+                    # The lines above it may need the factors that it brings in.
+                    self._batch.admission.factors.note(amendment)
             if fields.get("type") == "import":
                 with suppress(ValidationError):  # It is reported when it is added.
                     names |= {file.name for file in Import.model_validate_json(line).files}

@@ -217,6 +217,8 @@ class Layout:
                 else json.dumps(name, ensure_ascii=False)
             )
             lines.append(f"columns.{key} = {guess}{hint}")
+        if self.spec is LIST and not self.mapping.file:
+            lines.append(f"# or, if it is no randomisation list, only: ignore = [{shown(file)}]")
         raise ValueError(
             f"no column for {', '.join(missing)}; {self._found()}.\n"
             "Say which is which in mapping.toml, in the same folder:\n    " + "\n    ".join(lines)

@@ -12,6 +12,7 @@ TABLES = {
     "updates.csv": "update,data_cutoff,effective_at,active,stopped,draws,n_Control,n_Treatment,"
     "sum_Control,sum_Treatment,pi_Control,pi_Treatment,q_Control,q_Treatment",
     "amendments.csv": "effective_at,design,reason",
+    "list.csv": "position,arm,block,block_size",
 }
 
 
