@@ -17,6 +17,7 @@ from trial_replay.numerics.monte_carlo import could_give, share_range
 from trial_replay.replaying.engine import Recomputed, span_of, target_of
 from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Bounds
+from trial_replay.rules import Doubt
 
 PI_ACCURACY, Q_ACCURACY = 1e-9, 1e-6
 ROUNDED_PI_ERROR = 0.025
@@ -70,6 +71,11 @@ class Comparison:
         """The q that the rule and the mechanism give each row for this log π."""
         target = target_of(self.designs, replace(self.recomputed, log_pi=log_pi))
         return self.recorded.states.q(target)
+
+    @property
+    def uses_beats(self) -> Bools:
+        """The rows whose q rests on P(better than the control), which no record holds."""
+        return np.array([each.rule.uses_beats for each in self.designs])[self.recomputed.version]
 
     @property
     def span(self) -> Bools:
@@ -174,7 +180,13 @@ def sound_log_pi(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     """Every log π that a sound system may have computed: exact, give or take ties and draws."""
     exact = comparison.recomputed.log_pi
     reach = comparison.bounds.log_pi if comparison.bounds else Interval(exact, exact)
-    if not (rows := (comparison.recorded.draws > 0) & ~any_arm(np.isnan(exact))).any():
+    return _with_draws(comparison, reach, ordinary=ordinary)
+
+
+def _with_draws(comparison: Comparison, reach: Interval, *, ordinary: bool) -> Interval:
+    """Bounds on a log probability, widened to every estimate that each row's draws may give."""
+    known = ~any_arm(np.isnan(comparison.recomputed.log_pi))
+    if not (rows := (comparison.recorded.draws > 0) & known).any():
         return reach
     low, high = np.array(reach.low, order="F"), np.array(reach.high, order="F")
     pi, draws = reach[rows].map(np.exp), 1.0 * comparison.recorded.draws[rows, None]
@@ -225,10 +237,11 @@ def _given_as_written(comparison: Comparison) -> tuple[Ints, Comparison]:
     part = comparison[rows]
     log_pi, values = log(_pi_as_written(part)), part.recorded
     unwritten = replace(values.pi, value=np.full(log_pi.shape, np.nan))
+    draws = np.where(part.uses_beats, values.draws, EXACT)
     return rows, replace(
         part,
         recomputed=replace(part.recomputed, log_pi=log_pi),
-        recorded=replace(values, pi=unwritten, draws=np.full_like(values.draws, EXACT)),
+        recorded=replace(values, pi=unwritten, draws=draws),
         bounds=part.bounds and replace(part.bounds, log_pi=Interval(log_pi, log_pi)),
     )
 
@@ -238,7 +251,8 @@ def band_of(comparison: Comparison, *, ordinary: bool = False) -> Band:
     compiled, bounds = comparison.designs[comparison.recomputed.version[0]], comparison.bounds
     log_pi = _pi_range(comparison, ordinary=ordinary)[1]
     inputs, recorded = comparison.recomputed.inputs, comparison.recorded.q.value
-    band = q_band(compiled, inputs, log_pi, bounds.log_data if bounds else None, recorded)
+    doubt = Doubt(bounds, lambda logs: _with_draws(comparison, logs, ordinary=ordinary))
+    band = q_band(compiled, inputs, log_pi, doubt, recorded)
     return replace(band, q=comparison.recorded.states[band.case].q_range(band.q))
 
 
@@ -271,6 +285,17 @@ def q_fits(comparison: Comparison) -> Bools:
     return fits
 
 
+def _is_undefined(comparison: Comparison, q: Floats) -> Bools:
+    """The rows whose q is NaN for lack of a weight, and not for lack of an external model's π."""
+    if not any(each.rule.can_be_undefined for each in comparison.designs):
+        return np.zeros(len(q), dtype=bool)
+    uses_pi = np.array([each.rule.uses_pi for each in comparison.designs])
+    unknown = uses_pi[comparison.recomputed.version] & any_arm(
+        np.isnan(comparison.recomputed.log_pi)
+    )
+    return np.asarray(any_arm(np.isnan(q)) & ~unknown)
+
+
 def _is_in_band(comparison: Comparison, allowance: Floats) -> Bools:
     """Most rows match the rule outright. The rest get a quick band, and what is left the full one.
 
@@ -278,14 +303,16 @@ def _is_in_band(comparison: Comparison, allowance: Floats) -> Bools:
     """
     low, high = comparison.recorded.q.low.clip(-1, 2), comparison.recorded.q.high.clip(-1, 2)
     recorded, room = (low + high) / 2, (high - low) / 2 + allowance[:, None]
-    fits = ~any_arm(np.abs(recorded - expected_q(comparison)) > room)
+    expected = expected_q(comparison)
+    fits = ~any_arm(np.abs(recorded - expected) > room)
+    fits &= ~(_is_undefined(comparison, expected) & comparison.recorded.q.present)
     doubtful = np.flatnonzero(~fits & comparison.recomputed.inputs.adaptive)
     for ordinary in (True, False):
         for _, part in groups(comparison.recomputed.version[doubtful]):
             rows = doubtful[part]
             band = band_of(comparison[rows], ordinary=ordinary)
             fits[rows] = band.admits(recorded[rows], room[rows])
-            fits[rows] |= band.unbounded & (comparison.bounds is not None)
+            fits[rows] |= band.unbounded & ~band.undefined & (comparison.bounds is not None)
         doubtful = doubtful[~fits[doubtful] & (comparison.recorded.draws[doubtful] > 0)]
     return fits
 

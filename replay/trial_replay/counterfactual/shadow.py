@@ -11,6 +11,7 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
 from trial_replay.numerics.logspace import log, log_shares
 from trial_replay.replaying.engine import (
     arrivals_of,
+    check_weights,
     distinct_cuts,
     recompute,
     span_of,
@@ -65,16 +66,20 @@ def shadow_of(name: str, factual: FactualTrial, schedule: TrialSchedule) -> Othe
 
 
 def _target(factual: FactualTrial, schedule: TrialSchedule, cuts: DataCuts, rows: slice) -> Floats:
-    history = factual.replay.history
+    history, decisions = factual.replay.history, np.arange(rows.start, rows.stop)
     if not factual.external:
         first, place = distinct_cuts(cuts)
         exact = recompute(schedule.designs, cuts[first], history.stats(cuts[first]))
-        return target_of(schedule.designs, exact)[place]
+        target = target_of(schedule.designs, exact)[place]
+        if np.isnan(target).any():
+            check_weights(schedule.designs, exact[place], factual.trial, decisions)
+        return target
     span = span_of(schedule.designs, cuts.version, cuts)
     with np.errstate(invalid="ignore"):
         log_pi = log_shares(log(factual.replay.record.pi.value[rows].clip(0, 1)), span)
-    exact = recompute(schedule.designs, cuts, history.stats(cuts))
-    return target_of(schedule.designs, replace(exact, log_pi=log_pi))
+    exact = replace(recompute(schedule.designs, cuts, history.stats(cuts)), log_pi=log_pi)
+    check_weights(schedule.designs, exact, factual.trial, decisions)
+    return target_of(schedule.designs, exact)
 
 
 def _differs_in_stopping(factual: FactualTrial, schedule: TrialSchedule) -> Bools:

@@ -15,6 +15,7 @@ from trial_replay.designs.steps import Pool
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.intervals import Interval, either
 from trial_replay.numerics.logspace import count, log, log_sum_of_others
+from trial_replay.rules import Doubt
 
 MAX_BRANCHES = 256
 EDGE = 1e-12
@@ -28,6 +29,8 @@ class Band:
     cases: int
     case: Ints
     q: Interval
+    undefined: Bools
+    """The cases in which an arm has no weight anywhere in the range, so that no q is right."""
 
     @property
     def unbounded(self) -> Bools:
@@ -53,36 +56,36 @@ def q_band(
     compiled: CompiledDesign,
     inputs: RuleInputs,
     log_pi: Interval,
-    log_data: Interval | None = None,
+    doubt: Doubt | None = None,
     recorded: Floats | None = None,
 ) -> Band:
-    """Bounds on adaptive q for every π in an interval, and every term in the data in another.
+    """Bounds on adaptive q for every π in an interval, and whatever else is in `doubt`.
 
     `recorded` q, if given, says which arms were suspended where too many might have been.
     """
-    if log_data is None:
-        exact = compiled.log_data_term(inputs.stats)
-        log_data = Interval(exact, exact)
-    pi_term = compiled.rule.log_pi_term_range(log_pi)
-    if compiled.rule.peak == 0.5:
-        # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
-        level = np.zeros_like(pi_term.low)
-        pi_term = either(count(compiled.span(inputs)) == 2, Interval(level, level), pi_term)
-    terms = Interval(pi_term.low + log_data.low, pi_term.high + log_data.high)
+    found = compiled.rule.log_terms_range(compiled.state(inputs), log_pi, doubt or Doubt())
+    terms, undefined = found.each, np.zeros(len(inputs.active), dtype=bool)
+    if compiled.rule.can_be_undefined and (missing := np.isnan(terms.low)).any():
+        undefined = any_arm(compiled.lacks_weight(terms.low, inputs))
+        terms = terms.map(lambda bound: np.where(missing, 0.0, bound))
     weights = terms.map(lambda log_terms: compiled.powered(log_terms, inputs))
     pool, cases = compiled.pool(inputs), len(inputs.active)
     case = np.arange(cases)
     if compiled.allocation.suspend_below and compiled.allocation.epsilon < 1:
         case, pool = _suspensions(compiled, weights, pool, recorded)
-    branch, log_q = _limited(compiled, weights[case], pool)
+    shares = _shares(weights[case], pool.free)
+    if found.total and compiled.allocation.gamma == 1:
+        all_free = (pool.free == compiled.span(inputs)[case]).all(-1, keepdims=True)
+        shares = either(all_free, _within(shares, weights[case], found.total[case]), shares)
+    branch, log_q = _limited(compiled, weights[case], shares, pool)
     # A case that lost one branch to the limit is not enclosed by the others.
-    whole = ~np.isin(case[branch], np.delete(case, branch))
+    whole = ~np.isin(case[branch], np.delete(case, branch)) & ~undefined[case[branch]]
     case, pool, log_q = case[branch[whole]], pool[branch[whole]], log_q[whole]
     log_q = log_q.map(lambda bound: compiled.with_control(bound, pool))
     if compiled.renormalises:
         closed = any_arm(inputs.active & ~inputs.eligible)[case, None]
         log_q = either(closed, _shares(log_q, inputs.eligible[case]), log_q)
-    return Band(cases, case, log_q.map(np.exp))
+    return Band(cases, case, log_q.map(np.exp), undefined)
 
 
 def _share(own: Floats, others: Floats, arms: Floats) -> Floats:
@@ -98,6 +101,15 @@ def _shares(weights: Interval, among: Bools) -> Interval:
     others, arms = own.map(log_sum_of_others), count(among)
     shares = Interval(_share(own.low, others.high, arms), _share(own.high, others.low, arms))
     return shares.map(lambda bound: np.where(among, bound, -np.inf))
+
+
+def _within(shares: Interval, weights: Interval, total: Interval) -> Interval:
+    """Bounds on the shares, narrowed by what is known of the weights' sum."""
+    with np.errstate(invalid="ignore"):
+        low, high = weights.low - total.high, weights.high - total.low
+    return Interval(np.fmax(shares.low, low), np.fmin(shares.high, high)).map(
+        lambda bound: np.where(shares.high > -np.inf, bound, -np.inf)
+    )
 
 
 def _branches(options: Bools) -> tuple[Ints, Ints]:
@@ -142,10 +154,12 @@ def _suspensions(
     return row[possible], pool[row[possible]].among(stays[possible] == 1)
 
 
-def _limited(compiled: CompiledDesign, weights: Interval, pool: Pool) -> tuple[Ints, Interval]:
+def _limited(
+    compiled: CompiledDesign, weights: Interval, shares: Interval, pool: Pool
+) -> tuple[Ints, Interval]:
     """Bounds on the free arms' log q, and the row that each set of bounds belongs to."""
     epsilon, method = compiled.allocation.epsilon, compiled.allocation.limits
-    shares = _shares(weights, pool.free).map(lambda s: steps.with_epsilon(s, pool.free, epsilon))
+    shares = shares.map(lambda s: steps.with_epsilon(s, pool.free, epsilon))
     log_q = shares.map(lambda bound: bound + log(pool.rest))
     floor, cap = log(pool.floor), log(np.maximum(pool.cap, 0))
     capped = any_arm(log_q.high > cap) & compiled.has_limits

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from trial_ledger.design import Allocation, Design, require
+from trial_ledger.errors import InputError
 from trial_replay.designs import steps
 from trial_replay.designs.schedule import Schedule
 from trial_replay.mechanisms import MECHANISMS, Mechanism
 from trial_replay.models import MODELS, SufficientStats
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
-from trial_replay.numerics.logspace import count, largest, log, log_shares, log_sum_of_others
-from trial_replay.rules import RULES, ArmData
+from trial_replay.numerics.logspace import count, largest, log, log_shares
+from trial_replay.rules import RULES, ArmData, UpdateState
 from trial_replay.stopping import CRITERIA, InterimDecision, Look, StoppingRules
 
 PI_TOLERANCE = 1e-10
@@ -38,6 +39,20 @@ class RuleInputs(Columns):
     """False in burn-in and before the first update."""
     given: Floats | None = None
     """How many each arm had been given in the stratum, at the update. Only if the rule uses it."""
+    beats: Floats | None = None
+    """An estimate of P(better than the control), to stand for the exact one except where NaN."""
+
+
+class UndefinedWeightError(InputError):
+    """An arm that takes part in a decision has a weight that is negative or undefined."""
+
+    def __init__(self, problem: str, row: int = 0) -> None:
+        super().__init__(problem)
+        self.row = row
+
+    def at(self, decision: str) -> InputError:
+        """The same error, headed by the decision's name."""
+        return InputError(f"{decision}: {self}")
 
 
 class CompiledDesign:
@@ -151,6 +166,18 @@ class CompiledDesign:
         """What the rule and the stopping criteria are told of the arms."""
         return ArmData(stats, self.model, self.arms, self.higher_is_better, self.start_weights)
 
+    def state(self, inputs: RuleInputs) -> UpdateState:
+        """All that the rule is told, besides π."""
+        return UpdateState(
+            self.data(inputs.stats),
+            self.span(inputs),
+            self.is_control,
+            self.stated.planned_size,
+            inputs.assigned,
+            inputs.given,
+            inputs.beats,
+        )
+
     @property
     def pi_tolerance(self) -> float:
         """The absolute error in a tiny π that cannot move q; 0 where any ratio of two may."""
@@ -159,10 +186,11 @@ class CompiledDesign:
             return PI_TOLERANCE
         leader_set_aside = allocation.control_share or allocation.cap or self.renormalises
         ranks_matter = allocation.suspend_below and allocation.epsilon
-        reweighted = self.rule.uses_data or self.rule.peak < 1
-        if gamma == "n/2N" or leader_set_aside or ranks_matter or reweighted:
+        power = self.rule.power_of_pi
+        if gamma == "n/2N" or leader_set_aside or ranks_matter or power is None:
             return 0.0
-        return float(min(PI_TOLERANCE, WEIGHT_TOLERANCE / gamma, WEIGHT_TOLERANCE ** (1 / gamma)))
+        power *= gamma
+        return float(min(PI_TOLERANCE, WEIGHT_TOLERANCE / power, WEIGHT_TOLERANCE ** (1 / power)))
 
     def log_pi(
         self, stats: SufficientStats, among: Bools, tolerance: float | None = None
@@ -178,9 +206,13 @@ class CompiledDesign:
         assert self.stated.planned_size
         return np.minimum(inputs.assigned[:, None] / (2 * self.stated.planned_size), 0.5)
 
-    def log_data_term(self, stats: SufficientStats) -> Floats:
-        """The log of the rule's term in the data."""
-        return log(self.rule.data_term(self.data(stats)))
+    def lacks_weight(self, log_terms: Floats, inputs: RuleInputs) -> Bools:
+        """The arms whose term is NaN though q needs it. An arm that is alone needs none."""
+        lacking = np.isnan(log_terms) & (span := self.span(inputs))
+        if lacking.any():
+            lacking &= inputs.adaptive[:, None] & (count(span) > 1)
+            lacking &= ~self.is_control | (self.allocation.control_share is None)
+        return np.asarray(lacking)
 
     def powered(self, log_terms: Floats, inputs: RuleInputs) -> Floats:
         """Raise terms to γ, with 0⁰ = 1, and give a matched control its weight."""
@@ -193,13 +225,25 @@ class CompiledDesign:
         matched = self.is_control & (count(others) > 0)
         return np.where(matched, largest(log_weights, others), log_weights)
 
-    def _log_weights(self, inputs: RuleInputs, log_pi: Floats | None) -> Floats:
-        log_terms = self.log_data_term(inputs.stats)
-        if self.rule.uses_pi:
-            assert log_pi is not None
-            log_rest = log_sum_of_others(log_pi) if self.rule.peak < 1 else None
-            log_terms = log_terms + self.rule.log_pi_term(log_pi, log_rest)
-        return self.powered(log_terms, inputs)
+    def _log_weights(
+        self, inputs: RuleInputs, log_pi: Floats | None, *, strict: bool
+    ) -> tuple[Floats, Bools | None]:
+        """The log weights, and the rows that lack one, if any do."""
+        log_terms, lacking = self.rule.log_terms(self.state(inputs), log_pi), None
+        if self.rule.can_be_undefined and (missing := np.isnan(log_terms)).any():
+            cells = self.lacks_weight(log_terms, inputs)
+            if strict:
+                self._refuse_undefined(inputs, log_pi, cells)
+            log_terms, lacking = np.where(missing, 0.0, log_terms), np.asarray(cells.any(-1))
+        return self.powered(log_terms, inputs), lacking
+
+    def _refuse_undefined(self, inputs: RuleInputs, log_pi: Floats | None, cells: Bools) -> None:
+        if self.rule.uses_pi and log_pi is not None:  # A π that was not recorded is only unknown.
+            cells = cells & ~np.isnan(log_pi).any(-1, keepdims=True)
+        for row, arm in np.argwhere(cells)[:1].tolist():
+            own = None if log_pi is None else log_pi[[row]]
+            problem = self.rule.weight_problem(self.state(inputs[[row]]), own, arm)
+            raise UndefinedWeightError(problem, row)
 
     def pool(self, inputs: RuleInputs) -> steps.Pool:
         """The arms left free once the control is pinned, their share, and their limits."""
@@ -226,19 +270,29 @@ class CompiledDesign:
         return np.exp(log_shares(log(self.start_weights), eligible))
 
     def target(
-        self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace | None = None
+        self,
+        inputs: RuleInputs,
+        log_pi: Floats | None,
+        trace: Trace | None = None,
+        *,
+        strict: bool = True,
     ) -> Floats:
-        """Each arm's intended share. `log_pi` is over `span`, or None if the rule ignores it."""
+        """Each arm's intended share. `log_pi` is over `span`, or None if the rule ignores it.
+
+        A negative or undefined weight raises UndefinedWeightError or, unless `strict`, gives NaN.
+        """
         if not inputs.adaptive.any():
             return self._start_q(inputs.eligible)
-        q = np.exp(self._adaptive_log_q(inputs, log_pi, trace or (lambda step, result: None)))
+        log_weights, lacking = self._log_weights(inputs, log_pi, strict=strict)
+        q = np.exp(self._adaptive_log_q(inputs, log_weights, trace or (lambda step, result: None)))
         if not inputs.adaptive.all():
             q[~inputs.adaptive] = self._start_q(inputs.eligible[~inputs.adaptive])
+        if lacking is not None:
+            q[lacking] = np.nan
         return q
 
-    def _adaptive_log_q(self, inputs: RuleInputs, log_pi: Floats | None, trace: Trace) -> Floats:
+    def _adaptive_log_q(self, inputs: RuleInputs, log_weights: Floats, trace: Trace) -> Floats:
         allocation, pool = self.allocation, self.pool(inputs)
-        log_weights = self._log_weights(inputs, log_pi)
         trace("weights", log_weights)
         log_q = self.with_control(steps.shared(log_weights, pool, allocation.epsilon), pool)
         trace("shares", log_q)

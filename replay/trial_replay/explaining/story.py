@@ -17,7 +17,7 @@ from trial_replay.history.load import load
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, by_name
-from trial_replay.replaying.engine import Recomputed, Replay, target_of
+from trial_replay.replaying.engine import Recomputed, Replay, check_weights, target_of
 from trial_replay.replaying.ties import Computation, target_range
 
 ARMS_SHOWN = 12
@@ -86,6 +86,7 @@ def explain(
     compiled, history = replay.designs[cut.version[0]], replay.history
     then = _recomputed(replay, row, cut)
     now = _recomputed(replay, row, replay.timeline.as_known_now(cut))
+    check_weights(replay.designs, then, trial, np.array([row]))
     states = replay.states[[row]]
 
     def q_of(found: Recomputed) -> Floats:

@@ -9,7 +9,7 @@ from trial_ledger import draws
 from trial_ledger.errors import InputError, shown
 from trial_ledger.events import Assignment, Decision, Stop, Update
 from trial_ledger.times import now
-from trial_replay.designs.compiled import RuleInputs
+from trial_replay.designs.compiled import RuleInputs, UndefinedWeightError
 from trial_replay.live.cohort import stats_of
 from trial_replay.live.state import DataCut, TrialState
 from trial_replay.numerics.arrays import Bools, Floats
@@ -97,7 +97,11 @@ def next_assignment(
     eligible = [arm for arm in analysis.active if arm in (request.eligible or arms)]
     if not eligible:
         raise InputError(f"eligible = {shown(request.eligible)}: no such arm is still open")
-    pi, target = analysis.pi_and_target(eligible)
+    try:
+        pi, target = analysis.pi_and_target(eligible)
+    except UndefinedWeightError as error:
+        decision = f"decision {state.assigned + 1}, participant {request.participant}"
+        raise error.at(decision) from None
     q, restricts = analysis.by_arm(target, arms), state.compiled.restricts
     if restricts:
         burn_in = bool(state.compiled.schedule.in_burn_in(state.assigned, analysis.adaptive)[0])
@@ -160,7 +164,10 @@ def next_update(state: TrialState, stop: str | None) -> list[Update]:
     def update(stratum: str | None) -> Update:
         analysis = InterimAnalysis(state, cut, stratum)
         reason = analysis.apply_stopping()
-        pi, target = analysis.pi_and_target(analysis.active)
+        try:
+            pi, target = analysis.pi_and_target(analysis.active)
+        except UndefinedWeightError as error:
+            raise error.at(f"update {name}") from None
         return Update(
             update=name,
             data_cutoff=time,

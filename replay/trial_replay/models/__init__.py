@@ -55,6 +55,12 @@ class Model(Kind):
         spread = np.maximum(squares - offset**2 / np.maximum(n, 1), 0)
         return SufficientStats(n, (n > 0) * offset + n * centre, np.where(n > 1, spread, 0.0))
 
+    @property
+    def keeps_spread(self) -> bool:
+        """Whether its sufficient statistics hold the squared deviations from each arm's mean."""
+        none = np.zeros((1, 1))
+        return self.stats(none, self.terms(none, 0.0), 0.0).spread is not None
+
     def total_range(self, n: Floats) -> tuple[Floats, Floats]:
         """The least and the most that `n` outcomes can add up to."""
         return -1e50 * n, 1e50 * n

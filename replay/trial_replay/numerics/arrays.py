@@ -41,6 +41,12 @@ class Columns:
 
         return cls(**{key: join([getattr(part, key) for part in parts]) for key in vars(parts[0])})
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self]) -> Self:
+        """Parts that have the same rows, along a new second axis."""
+        columns = {key: [getattr(part, key) for part in parts] for key in vars(parts[0])}
+        return cls(**{k: v[0] if v[0] is None else np.stack(v, 1) for k, v in columns.items()})
+
 
 def one_thread() -> AbstractContextManager[object]:
     """Our matrix products are small, and BLAS threads that wait for more only take up a core."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trial_replay.numerics.arrays import Bools, Columns, Floats
+from trial_replay.numerics.logspace import log
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,16 @@ def either(choice: Bools, chosen: Interval, other: Interval) -> Interval:
     return Interval(
         np.where(choice, chosen.low, other.low), np.where(choice, chosen.high, other.high)
     )
+
+
+def hull(values: Floats, margin: float = 0.0) -> Interval:
+    """The range over the first axis, widened on each side by a share of its width."""
+    low, high = values.min(0), values.max(0)
+    return Interval(low - margin * (high - low), high + margin * (high - low))
+
+
+def log_hull(logs: Floats, margin: float) -> Interval:
+    """As `hull`, for the logs of numbers that must stay positive."""
+    low, high = logs.min(0), logs.max(0)
+    width = np.subtract(high, low, out=np.zeros_like(low), where=np.isfinite(low))
+    return Interval(low - margin * width, log(np.exp(-width) * -margin + 1 + margin) + high)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trial_ledger.progress import report_progress
-from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.designs.compiled import CompiledDesign, RuleInputs, UndefinedWeightError
 from trial_replay.history.clock import Reading
 from trial_replay.history.data_cuts import DataCuts, Timeline, looks
 from trial_replay.history.known_outcomes import History
@@ -102,15 +102,29 @@ def recompute(
 
 
 def target_of(designs: Sequence[CompiledDesign], exact: Recomputed) -> Floats:
-    """Each row's target: NaN where the rule needs a π that is not to be had."""
+    """Each row's target: NaN where a weight is undefined, or needs a π that is not to be had."""
     q = np.empty(exact.log_pi.shape, order="F")
     for version, rows in groups(exact.version):
         with np.errstate(invalid="ignore"):
-            q[rows] = designs[version].target(exact.inputs[rows], exact.log_pi[rows])
+            q[rows] = designs[version].target(exact.inputs[rows], exact.log_pi[rows], strict=False)
         if designs[version].rule.uses_pi:
             unknown = np.isnan(exact.log_pi[rows]).any(-1) & exact.inputs.adaptive[rows]
             q[rows] = np.where(unknown[:, None], np.nan, q[rows])
     return q
+
+
+def check_weights(
+    designs: Sequence[CompiledDesign], exact: Recomputed, trial: Trial, decisions: Ints
+) -> None:
+    """Raise InputError, with the decision and the arm, if a weight is negative or undefined."""
+    for version, rows in members(exact.version):
+        try:
+            with np.errstate(invalid="ignore"):
+                designs[version].target(exact.inputs[rows], exact.log_pi[rows])
+        except UndefinedWeightError as error:
+            row = decisions[rows[error.row]]
+            name = trial.decisions.participant[row]
+            raise error.at(f"decision {row + 1}, participant {name}") from None
 
 
 def distinct_cuts(cuts: DataCuts) -> tuple[Ints | slice, Ints | slice]:
@@ -170,10 +184,17 @@ class Replay:
         external = not self.trial.model.has_posterior
         return np.exp(self.log_pi[: self.trial.size]) * (np.nan if external else 1.0)
 
-    @property
+    @cached_property
     def target(self) -> Floats:
-        """The share that the rule aimed each arm at, at each decision: (decisions, arms)."""
-        return self._exact[1][: self.trial.size]
+        """The share that the rule aimed each arm at, at each decision: (decisions, arms).
+
+        Raises InputError if a weight is negative or undefined.
+        """
+        target = self._exact[1][: self.trial.size]
+        fallible = any(each.rule.can_be_undefined for each in self.designs)
+        if fallible and len(rows := np.flatnonzero(np.isnan(target[:, 0]))):
+            check_weights(self.designs, self.recomputed(rows), self.trial, rows)
+        return target
 
     @property
     def restricts(self) -> bool:

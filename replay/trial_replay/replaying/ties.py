@@ -10,15 +10,12 @@ from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.known_outcomes import History
 from trial_replay.models import SufficientStats
-from trial_replay.numerics.arrays import Columns, Floats, Ints, groups
-from trial_replay.numerics.intervals import Interval
-from trial_replay.numerics.logspace import log
+from trial_replay.numerics.arrays import Floats, Ints, groups
+from trial_replay.numerics.intervals import Interval, log_hull
 from trial_replay.replaying.engine import Recomputed, recompute, target_of
+from trial_replay.rules import TIE_MARGIN, Doubt, Ties
 
 MAX_ORDERS = 512
-MARGIN = 0.25
-"""Extreme histories bound π exactly for binary outcomes. With others, and for a term in the data,
-a variance moves too, so the range between the extremes is widened by this share on each side."""
 
 Distortion = Callable[[SufficientStats, DataCuts], SufficientStats]
 
@@ -52,13 +49,10 @@ class Computation:
 
 
 @dataclass(frozen=True)
-class Bounds(Columns):
+class Bounds(Ties):
     """The least and the most that each quantity can be, whichever tied outcomes were in."""
 
-    n: Interval
-    total: Interval
     log_pi: Interval
-    log_data: Interval
 
 
 def fewest_orders(computation: Computation) -> Floats:
@@ -106,11 +100,9 @@ def bounds_of(computation: Computation) -> Bounds:
         for own, others in contrasts
         for arm in range(history.arms)
     ]
-    log_pi, log_data = [], []
-    for extra in extras:
-        found = computation.recomputed(history.possible(sure + extra))
-        log_pi.append(found.log_pi)
-        log_data.append(_log_data(computation.designs, found))
+    found = [computation.recomputed(history.possible(sure + extra)) for extra in extras]
+    log_pi = log_hull(np.array([each.log_pi for each in found]), 0.0 if exact else TIE_MARGIN)
+    extremes = SufficientStats.side_by_side([each.inputs.stats for each in found])
     base = computation.recomputed(sure).inputs.stats
     gains = (
         history.amounts[0],
@@ -120,22 +112,9 @@ def bounds_of(computation: Computation) -> Bounds:
     return Bounds(
         Interval(base.n + least[0], base.n + most[0]),
         Interval(base.total + least[1], base.total + most[1]),
-        _hull(log_pi, 0.0 if exact else MARGIN).map(lambda bound: np.minimum(bound, 0)),
-        _hull(log_data, MARGIN),
+        extremes,
+        log_pi.map(lambda bound: np.minimum(bound, 0)),
     )
-
-
-def _log_data(designs: Sequence[CompiledDesign], found: Recomputed) -> Floats:
-    terms = np.empty(found.log_pi.shape)
-    for version, rows in groups(found.version):
-        terms[rows] = designs[version].log_data_term(found.inputs.stats[rows])
-    return terms
-
-
-def _hull(logs: list[Floats], margin: float) -> Interval:
-    low, high = np.min(logs, axis=0), np.max(logs, axis=0)
-    width = np.subtract(high, low, out=np.zeros_like(low), where=np.isfinite(low))
-    return Interval(low - margin * width, log(np.exp(-width) * -margin + 1 + margin) + high)
 
 
 def target_range(computation: Computation) -> Interval:
@@ -145,9 +124,9 @@ def target_range(computation: Computation) -> Interval:
             computation.designs,
             computation[np.zeros(orders.shape[1], dtype=int)].recomputed(orders),
         )
-        return Interval(q.min(0), q.max(0))
+        return Interval(np.fmin.reduce(q), np.fmax.reduce(q))
     found, bounds = computation.recomputed(), bounds_of(computation)
     if not found.inputs.adaptive[0]:
         return Interval(*target_of(computation.designs, found)[[0, 0]])
     compiled = computation.designs[found.version[0]]
-    return q_band(compiled, found.inputs, bounds.log_pi, bounds.log_data).hull()[0]
+    return q_band(compiled, found.inputs, bounds.log_pi, Doubt(bounds)).hull()[0]

@@ -1,21 +1,26 @@
 """Allocation rules: each arm's weight, from the posterior.
 
 A weight is a term in the arm's π times a term in the data, raised to γ. A rule gives either term or
-both, and `designs/` turns the weights into the target. Each other file here is one value of
-`[allocation] rule`.
+both, and `designs/` turns the weights into the target. A formula has no such parts, and gives
+the product itself. Each other module here is one value of `[allocation] rule`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from trial_replay.kinds import Kind, Kinds
 from trial_replay.models import Model, SufficientStats
-from trial_replay.numerics.arrays import Floats
-from trial_replay.numerics.intervals import Interval
-from trial_replay.numerics.logspace import log
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints
+from trial_replay.numerics.intervals import Interval, either, log_hull
+from trial_replay.numerics.logspace import count, log, log_sum_of_others
 from trial_replay.posterior import Posterior
+
+TIE_MARGIN = 0.25
+"""Extreme histories bound π exactly for binary outcomes. With others, and for a term in the data,
+a variance moves too, so the range between the extremes is widened by this share on each side."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,68 @@ class ArmData:
         return posterior if self.higher_is_better else posterior.mirrored()
 
 
+@dataclass(frozen=True)
+class UpdateState:
+    """All that a weight may depend on besides π, a row for each decision."""
+
+    data: ArmData
+    span: Bools
+    """The arms that the rule is taken over."""
+    is_control: Bools
+    planned_size: int | None
+    assigned: Ints
+    """How many had been assigned in all."""
+    given: Floats | None
+    """How many each arm had been given."""
+    beats: Floats | None = None
+    """An estimate of P(better than the control), to stand for the exact one except where NaN."""
+
+    @property
+    def control(self) -> int:
+        """The control's column."""
+        return int(self.is_control.argmax())
+
+
+@dataclass(frozen=True)
+class Ties(Columns):
+    """What the history may have been, whichever tied outcomes were in."""
+
+    n: Interval
+    total: Interval
+    extremes: SufficientStats
+    """The histories that most favour each arm, and least: (rows, histories, arms)."""
+
+    def histories(self) -> Iterator[SufficientStats]:
+        """Each of `extremes`, shaped (rows, arms)."""
+        return (self.extremes[:, each] for each in range(self.extremes.n.shape[1]))
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What leaves a weight uncertain, besides the range of π."""
+
+    ties: Ties | None = None
+    with_draws: Callable[[Interval], Interval] = lambda logs: logs
+    """Widens the log of a probability by the error of estimating it from posterior draws."""
+
+
+@dataclass(frozen=True)
+class TermRange:
+    """Bounds on the logs of the weights before γ, up to a factor that the arms share."""
+
+    each: Interval
+    """NaN for an arm that has no weight anywhere in the range."""
+    total: Interval | None = None
+    """Bounds on their sum, if more is known of it than `each` shows: (rows, 1)."""
+
+
 class Rule(Kind):
     """A rule overrides `log_pi_term`, `data_term` or both. Its description is the weight's formula."""
 
     takes_gamma: ClassVar[bool] = True
     uses_outcomes: ClassVar[bool] = True
+    can_be_undefined: ClassVar[bool] = False
+    """Whether `log_terms` may be NaN, for a weight that is negative or undefined."""
     peak: ClassVar[float] = 1.0
     """The π at which the term in π is largest. It falls away on both sides: evenly, if this is ½."""
 
@@ -58,6 +120,26 @@ class Rule(Kind):
     def uses_data(self) -> bool:
         """Whether the weight has a term in the data."""
         return type(self).data_term is not Rule.data_term
+
+    @property
+    def uses_beats(self) -> bool:
+        """Whether the weight depends on P(better than the control)."""
+        return False
+
+    @property
+    def uses_draws(self) -> bool:
+        """Whether the weight depends on a probability that a system may estimate from draws."""
+        return self.uses_pi or self.uses_beats
+
+    @property
+    def power_of_pi(self) -> float | None:
+        """The power that π is raised to before γ, if the weight is no more than that."""
+        return 1.0 if self.uses_pi and not self.uses_data and self.peak == 1 else None
+
+    @property
+    def in_words(self) -> str:
+        """The weight's formula, for a reader."""
+        return self.description
 
     @property
     def uses_given(self) -> bool:
@@ -96,6 +178,38 @@ class Rule(Kind):
 
         nearest_peak = np.clip(np.log(self.peak), log_pi.low, log_pi.high)
         return Interval(np.minimum(term(log_pi.low), term(log_pi.high)), term(nearest_peak))
+
+    def log_terms(self, state: UpdateState, log_pi: Floats | None) -> Floats:
+        """The log of each weight before γ. `log_pi` is None only if the rule ignores it."""
+        log_terms = log(self.data_term(state.data))
+        if not self.uses_pi:
+            return log_terms
+        assert log_pi is not None
+        log_rest = log_sum_of_others(log_pi) if self.peak < 1 else None
+        return log_terms + self.log_pi_term(log_pi, log_rest)
+
+    def log_terms_range(self, state: UpdateState, log_pi: Interval, doubt: Doubt) -> TermRange:
+        """Bounds on `log_terms` for every log π in an interval, and every history in doubt."""
+        if doubt.ties:
+            terms = [self.data_term(replace(state.data, stats=h)) for h in doubt.ties.histories()]
+            log_data = log_hull(log(np.array(terms)), TIE_MARGIN)
+        else:
+            exact = log(self.data_term(state.data))
+            log_data = Interval(exact, exact)
+        pi_term = self.log_pi_term_range(log_pi)
+        if self.peak == 0.5:
+            # Two arms have π and 1 − π, to which a term that is even about ½ gives the same weight.
+            level = np.zeros_like(pi_term.low)
+            pi_term = either(count(state.span) == 2, Interval(level, level), pi_term)
+        return TermRange(Interval(pi_term.low + log_data.low, pi_term.high + log_data.high))
+
+    def variables(self, state: UpdateState, log_pi: Floats | None) -> dict[str, Floats]:
+        """The value of each name in `in_words`, for a rule that shows them: (rows, arms)."""
+        return {}
+
+    def weight_problem(self, state: UpdateState, log_pi: Floats | None, arm: int) -> str:
+        """Why an arm has no weight in a single row, for a rule that `can_be_undefined`."""
+        return f"the weight is undefined for arm {state.data.arms[arm]}"
 
 
 RULES = Kinds[Rule](__name__, "allocation", "rule")

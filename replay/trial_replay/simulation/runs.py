@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from trial_ledger.design import THRESHOLD_SLACK
-from trial_replay.designs.compiled import PI_TOLERANCE, RuleInputs
+from trial_replay.designs.compiled import PI_TOLERANCE, RuleInputs, UndefinedWeightError
 from trial_replay.designs.sequencing import Arrival, RunningMechanisms
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
@@ -176,11 +176,16 @@ class Runner:
             log_pi = log_pi if compiled.renormalises else None
         assigned = np.full(self._cohort.runs, cuts.assigned[row])
         adapting = adaptive & compiled.schedule.has_outcomes(stats.n, active)
+        if compiled.rule.can_be_undefined:  # A run that has stopped needs no weights.
+            adapting = adapting & ~self._stopped
         given = self._given_before(row) if compiled.rule.uses_given else None
         inputs = RuleInputs(stats, active, eligible, assigned, adapting, given)
         if log_pi is None and adaptive and compiled.rule.uses_pi:
             log_pi = self._log_pi(row, stats, compiled.span(inputs))
-        return compiled.target(inputs, log_pi), log_pi, adapting
+        try:
+            return compiled.target(inputs, log_pi), log_pi, adapting
+        except UndefinedWeightError as error:
+            raise error.at(f"decision {row + 1} of a simulated trial") from None
 
     def _active(self, row: int) -> Bools:
         return _preferring(self._schedule.cuts.active[row], ~self._dropped)
