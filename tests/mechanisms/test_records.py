@@ -1,0 +1,168 @@
+"""Auditing records made under a mechanism or from a list."""
+
+import csv
+import shutil
+from random import Random
+
+import pytest
+
+from folders import design_of, hour
+from trial_replay import InputError, audit, explain, import_folder, replay
+
+BLOCKS = {"kind": "blocks", "sizes": [4]}
+FAULTY_LOGS = {"min-range-tie-bug", "dbcd-rsihr-3arm-nonstandard"}
+FORBIDDING_LOGS = ["big-stick", "blocks-fixed6", "blocks-random", "blocks-random-hidden"]
+FORBIDDING_LOGS += ["blocks-stratified", "maximal", "trippa-3arm", "erade-2arm", "dbcd-rsihr-2arm"]
+
+
+def fixed(mechanism=BLOCKS, **top):
+    return design_of(rule="fixed", top={"mechanism": mechanism} | top)
+
+
+def blocks(count, seed=0):
+    rng = Random(seed)
+    return "".join("".join(rng.sample("AABB", 4)) for _ in range(count))
+
+
+def rows_of(arms, **columns):
+    return [{"participant": n, "arm": arm} | columns for n, arm in enumerate(arms, 1)]
+
+
+def list_of(arms, **columns):
+    return [{"position": n, "arm": arm} | columns for n, arm in enumerate(arms, 1)]
+
+
+def test_the_logs_of_r_packages_give_their_answers(shared_data, tmp_path):
+    results = {}
+    for folder in sorted((shared_data / "mechanisms").iterdir()):
+        import_folder(tmp_path / f"{folder.name}.db", folder)
+        results[folder.name] = audit(tmp_path / f"{folder.name}.db")
+    failed = {name: each for name, each in results.items() if each.verdict != "pass"}
+    assert failed.keys() == FAULTY_LOGS
+    assert all({each.check for each in result.findings} == {"q"} for result in failed.values())
+    named = [one for each in failed["min-range-tie-bug"].findings for one in each.participants]
+    assert named == ["P016", "P067", "P106", "P118"]
+
+
+@pytest.mark.parametrize("name", FORBIDDING_LOGS)
+def test_a_forbidden_arm_fails_each_log(shared_data, tmp_path, name):
+    folder = shutil.copytree(shared_data / "mechanisms" / name, tmp_path / name)
+    import_folder(tmp_path / "honest.db", folder)
+    replayed = replay(tmp_path / "honest.db")
+    row, arm = (each[-1] for each in (replayed.q == 0).nonzero())
+    rows = list(csv.DictReader((folder / "assignments.csv").read_text().splitlines()))
+    rows[row]["arm"] = replayed.trial.arms[arm]
+    with (folder / "assignments.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0].keys(), *(each.values() for each in rows)])
+    import_folder(tmp_path / "changed.db", folder)
+    findings = audit(tmp_path / "changed.db").findings
+    (finding,) = [each for each in findings if "q was 0" in each.summary]
+    assert finding.participants[0] == rows[row]["participant"]
+
+
+@pytest.mark.parametrize("columns", [{}, {"q": 0.5}, {"q_A": 0.5, "q_B": 0.5}])
+def test_the_arms_are_the_evidence_where_the_record_has_the_target_or_nothing(ledger_of, columns):
+    result = audit(ledger_of(fixed(), assignments=rows_of("AABBABBA", **columns)))
+    assert (result.verdict, result.arms["A"].mean_target) == ("pass", 0.5)
+    assert result.arms["A"].expected == pytest.approx(1 / 2 + 1 / 3 + 1 / 2 + 1 / 3 + 1 / 2 + 1)
+    (finding,) = audit(ledger_of(fixed(), assignments=rows_of("AABBBBBA", **columns))).findings
+    assert (finding.check, finding.participants) == ("assignment", ["7"])
+
+
+def test_one_reading_of_q_must_fit_the_whole_file(ledger_of):
+    q = [1 / 2, 1 / 3, 1, 1] + [1 / 2] * 4
+    rows = [row | {"q": each} for row, each in zip(rows_of("AABBAABB"), q, strict=True)]
+    assert audit(ledger_of(fixed(), assignments=rows)).checks["q"] == "failed"
+
+
+def test_plain_draws_do_not_pass_for_a_biased_coin(ledger_of):
+    rows = rows_of(Random(0).choices("AB", k=300))
+    result = audit(ledger_of(fixed({"kind": "coin", "p": 0.75}), assignments=rows))
+    assert result.checks["allocation"] == "failed"
+
+
+def test_predictability_of_blocks_of_four(ledger_of):
+    rows = rows_of("AABB" + "ABAB" + "ABBA" + "BBAA" + "BABA" + "BAAB")
+    (figures,) = audit(ledger_of(fixed(), assignments=rows)).predictability
+    assert (figures.forced, figures.by_chance) == pytest.approx((1 / 3, 1 / 2))
+    assert (figures.guessed, figures.expected) == pytest.approx((17 / 24, 17 / 24))
+
+
+def test_each_site_has_its_own_blocks(ledger_of):
+    rows = [row | {"site": site} for row, site in zip(rows_of("AAAABBBB"), "xyxyxyxy", strict=True)]
+    ledger = ledger_of(fixed(BLOCKS | {"within": ["site"]}, factors=["site"]), assignments=rows)
+    assert audit(ledger).verdict == "pass"
+    story = explain(ledger, "4")
+    assert (story.target["A"], story.q["A"]) == pytest.approx((1 / 2, 1 / 3))
+    assert story.steps[-1].how.endswith("site = y; earlier arms in the sequence: A")
+    assert audit(ledger_of(fixed(factors=["site"]), assignments=rows)).verdict == "fail"
+
+
+def test_allocation_is_tested_within_a_factor(ledger_of):
+    rng = Random(0)
+    rows = [row | {"site": rng.choice("wxyz")} for row in rows_of(rng.choices("AB", k=200), q=0.5)]
+    rows = [row | {"arm": "A"} if row["site"] == "y" else row for row in rows]
+    (finding,) = audit(ledger_of(fixed({}, factors=["site"]), assignments=rows)).findings
+    assert "with site = y" in finding.summary
+
+
+@pytest.mark.parametrize(("order", "verdict"), [(False, "incomplete"), (True, "fail")])
+def test_a_fault_that_rests_on_the_order_within_a_day_is_ambiguous(ledger_of, order, verdict):
+    rows = rows_of("AAAABBBB", assigned_at=hour(0)[:10])
+    rows = [row | {"order": row["participant"]} if order else row for row in rows]
+    assert audit(ledger_of(fixed(), assignments=rows)).verdict == verdict
+
+
+def test_blocks_can_be_assumed(ledger_of, cli):
+    ledger = ledger_of(fixed({}), assignments=rows_of(blocks(30), q=0.5))
+    assert "--assume mechanism.kind=blocks" in audit(ledger).ambiguous[0].summary
+    shown = cli(
+        "audit", ledger, "--assume", "mechanism.kind=blocks", "--assume", "mechanism.sizes=4"
+    )
+    assert (shown.exit_code, "mechanism.sizes=[4]" in shown.stdout) == (0, True)
+    assert (
+        audit(ledger, assume={"mechanism.kind": "blocks", "mechanism.sizes": [2]}).verdict == "fail"
+    )
+    with pytest.raises(InputError, match="the design declares sizes"):
+        audit(ledger_of(fixed(), assignments=rows_of("AB")), assume={"mechanism.sizes": [2]})
+
+
+LIST = "ABBA" + "BABA" + blocks(20)
+
+
+@pytest.mark.parametrize("mechanism", [BLOCKS, {}])
+def test_a_list_that_was_followed_passes_with_no_q(ledger_of, mechanism):
+    result = audit(ledger_of(fixed(mechanism), assignments=rows_of(LIST[:30]), list=list_of(LIST)))
+    assert result.verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("given", "named", "words"),
+    [
+        (LIST[:5] + LIST[6:60], ["6"], "skipped"),
+        (LIST[:5] + LIST[4:60], ["6"], "used again"),
+        (LIST[:4] + "AB" + LIST[6:60], ["5"], "out of order"),
+        (LIST[:4] + "A" + LIST[5:60], ["5"], "who got A where position 5 had B"),
+        (LIST + "AB", ["89", "90"], "run out"),
+    ],
+)
+def test_a_slip_from_the_list_names_the_participant(ledger_of, given, named, words):
+    findings = audit(ledger_of(fixed(), assignments=rows_of(given), list=list_of(LIST))).findings
+    (finding,) = [each for each in findings if each.check == "assignment"]
+    assert (finding.participants, words in finding.summary) == (named, True)
+
+
+def test_the_unused_part_of_a_list_is_checked_too(ledger_of):
+    ledger = ledger_of(fixed(), assignments=rows_of("ABBA"), list=list_of("ABBA" + "AAAB"))
+    (finding,) = audit(ledger).findings
+    assert finding.summary.endswith("forbids there: position 7.")
+    assert (finding.sources[0].file, finding.sources[0].rows) == ("list.csv", [(8, 8)])
+
+
+def test_each_stratum_has_its_own_list(ledger_of):
+    entries = list_of("ABBA", stratum="x") + list_of("BBAA", stratum="y")
+    rows = [row | {"stratum": each} for row, each in zip(rows_of("BABBA"), "yxyxy", strict=True)]
+    design = fixed(strata=["x", "y"])
+    assert audit(ledger_of(design, assignments=rows, list=entries)).verdict == "pass"
+    rows[0]["stratum"] = "x"
+    assert audit(ledger_of(design, assignments=rows, list=entries)).verdict == "fail"
