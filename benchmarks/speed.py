@@ -177,6 +177,7 @@ PARTS = {
     "start": start,
     "store": script("store.py"),
     "simulate": script("simulate_speed.py"),
+    "mechanisms": script("mechanisms.py"),
     "features": features,
     "audits": audits,
 }
