@@ -239,3 +239,34 @@ def test_a_cutoff_early_in_its_day_is_no_failure_if_the_export_kept_only_dates(
             "effective_at": row["effective_at"][:digits],
         }
     assert audit(ledger_of(design, **tables)).checks["pi"] == status
+
+
+def test_a_long_wait_for_the_first_update_is_doubted(audited):
+    result = audited(updates=[(day, day) for day in range(95, 200, 15)])
+    assert troubled(result) == {"timeliness": "ambiguous"}
+
+
+def test_failures_that_stood_for_pending_outcomes_are_doubted(audited):
+    result = audited(report=lambda rng, number, arm, value: [(0, 0)] + [(20, 1)] * value)
+    assert "first entered as 0 and later changed" in result.ambiguous[-1].summary
+
+
+@pytest.mark.parametrize(("code", "status"), [(-99, "ambiguous"), (0, "passed")])
+def test_a_missing_code_among_measurements_is_doubted(ledger_of, code, status):
+    outcome = {"model": "normal", "better": "higher", "sd": 1, "prior": {"mean": 0, "sd": 1}}
+    rng = Random(0)
+    rows = [
+        {"participant": n, "arm": rng.choice("AB"), "outcome": rng.gauss(4) if n % 10 else code}
+        for n in range(60)
+    ]
+    result = audit(ledger_of(design_of(outcome=outcome), assignments=rows))
+    assert result.checks["completeness"] == status
+
+
+def test_a_cause_claims_the_rows_that_undeclared_draws_could_have_given(ledger_of):
+    design, tables = trial(rule=lambda pi: pi**0.7 / (pi**0.7 + (1 - pi) ** 0.7))
+    for row in tables["assignments"][20:]:
+        del row["pi_A"], row["pi_B"]
+    exact = audit(ledger_of(design, **tables)).findings[0]
+    (finding,) = audit(ledger_of(design | {"records": {}}, **tables)).findings
+    assert (finding.participants, finding.causes) == (exact.participants, ["wrong-gamma"])

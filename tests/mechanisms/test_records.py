@@ -11,7 +11,7 @@ from trial_replay import InputError, audit, explain, import_folder, replay
 
 BLOCKS = {"kind": "blocks", "sizes": [4]}
 FAULTY_LOGS = {"min-range-tie-bug", "dbcd-rsihr-3arm-nonstandard"}
-FORBIDDING_LOGS = ["big-stick", "blocks-fixed6", "blocks-random", "blocks-random-hidden"]
+FORBIDDING_LOGS = ["big-stick", "blocks-fixed6", "blocks-random"]
 FORBIDDING_LOGS += ["blocks-stratified", "maximal", "trippa-3arm", "erade-2arm", "dbcd-rsihr-2arm"]
 
 

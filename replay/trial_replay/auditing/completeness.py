@@ -8,6 +8,7 @@ from trial_replay.auditing.delays import SLIPS, delay_doubts
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.follow_up import follow_up, missing_or_changed
 from trial_replay.auditing.imbalance import densest_stretch
+from trial_replay.auditing.outcome_values import value_doubts
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY
 from trial_replay.history.trial import Trial
@@ -30,6 +31,7 @@ def check_completeness(context: AuditContext) -> CheckResult:
     if len(trial.outcomes.owner):
         people = follow_up(context)
         doubts += missing_or_changed(context, people) + delay_doubts(context, people)
+        doubts += value_doubts(context, people)
         covered.append("outcomes")
     listed = ", ".join(covered[:-1]) + " and " * (len(covered) > 1) + covered[-1]
     return CheckResult(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from trial_replay.auditing.agreement import TIES, UNDATED, Compared
+from trial_replay.auditing.agreement import DRAWS, TIES, UNDATED, Compared
 from trial_replay.auditing.context import FEWEST_DRAWS, AuditContext, CheckResult
 from trial_replay.auditing.diagnosis import Diagnoses, Group
 from trial_replay.auditing.examples import example_of, tie_range
@@ -71,8 +71,20 @@ def _contradictions(context: AuditContext) -> list[Finding]:
 
 def _checked(compared: Compared, link: Link, groups: Diagnoses) -> CheckResult:
     context, agreement = compared.context, compared.links[link]
-    failures = [_failure(context, link, group) for group in groups[link]]
-    doubts = [_doubt(context, link, rows, why) for why, rows in agreement.in_doubt.items()]
+    in_doubt, failures = dict(agreement.in_doubt), []
+    for group in groups[link]:
+        # Rows that a cause reproduces are its doing, though draws could have given them too.
+        if group.hypotheses and len(rows := in_doubt.get(DRAWS, group.rows[:0])):
+            cause = group.hypotheses[0]
+            fits = np.concatenate(
+                [link.fits(cause.comparison(context, part)) for part in context.batches(rows)]
+            )
+            group, in_doubt[DRAWS] = (
+                replace(group, rows=np.union1d(group.rows, rows[fits])),
+                rows[~fits],
+            )
+        failures.append(_failure(context, link, group))
+    doubts = [_doubt(context, link, rows, why) for why, rows in in_doubt.items() if len(rows)]
     if link is not HISTORY:
         doubts += _one_place(context, link, agreement.compared) + biased_estimates(compared, link)
     return CheckResult(True, covered(context, agreement.compared), failures, doubts)

@@ -239,7 +239,7 @@ def _is_long(people: Ints, time: Ints) -> Bools:
     # The first stretch is no guide to the others, and the last is unfinished.
     guides = np.arange(len(people) - 1)[1 if len(people) > 2 else 0 :]
     for gap in np.flatnonzero(people >= 2 * FEW):
-        if len(others := guides[guides != gap]) and (gap > 0 or share[gap] > 0.5):
+        if len(others := guides[guides != gap]) and (gap > 0 or share[gap] > 1 / 3):
             long[gap] |= all(
                 each[gap] >= _too_long(each[others], share[gap]) for each in (people, time)
             )
