@@ -18,12 +18,26 @@ TO_SERIES = np.linalg.inv(chebyshev.chebvander(NODES, len(NODES) - 1))
 WEIGHTS = chebyshev.chebval(1, chebyshev.chebint(TO_SERIES, lbnd=-1))
 PRECISION = 1e-11
 MAX_HALVINGS = 64
+MAX_BREAKS = 8  # halving finds the steps of the other rivals
+MAX_PAIRS = 1024  # arms × rivals at once, which bounds the memory
 LIMIT = 150  # of u, so that sinh stays finite; only the power tails of Student's t go further
 
 
 def log_best(arms: Density) -> Floats:
-    """Return log π, shaped (arms,), for one row. Panels are halved until each is accurate."""
-    arm, low, high = first_panels(arms)
+    """Return log π, shaped (arms,), for one row."""
+    return log_best_of(arms, np.arange(len(arms.mode)))
+
+
+def log_best_of(arms: Density, wanted: Ints) -> Floats:
+    """Return log π of the `wanted` arms of one row, a few at a time and equal arms once."""
+    _, first, place = np.unique(arms.fields[:, wanted], True, True, axis=1)
+    parts = np.array_split(wanted[first], -(-len(first) * len(arms.mode) // MAX_PAIRS))
+    return np.concatenate([by_halving(arms, part)[part] for part in parts])[place.ravel()]
+
+
+def by_halving(arms: Density, wanted: Ints) -> Floats:
+    """Return log π, or -inf for an arm not wanted. Panels are halved until each is accurate."""
+    arm, low, high = first_panels(arms, wanted)
     estimates = panel_integrals(arms, arm, low, high)
     for _ in range(MAX_HALVINGS):
         total = np.full(len(arms.mode), -np.inf)
@@ -41,15 +55,16 @@ def log_best(arms: Density) -> Floats:
     return total
 
 
-def first_panels(arms: Density) -> tuple[Ints, Floats, Floats]:
+def first_panels(arms: Density, wanted: Ints) -> tuple[Ints, Floats, Floats]:
     """Return each panel's arm and two ends. Panels triple in width, and break at rivals' centres."""
     centre, width = arms.centre_width()
     reach = arms.reach(np.ptp(centre) + width.max(), width.min()).max() + 1
     steps = np.minimum(3.0 ** np.arange(np.log(3 * reach) / np.log(3)), reach)
-    centres = np.arcsinh((centre - centre[:, None]) / width[:, None])
-    edges = np.sort(np.hstack([centres, np.tile(np.r_[steps, -steps], (len(centre), 1))]))
-    arm, place = np.nonzero(np.diff(edges))
-    return arm, edges[arm, place], edges[arm, place + 1]
+    highest = np.unique(centre)[-MAX_BREAKS:]
+    centres = np.arcsinh((highest - centre[wanted, None]) / width[wanted, None])
+    edges = np.sort(np.hstack([centres, np.tile(np.r_[0, steps, -steps], (len(wanted), 1))]))
+    row, place = np.nonzero(np.diff(edges))
+    return wanted[row], edges[row, place], edges[row, place + 1]
 
 
 def panel_integrals(arms: Density, arm: Ints, low: Floats, high: Floats) -> Floats:

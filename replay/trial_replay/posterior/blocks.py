@@ -11,7 +11,8 @@ from trial_replay.posterior.densities import Density
 
 BLOCK_SIZES = (512, 128, 32, 8)
 MAX_DRIFT = 2.0  # in widths, from the middle row of a block
-NEGLIGIBLE = -27.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
+NEGLIGIBLE = -29.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
+MANY_IN_DOUBT = 8
 RETRY_SLACKS = (0.25, 2.5)  # wider, finer grids for the rows that fail
 MAX_CELLS = 4096  # arms × rows in a block, and arms × blocks in a pilot
 BLOCK_COST = 4  # rows that take as much room as the tables of a block's first row
@@ -40,11 +41,12 @@ def log_best(arms: Density, tolerance: float) -> Floats:
     """Return log π, shaped (arms, rows) like `arms`."""
     logs, good = solve(arms, find_blocks(arms), tolerance)
     for slack in RETRY_SLACKS:
-        if len(rows := np.flatnonzero(~good)):
+        if len(rows := np.flatnonzero(~good.all(axis=0))):
             singles = Blocks(np.arange(len(rows)), np.ones_like(rows), np.full(len(rows), slack))
-            logs[:, rows], good[rows] = solve(arms.take(rows), singles, tolerance)
-    for row in np.flatnonzero(~good):
-        logs[:, row] = adaptive_quadrature.log_best(arms[:, row])
+            logs[:, rows], good[:, rows] = solve(arms.take(rows), singles, tolerance)
+    for row in np.flatnonzero(~good.all(axis=0)):
+        failed = np.flatnonzero(~good[:, row])
+        logs[failed, row] = adaptive_quadrature.log_best_of(arms[:, row], failed)
     return logs
 
 
@@ -71,9 +73,11 @@ def find_blocks(arms: Density) -> Blocks:
 
 
 def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bools]:
-    """Return log π, shaped (arms, rows), and whether each row passed its checks.
+    """Return log π, and whether it passed its checks: both (arms, rows).
 
     Tail bounds come first, then a grid for all arms, then a grid for each arm still in doubt.
+    Each of those last costs as much as all arms do, so where there are many, one grid in logs
+    is tried before them.
     """
     logs, good = tail_bounds(arms, tolerance)
     unsettled = np.logical_or.reduceat((~good & (logs > NEGLIGIBLE)).any(axis=0), blocks.start)
@@ -81,8 +85,14 @@ def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bool
         values, passed = panels.all_arms(table, state, covers, tolerance)
         logs[:, rows] = np.where(passed, values, logs[:, rows])
         good[:, rows] |= passed
-    target, block = np.nonzero(~np.logical_and.reduceat(good, blocks.start, axis=1))
-    for rows, table, state, covers in tables(arms, blocks[block], tolerance, target):
+    if len(good) > MANY_IN_DOUBT:
+        crowded = in_doubt(good, blocks).sum(axis=0) > MANY_IN_DOUBT
+        for rows, table, state, _ in tables(arms, blocks[crowded], None, None):
+            values, passed = panels.all_arms_in_logs(table, state)
+            logs[:, rows] = np.where(passed & ~good[:, rows], values, logs[:, rows])
+            good[:, rows] |= passed
+    target, block = np.nonzero(in_doubt(good, blocks))
+    for rows, table, state, covers in tables(arms, blocks[block], None, target):
         arm = covers.argmax(axis=0)
         values, passed = panels.one_arm(table, state, arm)
         passed &= ~good[arm, rows]
@@ -90,7 +100,12 @@ def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bool
         logs[cells], good[cells] = values[passed], True
     total = np.exp(np.maximum(logs, -700)).sum(axis=0)
     good &= np.abs(total - 1) < 2 * panels.ABSOLUTE
-    return logs, np.logical_and.reduce(good, axis=0)
+    return logs, good
+
+
+def in_doubt(good: Bools, blocks: Blocks) -> Bools:
+    """Return whether each arm has yet to pass its checks in some row of each block."""
+    return ~np.logical_and.reduceat(good, blocks.start, axis=1)
 
 
 def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
@@ -110,7 +125,7 @@ def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
 
 
 def tables(
-    arms: Density, blocks: Blocks, tolerance: float, target: Ints | None
+    arms: Density, blocks: Blocks, tolerance: float | None, target: Ints | None
 ) -> Iterator[tuple[Ints, panels.DensityTable, Ints, Bools]]:
     """Yield batches of blocks: their rows, what `tabulate` returns, and the arms that grids cover."""
     count = arms.fields.shape[1]

@@ -19,6 +19,7 @@ from trial_replay.posterior.densities import FAR, Density
 POINTS = 28
 MAX_PILOTS = 8
 MAX_PANELS = 80
+FEW_ARMS = 8  # with more, each arm may leave out less mass, and ΠF turns more sharply than any F
 # A pilot is repeated, closer in, until no interval costs more panels than this.
 SHARED_COST = 1.3
 ONE_ARM_COST = 0.6
@@ -43,6 +44,7 @@ SCORE_SPAN = 5.0
 CDF_SPAN = 14.0
 PEAK_SPAN = 6.0
 BEND_SPAN = 1.65
+TURN_SPAN = 6.0  # and in log(−log ΠF), where ΠF turns towards 1
 
 
 @dataclass
@@ -65,8 +67,11 @@ class Grids:
         return equal_shares(self.points[:, chosen], self.total_cost[:, chosen], panels)
 
 
-def plan(arms: Density, slack: Floats, tolerance: float, target: Ints | None) -> Grids:
-    """Return a grid for each row of `arms`: for its `target` arm, or with None for all its arms."""
+def plan(arms: Density, slack: Floats, tolerance: float | None, target: Ints | None) -> Grids:
+    """Return a grid for each row of `arms`: for its `target` arm, or with None for all its arms.
+
+    With no `tolerance` the grid is for work in logs, and goes as deep as any of its arms needs.
+    """
     middle, width = arms.centre_width()
     count, size = middle.shape
     leader = np.argmax(middle - 5 * width, axis=0), np.arange(size)
@@ -81,10 +86,10 @@ def plan(arms: Density, slack: Floats, tolerance: float, target: Ints | None) ->
     for _ in range(MAX_PILOTS):
         frame = centre[todo], unit[todo], points[:, todo]
         pilot = Pilot(arms.take(todo[None]), *frame, slack[todo])
-        if target is None:
+        if tolerance is not None:
             cost, covers[:, todo] = pilot.all_arms(covers[:, todo], tolerance)
         else:
-            cost = pilot.one_arm(target[todo])
+            cost = pilot.in_logs(None if target is None else target[todo])
         total_cost = np.zeros((POINTS, len(todo)))
         np.cumsum(cost * (1 + 0.1 * slack[todo] ** 2), axis=0, out=total_cost[1:])
         limit = np.maximum(SHARED_COST if target is None else ONE_ARM_COST, total_cost[-1] / 16)
@@ -120,6 +125,7 @@ class Pilot:
             self.bend += np.copysign(2 * np.log1p(excess * arms.tail_rate.min(axis=0)), u)
         self.log_cdf, self.log_survival = rough_tails(self.z_score, arms.tail_rate)
         self.log_joint = self.log_cdf.sum(axis=0)
+        self.absolute_cut = ABSOLUTE_CUT - np.log(max(len(middle) / FEW_ARMS, 1))
 
     def all_arms(self, covers: Bools, tolerance: float) -> tuple[Floats, Bools]:
         """Return the costs of one window for all arms, and which arms of `covers` still fit in it."""
@@ -129,19 +135,21 @@ class Pilot:
         covers = covers & ~(needed & beyond).any(axis=1) & (peak > SHARED_PEAK)
         # Going down until ΠF is under the tolerance settles the other arms too.
         floored = ~covers.all(axis=0) & (floor > SHARED_DEPTH)
-        unfinished = self.log_survival[:, :-1].max(axis=0) > ABSOLUTE_CUT + SLACK_CUT * self.slack
+        unfinished = (
+            self.log_survival[:, :-1].max(axis=0) > self.absolute_cut + SLACK_CUT * self.slack
+        )
         central = unfinished & ~beyond & (floored | (self.log_joint[1:] > -1))
         inside = first_to_last((needed & covers[:, None]).any(axis=0) | central)
         peak_cost *= ((covers | floored) & (peak > floor))[:, None]
         return inside * np.maximum(peak_cost.max(axis=0), self.cdf_cost(inside, True)), covers
 
-    def one_arm(self, target: Ints) -> Floats:
-        """Return the costs, shaped (points − 1, grids), of a window on each grid's target arm."""
+    def in_logs(self, target: Ints | None) -> Floats:
+        """Return the costs, shaped (points − 1, grids), of a window on each grid's target, or all."""
         needed, peak_cost, _ = self.integrands(target)
-        inside = first_to_last(needed[0])
+        inside = first_to_last(np.logical_or.reduce(needed))
         highest = np.where(inside, self.z_score[:, 1:], -np.inf).max(axis=1, keepdims=True)
         integrated = highest > TAIL_SCORE - 0.2 - self.slack
-        cost: Floats = inside * np.maximum(peak_cost[0], self.cdf_cost(inside, integrated))
+        cost: Floats = inside * np.maximum(peak_cost.max(axis=0), self.cdf_cost(inside, integrated))
         return cost
 
     def integrands(self, target: Ints | None) -> tuple[Bools, Floats, Floats]:
@@ -149,7 +157,7 @@ class Pilot:
         above = of_target(self.log_survival, target)
         height = above + self.log_joint
         peak = height.max(axis=1, keepdims=True)
-        cut = np.minimum(peak + RELATIVE_CUT, ABSOLUTE_CUT) + SLACK_CUT * self.slack
+        cut = np.minimum(peak + RELATIVE_CUT, self.absolute_cut) + SLACK_CUT * self.slack
         seen = height > cut
         needed = seen[:, 1:] | seen[:, :-1]
         if not self.arms.log_concave:
@@ -178,6 +186,9 @@ class Pilot:
         growth = np.diff(np.maximum(self.log_cdf, -(lowest**2) / 2), axis=1) * integrated
         cost: Floats = np.maximum(scores.max(axis=0) / SCORE_SPAN, bends.max(axis=0) / BEND_SPAN)
         np.maximum(cost, growth.sum(axis=0) / CDF_SPAN, out=cost)
+        if len(self.z_score) > FEW_ARMS:
+            turn = -np.diff(np.log(np.clip(-self.log_joint, 1e-3, 30)), axis=0)
+            np.maximum(cost, turn / TURN_SPAN, out=cost)
         return np.maximum(cost, 1e-3)
 
 
@@ -186,7 +197,9 @@ def rough_tails(score: Floats, tail_rate: Floats) -> tuple[Floats, Floats]:
     limit = 1 + np.sqrt(6 * tail_rate)
     at_mode = np.minimum(limit, 2)
     small = -0.5 * score**2 - np.log(np.minimum(2 + 2 * np.abs(score), limit))
-    large = np.exp(np.maximum(small, -40)) * (-at_mode * np.log(at_mode))
+    tail = np.exp(np.maximum(small, -40))
+    # Far out this must be −tail, since ΠF multiplies any error by the number of arms.
+    large = -tail * np.minimum(at_mode * np.log(at_mode), 1 + 0.8 * tail)
     below = score < 0
     return np.where(below, small, large), np.where(below, large, small)
 

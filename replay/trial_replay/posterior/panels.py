@@ -141,15 +141,12 @@ def integrated_log_cdf(table: DensityTable) -> tuple[Floats, Bools]:
     return logs, np.abs(np.log(edges[:, -1]) - last) < RELATIVE
 
 
-def one_arm(table: DensityTable, state: Ints, target: Ints) -> tuple[Floats, Bools]:
-    """Return log π of each row's `target` arm, however small, and whether it passed its checks."""
-    own = np.zeros(len(table.grid), bool)
-    own[state[target, np.arange(len(target))]] = True
+def log_cdfs(table: DensityTable, wanted: Bools) -> tuple[Floats, Bools]:
+    """Return the log CDF of the wanted states at the nodes, and whether each state is sound."""
     lowest, highest = table.posteriors.z_score(table.offsets(table.rule.ends)).T
-    tail = ~own & (highest < TAIL_SCORE)
-    middle = ~own & ~tail & (lowest < FULL_SCORE)
-    logs = np.zeros((len(own), table.rule.nodes.shape[1]))
-    logs[own] = table.select(own).log_density() + np.log(table.rule.jacobian)[table.grid[own]]
+    tail = wanted & (highest < TAIL_SCORE)
+    middle = wanted & ~tail & (lowest < FULL_SCORE)
+    logs = np.zeros((len(wanted), table.rule.nodes.shape[1]))
     if tail.any():
         part, terms = table.select(tail), int(2 + 50 / -highest[tail].max())
         logs[tail] = part.posteriors.log_tail(part.offsets(table.rule.nodes), terms)
@@ -157,12 +154,37 @@ def one_arm(table: DensityTable, state: Ints, target: Ints) -> tuple[Floats, Boo
     if middle.any():
         logs[middle], ended_well = integrated_log_cdf(table.select(middle))
         sound[middle] &= ended_well
-    integrand = logs.take(state[0], axis=0)
-    for arm in state[1:]:
-        integrand += logs.take(arm, axis=0)
+    return logs, sound
+
+
+def log_integrals(integrand: Floats) -> tuple[Floats, Bools]:
+    """Return log π from log integrands shaped (rows, nodes), and whether each is accurate."""
     top = integrand.T[2::4].copy().max(axis=0)
     integrand -= top[:, None]
     pi, error, left = integrals(np.exp(np.clip(integrand, -100, 100, out=integrand)))
     log_pi = np.log(pi) + top
-    good = (error + left) / pi < np.minimum(RELATIVE, ABSOLUTE * np.exp(np.minimum(-log_pi, 10)))
+    allowed = np.minimum(RELATIVE, ABSOLUTE * np.exp(np.minimum(-log_pi, 10)))
+    return log_pi, (error + left) / pi < allowed
+
+
+def one_arm(table: DensityTable, state: Ints, target: Ints) -> tuple[Floats, Bools]:
+    """Return log π of each row's `target` arm, however small, and whether it passed its checks."""
+    own = np.zeros(len(table.grid), bool)
+    own[state[target, np.arange(len(target))]] = True
+    logs, sound = log_cdfs(table, ~own)
+    logs[own] = table.select(own).log_density() + np.log(table.rule.jacobian)[table.grid[own]]
+    integrand = logs.take(state[0], axis=0)
+    for arm in state[1:]:
+        integrand += logs.take(arm, axis=0)
+    log_pi, good = log_integrals(integrand)
     return log_pi, good & sound.take(state).all(axis=0)
+
+
+def all_arms_in_logs(table: DensityTable, state: Ints) -> tuple[Floats, Bools]:
+    """Return every arm's log π, however small, and whether it passed its checks: (arms, rows)."""
+    log_cdf, sound = log_cdfs(table, np.ones(len(table.grid), bool))
+    log_hazard = table.log_density() + np.log(table.rule.jacobian)[table.grid] - log_cdf
+    integrand = log_hazard.take(state, axis=0)
+    integrand += log_cdf.take(state, axis=0).sum(axis=0)
+    log_pi, good = log_integrals(integrand.reshape(state.size, -1))
+    return log_pi.reshape(state.shape), good.reshape(state.shape) & sound.take(state).all(axis=0)

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.tolerance import Q_ACCURACY
 from trial_replay.history.trial import NONE
 from trial_replay.history.visible_sums import first_to_see
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks
@@ -18,12 +20,20 @@ SQUARE = Frame(300, 280, left=50, bottom=50)
 WIDE = Frame(520, 280, left=58, bottom=50, right=28)
 STRIP = Frame(760, 36, left=8, right=16, top=2)
 MOST_STRATA, MOST_SPANS, SCATTER_CELLS, BAND_SDS = 4, 50, 100, 2
+MOST_ARMS = 32
+PROBABILITY_TOPS = (0.01, 0.02, 0.04, 0.1, 0.2, 0.4, 0.6)
 
 
 def probability_axis(values: Floats, steps: int = 3, title: str = "") -> Axis:
     """Return an axis from 0 that is just tall enough: with many arms, all probabilities are small."""
     greatest = np.fmax.reduce(values, axis=None, initial=0)
-    return axis(0, next((top for top in (0.1, 0.2, 0.4, 0.6) if greatest <= top), 1), steps, title)
+    return axis(0, next((top for top in PROBABILITY_TOPS if greatest <= top), 1), steps, title)
+
+
+def arms_to_draw(sizes: ArrayLike) -> list[int]:
+    """Return the arms that a page has room to plot, in order: the first, and then the largest."""
+    others = 1 + np.argsort(-np.asarray(sizes)[1:], kind="stable")
+    return [0, *sorted(others[: MOST_ARMS - 1].tolist())]
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class AuditPlots:
         self.context, self.replay, self.trial = context, context.replay, context.trial
         self.size, self.numbers = context.size, np.arange(1, context.size + 1)
         self.findings = findings
+        self._sizes = np.bincount(self.trial.decisions.arm, minlength=len(self.trial.arms))
+        self.arms = {self.trial.arms[arm]: arm for arm in arms_to_draw(self._sizes)}
         # Shading most of a plot would hide the findings that are narrow.
         self.broad = [each for each in findings if len(each.rows) > self.size / 2]
         self.narrow = [each for each in findings if 0 < len(each.rows) <= self.size / 2]
@@ -79,6 +91,21 @@ class AuditPlots:
         plot.shade(self._spans_of([finding], finding.kind), f"solid {finding.kind}")
         return plot
 
+    @property
+    def q(self) -> Floats:
+        """The recomputed q that each arm was drawn with: (decisions, arms)."""
+        return self.context.as_drawn.q
+
+    @cached_property
+    def shows_target(self) -> bool:
+        """Whether a mechanism ever moved q away from the target."""
+        return self.replay.restricts and bool((abs(self.q - self.replay.target) > Q_ACCURACY).any())
+
+    @cached_property
+    def records_target(self) -> bool:
+        """Whether the record's q holds the target at some decision where the two differ."""
+        return self.shows_target and bool((abs(self.q - self.context.q) > Q_ACCURACY).any())
+
     @cached_property
     def series(self) -> list[Series]:
         """One series for the whole trial, or else one for each of its largest strata."""
@@ -100,20 +127,23 @@ class AuditPlots:
         return series
 
     def probabilities(self) -> dict[str, list[Plot]]:
-        """Return each arm's plots of π, q and the realised fraction."""
-        shares = np.bincount(self.trial.decisions.arm) / self.size
-        y = probability_axis(np.append(np.fmax.reduce(self.replay.q), shares))
-        axes = {"π": axis(0, 1, 2), "q": y, "The realised fraction": y}
+        """Return each arm's plots of π, any target apart from q, q and the realised fraction."""
+        shares = {"The target": self.replay.target} if self.shows_target else {}
+        shares["q"] = self.q
+        greatest = [np.fmax.reduce(each) for each in shares.values()]
+        y = probability_axis(np.append(greatest, self._sizes / self.size))
+        axes = {"π": axis(0, 1, 2), **dict.fromkeys(shares, y), "The realised fraction": y}
         rows = {}
-        for arm, name in enumerate(self.trial.arms):
-            pi, q, fraction = rows[name] = [self._over_time(*each) for each in axes.items()]
+        for name, arm in self.arms.items():
+            rows[name] = [self._over_time(*each) for each in axes.items()]
             for index, each in enumerate(self.series):
                 given = np.cumsum(self.trial.decisions.arm[each.members] == arm)
-                for plot, style, places, values in (
-                    (pi, "pi", each.comparable, np.exp(self.replay.log_pi[each.comparable, arm])),
-                    (q, "q", each.comparable, self.replay.q[each.comparable, arm]),
-                    (fraction, "fraction", each.members, given / self.numbers[: len(given)]),
-                ):
+                lines = [
+                    ("pi", each.comparable, np.exp(self.replay.log_pi[each.comparable, arm])),
+                    *(("q", each.comparable, q[each.comparable, arm]) for q in shares.values()),
+                    ("fraction", each.members, given / self.numbers[: len(given)]),
+                ]
+                for plot, (style, places, values) in zip(rows[name], lines, strict=True):
                     if len(self.series) == 1:
                         plot.band(places + 1, values * 0, values, style)
                     else:
@@ -123,10 +153,10 @@ class AuditPlots:
 
     @cached_property
     def difference(self) -> Floats:
-        """Recorded minus recomputed q at each decision, in the arm where they differ most."""
+        """Recorded q minus what it should hold at each decision, in the arm where they differ most."""
         largest = np.empty(self.size)
         for rows in chunks(self.size, len(self.trial.arms)):
-            gaps = self.replay.record.q.value[rows] - self.replay.q[rows]
+            gaps = self.replay.record.q.value[rows] - self.context.q[rows]
             furthest = np.nan_to_num(np.abs(gaps), nan=-1).argmax(-1)
             largest[rows] = gaps[np.arange(len(gaps)), furthest]
         return largest
@@ -143,7 +173,7 @@ class AuditPlots:
         return [self._scatter(), over_time]
 
     def _scatter(self) -> Plot:
-        both = (self.replay.q, self.replay.record.q.value[: self.size])
+        both = (self.context.q, self.replay.record.q.value[: self.size])
         x = probability_axis(np.array([np.fmax.reduce(each) for each in both]), 5, "Recomputed q")
         y = replace(x, title="Recorded q")
         plot = Plot("Recorded against recomputed q", SQUARE, x, y)
@@ -165,22 +195,22 @@ class AuditPlots:
         """Return (2, points): recomputed and recorded q, with points that overlap given once."""
         occupied = np.zeros((SCATTER_CELLS + 1,) * 2, dtype=bool)
         for batch in self.context.batches(rows):
-            pairs = np.array([self.replay.q[batch], self.replay.record.q.value[batch]])
+            pairs = np.array([self.context.q[batch], self.replay.record.q.value[batch]])
             cells = pairs[:, ~np.isnan(pairs).any(0)].clip(0, top) / top * SCATTER_CELLS
             occupied[tuple(cells.round().astype(int))] = True
         return np.array(occupied.nonzero()) / SCATTER_CELLS * top
 
     def counts(self) -> dict[str, list[Plot]]:
         """Return each arm's plots of realised minus expected count, size and pending outcomes."""
-        q = self.context.conditional_q(slice(None))
+        q = self.context.as_drawn.conditional_q(slice(None))
         known = ~any_arm(np.isnan(q))
-        series = [self._counts_of(arm, q[:, arm], known) for arm in range(len(self.trial.arms))]
+        series = [self._counts_of(arm, q[:, arm], known) for arm in self.arms.values()]
         reach = np.max([np.abs(each[1:]).max(-1) for each in series], 0)
         bound = max(*reach[:2], 1) * 1.05
         axes = [axis(-bound, bound, 5, whole=True)]
         axes += [axis(0, top * 1.05, 4, whole=True) for top in reach[2:]]
         rows = {}
-        for name, (x, excess, band, size, pending) in zip(self.trial.arms, series, strict=True):
+        for name, (x, excess, band, size, pending) in zip(self.arms, series, strict=True):
             titles = ("Realised minus expected", "The arm's size", "Pending outcomes")
             rows[name] = [self._over_time(*pair) for pair in zip(titles, axes, strict=True)]
             if known.any():

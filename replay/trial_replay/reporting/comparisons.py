@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from trial_replay.counterfactual.result import Curves, WhatIf
-from trial_replay.reporting.audit_plots import PANEL, probability_axis
+from trial_replay.reporting.audit_plots import PANEL, arms_to_draw, probability_axis
 from trial_replay.reporting.charts import Axis, Frame, Plot, axis
 from trial_replay.reporting.pages import write_page
 from trial_replay.simulation.result import (
@@ -105,20 +105,23 @@ def write_whatif_page(result: WhatIf, path: Path | str) -> None:
     others = [each.shadow.curves for each in result.designs[:MOST_SHADOWS]]
     every_q = [q for curves in (result.factual.curves, *others) for q in curves.q.values()]
     y = probability_axis(np.concatenate(every_q))
+    drawn = arms_to_draw([result.factual.assigned.get(arm, 0) for arm in result.arms])
+    left_out = set(result.arms) - {result.arms[arm] for arm in drawn}
     write_page(
         Path(path),
         "whatif.html",
         result=result,
-        shadows=[_shadow(result.factual.curves, each, y) for each in others],
+        shadows=[_shadow(result.factual.curves, each, y, left_out) for each in others],
+        undrawn=len(left_out),
         comparison=_comparison(entries, result.alpha),
     )
 
 
-def _shadow(factual: Curves, other: Curves, y: Axis) -> dict[str, Plot]:
+def _shadow(factual: Curves, other: Curves, y: Axis, left_out: set[str]) -> dict[str, Plot]:
     """Return a plot for each arm of q as the trial was run, and under another design."""
     x = axis(0, max(factual.decisions, default=1), 4, whole=True)
     plots = {}
-    for arm in factual.q | other.q:
+    for arm in (each for each in factual.q | other.q if each not in left_out):
         plots[arm] = Plot("q under both designs", PANEL, x, y)
         for curves, style in ((factual, "guide factual"), (other, "q")):
             if arm in curves.q:

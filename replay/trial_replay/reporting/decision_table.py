@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from trial_replay.history.trial import NONE
+from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Ints, spread
 from trial_replay.reporting.audit_plots import AuditPlots
 from trial_replay.reporting.pages import Excerpt, excerpt
@@ -16,14 +16,16 @@ MOST_ROWS, MOST_BYTES, PRINTED_ROWS = 5000, 1_300_000, 30
 
 @dataclass(frozen=True, order=True)
 class Row:
-    """One decision. π and q are those of the arm given; `printed` rows appear on paper too."""
+    """One decision. π, target and q are those of the arm given; `printed` rows are on paper too."""
 
     number: int
     participant: str
     time: str
     stratum: str
+    levels: str
     arm: str
     pi: float
+    target: float
     q: float
     recorded_q: float
     difference: float
@@ -64,11 +66,19 @@ def _rows(plots: AuditPlots, places: Ints) -> Iterator[Row]:
             participant=str(trial.decisions.participant[row]),
             time=trial.decisions.time[row].decode().replace("T", " "),
             stratum="" if stratum == NONE else trial.strata[stratum],
+            levels=_levels(trial, row),
             arm=trial.arms[arm],
             pi=float(np.exp(replay.log_pi[row, arm])),
-            q=float(replay.q[row, arm]),
+            target=float(replay.target[row, arm]),
+            q=float(plots.q[row, arm]),
             recorded_q=float(replay.record.q.value[row, arm]),
             difference=float(plots.difference[row]),
             findings=numbers[index],
             printed=index < PRINTED_ROWS,
         )
+
+
+def _levels(trial: Trial, row: int) -> str:
+    """A participant's level of each factor that they have one of, as "sex=F, site=3"."""
+    levels = zip(trial.factors.items(), trial.decisions.levels[row], strict=True)
+    return ", ".join(f"{factor}={names[at]}" for (factor, names), at in levels if at != NONE)

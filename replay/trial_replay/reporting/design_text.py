@@ -7,16 +7,18 @@ from typing import Any
 
 from trial_ledger.design import Design
 from trial_ledger.events import Amendment
-from trial_ledger.text import first_few
+from trial_ledger.text import first_few, plural
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.history.trial import Trial
 
 MOST_LISTED = 40
+_BURN_IN = "mechanism.burn_in"
 _LABELS = {
     "trial": "Name",
     "planned_size": "Planned size",
     "control": "Control arm",
+    "factors": "Factors",
     "outcome.model": "Outcome model",
     "outcome.better": "Better outcomes are",
     "outcome.arm_priors": "Priors of single arms",
@@ -24,6 +26,8 @@ _LABELS = {
     "allocation.rule": "Allocation rule",
     "allocation.gamma": "Power, γ",
     "allocation.epsilon": "Share spread evenly, ε",
+    "allocation.weight": "Formula for an arm's weight",
+    "allocation.control_weight": "Formula for the control's weight",
     "allocation.burn_in": "Participants before adapting",
     "allocation.start": "Starting weights",
     "allocation.suspend_below": "Suspend an arm below",
@@ -31,6 +35,18 @@ _LABELS = {
     "allocation.cap": "Greatest q of an arm",
     "allocation.limits": "How limits are applied",
     "allocation.ineligible": "When an arm is closed to someone",
+    "mechanism.kind": "How arms are drawn from the target",
+    "mechanism.within": "A separate sequence for each level of",
+    "mechanism.sizes": "Block sizes",
+    "mechanism.rounding": "How spare places in a block are given",
+    "mechanism.p": "Chance of the arm that restores balance",
+    "mechanism.tolerance": "Greatest imbalance allowed",
+    "mechanism.imbalance": "Measure of imbalance",
+    "mechanism.weights": "Weights of the factors",
+    "mechanism.balls": "Balls of each arm at the start",
+    "mechanism.added": "Balls added after each assignment",
+    "mechanism.alpha": "The mechanism's α",
+    "mechanism.gamma": "Pull towards the target, γ",
     "updates.when": "When q is updated",
     "updates.lag": "Latest participants left out",
     "stopping.superiority": "Stop when π is above",
@@ -73,10 +89,18 @@ def enrolment(trial: Trial) -> str | None:
 def settings(design: Design) -> list[Setting]:
     """Return what the design states, and the defaults that a reader could not do without."""
     values = _flat(design.model_dump(exclude_defaults=True))
+    if design.mechanism.burn_in:
+        values[f"{_BURN_IN}.kind"] = design.mechanism.burn_in.kind
     values["updates.when"] = _in_words(design.updates.when)
     compiled = CompiledDesign(design)
     values |= _flat({"outcome": compiled.model.model_dump(exclude_none=True)})
     values = {key: value for key, value in values.items() if value != "none"}
+    for key, mechanism in (
+        ("mechanism", compiled.mechanism),
+        (_BURN_IN, compiled.burn_in_mechanism),
+    ):
+        if kind := values.get(f"{key}.kind"):
+            values[f"{key}.kind"] = f"{kind}: {mechanism.description}"
     if compiled.rule.takes_gamma:
         values["allocation.gamma"] = _in_words(design.allocation.gamma)
     tables = list(Design.model_fields)
@@ -109,8 +133,14 @@ def changes(trial: Trial) -> Iterator[Change]:
 
 
 def _setting(key: str, value: str, before: str = "") -> Setting:
-    label = _LABELS.get(key) or key.split(".")[-1].replace("_", " ").capitalize()
-    return Setting(label, key, value, before)
+    return Setting(_label(key), key, value, before)
+
+
+def _label(key: str) -> str:
+    if key.startswith(f"{_BURN_IN}."):
+        label = _label(key.replace(_BURN_IN, "mechanism", 1))
+        return f"In burn-in: {label[0].lower()}{label[1:]}"
+    return _LABELS.get(key) or key.split(".")[-1].replace("_", " ").capitalize()
 
 
 def _flat(design: dict[str, Any]) -> dict[str, str]:
@@ -120,6 +150,9 @@ def _flat(design: dict[str, Any]) -> dict[str, str]:
             flat |= {f"{name}.{key}": _in_words(each) for key, each in value.items()}
         else:
             flat[name] = _in_words(value)
+    if burn_in := design.get("mechanism", {}).get("burn_in"):
+        del flat[_BURN_IN]
+        flat |= _flat({_BURN_IN: burn_in})
     return flat
 
 
@@ -129,6 +162,8 @@ def _in_words(value: object) -> str:
             return "none"
         case bool():
             return "yes" if value else "no"
+        case {"outcomes_per_arm": int(count)}:
+            return f"as many as it takes for {plural(count, 'outcome')} in every arm"
         case dict():
             return _in_words([_pair(*item) for item in value.items() if item[1] is not None])
         case list():

@@ -9,10 +9,11 @@ from pydantic import Field
 
 from trial_ledger.results import Result
 from trial_replay.auditing.context import AuditContext
+from trial_replay.auditing.mechanism_record import with_mechanisms
 from trial_replay.auditing.options import AuditOptions
 from trial_replay.auditing.result import Audit, Check, Verdict
 from trial_replay.auditing.verdict import DEFAULT_ALPHA, replay_and_audit
-from trial_replay.auditing.wording import finding_details, verdict_sentence
+from trial_replay.auditing.wording import finding_details, predictability_sentence, verdict_sentence
 from trial_replay.replaying.engine import Replay
 from trial_replay.reporting.audit_plots import AuditPlots
 from trial_replay.reporting.blinding import blind
@@ -48,7 +49,7 @@ def report(
     check_destination(path)
     replay, audit = replay_and_audit(ledger, as_of=as_of, **options)
     if blinded:
-        size = write_page(path, "blinded.html", cut=blind(audit, replay.trial if replay else None))
+        size = write_page(path, "blinded.html", view=blind(audit, replay.trial if replay else None))
     else:
         content = _content(audit, replay, options.get("alpha", DEFAULT_ALPHA))
         size = write_page(path, "audit.html", **content)
@@ -76,7 +77,7 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
     findings = numbered_findings(audit, trial)
     plots = None
     if replay and audit.decisions:
-        plots = AuditPlots(AuditContext(replay, alpha, replay.record), findings)
+        plots = AuditPlots(with_mechanisms(AuditContext(replay, alpha, replay.record)), findings)
     later = list(changes(trial)) if trial else []
     return {
         "audit": audit,
@@ -84,6 +85,7 @@ def _content(audit: Audit, replay: Replay | None, alpha: float) -> dict[str, obj
         "sentence": verdict_sentence(audit),
         "findings": excerpt(_cards(findings, plots), len(findings), FINDINGS_BYTES),
         "departures": excerpt(audit.departures, len(audit.departures), CHANGES_BYTES),
+        "predictability": [predictability_sentence(each) for each in audit.predictability],
         "plots": plots,
         "table": plots and decision_table(plots),
         "strata": excerpt(strata.items(), len(strata), STRATA_BYTES),

@@ -54,6 +54,8 @@ class RunSummaries(Columns):
     wrong_way: Floats
     early_luck: Floats
     later_share_on_best: Floats
+    foreseen: Floats | None
+    """As in `Runs`. None under independent draws."""
 
 
 def early_count(schedule: TrialSchedule) -> int:
@@ -91,6 +93,7 @@ def measure(
         early_luck=_early_luck(cohort, best),
         later_share_on_best=(later * best).sum((0, 1))
         / max(schedule.size - early_count(schedule), 1),
+        foreseen=done.foreseen,
     )
 
 

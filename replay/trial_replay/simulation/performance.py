@@ -72,6 +72,7 @@ class Assessment:
             ),
             early_luck=self._early_luck(runs),
             stopping=self._stopping(runs, null),
+            predictability=_predictability(runs),
         )
 
     def _contrasts(self, runs: RunEstimates, null: RunEstimates) -> list[result.Contrast]:
@@ -115,6 +116,13 @@ class Assessment:
             winner=figure(runs.inference.winner),
             winner_if_no_difference=figure(null.winner),
         )
+
+
+def _predictability(runs: RunSummaries) -> result.PredictabilityRates | None:
+    if runs.foreseen is None:
+        return None
+    forced, guessed = map(figure, runs.foreseen.T)
+    return result.PredictabilityRates(forced=forced, guessed=guessed)
 
 
 def figure(values: Floats | Ints | Bools) -> Figure:

@@ -79,6 +79,15 @@ class StoppingRates(Part):
     winner_if_no_difference: Figure
 
 
+class PredictabilityRates(Part):
+    """How well someone who knew the earlier arms could foresee the enrolled participants' arms."""
+
+    forced: Figure
+    """The share for whom only one arm was possible, where the target had several."""
+    guessed: Figure
+    """The share that they would be expected to guess: the mean of the largest q."""
+
+
 class Performance(Part):
     """One design's operating characteristics."""
 
@@ -97,6 +106,8 @@ class Performance(Part):
     balance: Balance
     early_luck: EarlyLuck | None
     stopping: StoppingRates | None
+    predictability: PredictabilityRates | None = None
+    """None under independent draws."""
 
 
 class SimulatedDesign(Performance):

@@ -11,7 +11,7 @@ from trial_replay.designs.compiled import PI_TOLERANCE, RuleInputs, UndefinedWei
 from trial_replay.designs.sequencing import Arrival, RunningMechanisms
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
-from trial_replay.numerics.arrays import Bools, Floats, Ints, groups, packed
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, groups, packed
 from trial_replay.posterior import Posterior
 from trial_replay.simulation.cohort import Cohort
 from trial_replay.simulation.estimators import Sample
@@ -34,6 +34,8 @@ class Runs:
     """The arms left when enrolment ended: (runs, arms)."""
     met_rule: Bools
     """Whether an interim analysis stopped the run."""
+    foreseen: Floats | None = None
+    """Under a mechanism, each run's share of forced assignments, and its mean largest q: (runs, 2)."""
 
     @cached_property
     def enrolled(self) -> Bools:
@@ -103,6 +105,8 @@ class Runner:
         self._interim_stats: dict[int, InterimStats] = {}
         self._best: dict[tuple[int, int], Callable[[Posterior, Bools], Floats]] = {}
         self._mechanisms = RunningMechanisms(schedule.designs, schedule.factors)
+        self._foreseen = np.zeros((3, cohort.runs))
+        """Under a mechanism: the assignments so far, those forced, and the sum of the largest q."""
         self._given: dict[int, tuple[int, Floats]] = {}
         """By stratum: how many participants have been counted, and how many had each arm."""
 
@@ -134,7 +138,13 @@ class Runner:
                 self._cohort.treat(rows[start : start + piece], q)
             if arrival:
                 self._mechanisms.advance(arrival, self._cohort.arm[row].astype(np.int64))
+                self._count_foreseen(q, target)
             yield rows, q, log_pi
+
+    def _count_foreseen(self, q: Floats, target: Floats) -> None:
+        largest, enrolling = np.ascontiguousarray(q).max(0), ~self._stopped
+        forced = (largest > 1 - THRESHOLD_SLACK) & ~any_arm(target > 1 - THRESHOLD_SLACK)
+        self._foreseen += [enrolling, forced & enrolling, largest * enrolling]
 
     def _arrival(self, row: int, target: Floats, adaptive: Bools) -> Arrival:
         schedule, version = self._schedule, int(self._schedule.cuts.version[row])
@@ -161,7 +171,9 @@ class Runner:
         """Return the trials, once `steps` has been exhausted."""
         dropped = np.where(self._stopped[:, None], self._dropped_at_stop, self._dropped)
         active = _preferring(self._schedule.cuts.active[self._size - 1], ~dropped)
-        return Runs(self._cohort, self._q, self._size, active, self._stopped)
+        count, sums = self._foreseen[0], self._foreseen[1:]
+        foreseen = (sums / np.maximum(count, 1)).T if self._schedule.restricts else None
+        return Runs(self._cohort, self._q, self._size, active, self._stopped, foreseen)
 
     def _decide(self, row: int) -> tuple[Floats, Floats | None, Bools]:
         """The target in each run, log π if the rule wanted it, and the runs that adapt."""

@@ -64,7 +64,7 @@ def benefit(found: Performance) -> Column:
 
 
 def precision_and_reliability(found: Performance, alpha: float) -> Column:
-    """Return one design's cells for its contrasts, its balance and its stopping rule."""
+    """Return one design's cells for its contrasts, balance, predictability and stopping rule."""
     cells: Column = {}
     for contrast in found.contrasts:
         cells |= _contrast(contrast, alpha)
@@ -74,6 +74,10 @@ def precision_and_reliability(found: Performance, alpha: float) -> Column:
     cells[section, "smallest arm, 2.5% quantile"] = f"{balance.smallest_arm_low:,.0f}"
     if balance.wrong_way:
         cells[section, "a worse arm ahead by over 10%"] = percent(balance.wrong_way)
+    if found.predictability:
+        section = "Predictability, for someone who knew the earlier arms"
+        cells[section, "assignments forced"] = percent(found.predictability.forced)
+        cells[section, "guessed right"] = percent(found.predictability.guessed)
     if luck:
         section = f"Later share on the best arm, by how the first {luck.first} outcomes fell for it"
         cells[section, "badly"] = percent(luck.after_bad_start)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate, combinations
+from math import comb
 from typing import Literal
 
 import numpy as np
 
 from trial_replay.auditing.allocation.sequences import (
     PIECE,
+    SMALLEST_Q,
     STEP,
     Assignments,
     Batch,
@@ -32,6 +34,8 @@ LogRatios = Callable[[Batch], Iterator[Floats]]
 POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)
 TILTS, STRATUM_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
 OVERRIDES, STRATUM_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
+MOST_SWAPPED, SWAP_STRETCHES = 32, 32
+"""The most arms whose swaps are computed, and the stretches of the trial that they are chosen by."""
 LONGEST_SHORT_LAG = 12
 REPEATS = (0.2, 0.6, 0.98)
 AVOIDANCES = (0.6, 0.25, 0.02)
@@ -73,19 +77,43 @@ def _equally_weighted(log_ratios: LogRatios, *parts: list[Alternative]) -> Famil
     return Family([each for part in parts for each in part], np.array(weights), log_ratios)
 
 
-@cache
-def trial_biases(arms: int) -> Family:
-    """Return the family of powers of q, one arm tilted or overridden to, and two arms swapped."""
+def trial_biases(data: Assignments) -> Family:
+    """Return the family of powers of q, one arm tilted or overridden to, and two arms swapped.
+
+    Every pair of arms has a weight that is fixed in advance. With many arms only the likeliest
+    swaps are computed, and leaving out the others can only lower the e-value.
+    """
+    arms, suspects = data.q.shape[1], _likeliest_swapped(data)
 
     def log_ratios(batch: Batch) -> Iterator[Floats]:
         yield _powers(batch)
         yield from _one_arm(batch, TILTS, OVERRIDES)
-        yield _swaps(batch)
+        yield _swaps(batch, suspects)
 
     powers = [Alternative("power", power) for power in POWERS]
-    swaps = [Alternative("swap", 1, pair) for pair in combinations(range(arms), 2)]
+    swaps = [
+        Alternative("swap", 1, pair) for pair in combinations(np.arange(arms)[suspects].tolist(), 2)
+    ]
     tilts, overrides = _each_arm("tilt", TILTS, arms), _each_arm("override", OVERRIDES, arms)
-    return _equally_weighted(log_ratios, powers, tilts, overrides, swaps)
+    family = _equally_weighted(log_ratios, powers, tilts, overrides, swaps)
+    family.weights[-len(swaps) :] *= len(swaps) / comb(arms, 2)
+    return family
+
+
+def _likeliest_swapped(data: Assignments) -> Ints | slice:
+    """All arms or, if there are many, those that a swap fits best over some part of the trial."""
+    arms = data.q.shape[1]
+    if arms <= MOST_SWAPPED:
+        return slice(None)
+    running, best = np.zeros((arms, arms)), np.zeros(arms)
+    used = np.flatnonzero(~np.isnan(data.upper))
+    for rows in np.array_split(used, max(SWAP_STRETCHES, len(used) // PIECE)):
+        log_q, arm = np.log(np.fmax(data.q[rows], SMALLEST_Q)), data.arm[rows]
+        gains = (log_q - log_q[np.arange(len(rows)), arm, None]) * data.eligible[rows]
+        moved = (arm == np.arange(arms)[:, None]) @ gains
+        running = np.maximum(running + moved + moved.T, 0)
+        best = np.maximum(best, running.max(1))
+    return np.sort(np.argsort(-best, kind="stable")[:MOST_SWAPPED])
 
 
 @cache
@@ -127,11 +155,11 @@ def _tilted(batch: Batch, arms: Bools, factors: Sequence[float]) -> Floats:
     return np.asarray(count * np.log(tilts) - step_logs(1 + (tilts - 1) * chance))
 
 
-def _swaps(batch: Batch) -> Floats:
-    one, other = np.triu_indices(len(batch.q), 1)
-    gains = (batch.log_q - batch.log_q.take(batch.cell)) * batch.open
+def _swaps(batch: Batch, arms: Ints | slice) -> Floats:
+    gains = (batch.log_q[arms] - batch.log_q.take(batch.cell)) * batch.open[arms]
+    one, other = np.triu_indices(len(gains), 1)
     shape = (len(gains), *batch.log_slack.shape, -1)
-    given, gains = 1.0 * batch.given.reshape(shape), gains.reshape(shape)
+    given, gains = 1.0 * batch.given[arms].reshape(shape), gains.reshape(shape)
     moved = given.transpose(1, 2, 0, 3) @ gains.transpose(1, 2, 3, 0)
     return np.asarray((moved[..., one, other] + moved[..., other, one]).transpose(2, 0, 1))
 

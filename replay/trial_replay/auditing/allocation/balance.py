@@ -58,7 +58,7 @@ def fitting_blocks(data: Assignments) -> Blocks | None:
 
 def _whole_ratio(q: Floats) -> Ints | None:
     """Each arm's places in the smallest block that gives q."""
-    sizes = np.arange(2, LARGEST_RATIO_SUM + 1)[:, None]
+    sizes = np.arange(2, max(LARGEST_RATIO_SUM, 2 * len(q)) + 1)[:, None]
     places = np.rint(sizes * q).astype(np.int64)
     fits = np.abs(places / sizes - q).max(1) < RATIO_TOLERANCE
     fits &= places.sum(1) == sizes[:, 0]

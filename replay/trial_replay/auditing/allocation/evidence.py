@@ -80,10 +80,13 @@ def _terms(data: Assignments, log_alarm: float) -> list[list[Term]]:
         terms[term.alternative.kind == "follow"].append(term)
     for index, grouping in enumerate(data.groupings):
         share = STRATA / (count - 1) if index else 1 - STRATA * (count > 1)
-        biases = alternatives.stratum_biases if grouping.stratified else alternatives.trial_biases
+        if grouping.stratified:
+            biases = alternatives.stratum_biases(data.q.shape[1])
+        else:
+            biases = alternatives.trial_biases(data)
         patterns = alternatives.patterns(data, grouping)
         mixtures = (
-            Mixture(biases(data.q.shape[1]), grouping, share * BIASES, log_alarm),
+            Mixture(biases, grouping, share * BIASES, log_alarm),
             Mixture(patterns, grouping, share * PATTERNS, log_alarm),
             Mixture(alternatives.balancing(), grouping, URNS / count, _log_too_even(log_alarm)),
         )
