@@ -30,7 +30,15 @@ def random():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("family", [trial_biases(4), stratum_biases(4), balancing(), None])
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda data, _: trial_biases(data),
+        lambda *_: stratum_biases(4),
+        lambda *_: balancing(),
+        patterns,
+    ],
+)
 def test_every_alternative_sums_to_one_at_every_decision(family, random, monkeypatch):
     q = random.dirichlet([0.3] * 4, 20).clip(1e-4) * (random.random((20, 4)) > 0.2)
     q /= q.sum(1, keepdims=True)
@@ -40,11 +48,11 @@ def test_every_alternative_sums_to_one_at_every_decision(family, random, monkeyp
         data = assignments(q[: len(arms)], arms)
         (trial,) = data.groupings
         (batch,) = batches(data, trial)
-        log_ratios = (family or patterns(data, trial)).log_ratios(batch)
+        log_ratios = family(data, trial).log_ratios(batch)
         return np.exp(np.concatenate(list(log_ratios)).sum((1, 2)))
 
     data = assignments(q, arm)
-    assert 0.97 < (family or patterns(data, data.groupings[0])).weights.sum() < 1 + 1e-12
+    assert 0.97 < family(data, data.groupings[0]).weights.sum() < 1 + 1e-12
     # The long lag is chosen from the arms, so it is held fixed here.
     monkeypatch.setattr(alternatives, "_likeliest_long_lag", lambda *_: 13)
     for step in range(20):
@@ -88,6 +96,18 @@ def test_a_few_large_waves_filled_by_quota_are_too_even(random):
     q = drifting(random, 1000, 3, 200)
     found = evidence(q, simulated.quota(random, q, 200))
     assert (found.fault, found.too_even.sizes.tolist()) == (None, [200] * 4)
+
+
+def test_two_of_many_arms_swapped_are_named_though_few_swaps_are_computed(random):
+    q = random.dirichlet([0.1] * 130, 1500).clip(1e-6)
+    q /= q.sum(1, keepdims=True)
+    arm = drawn(random, q)
+    family = trial_biases(assignments(q, arm))
+    swaps = family.weights[[each.kind == "swap" for each in family.alternatives]]
+    assert swaps == pytest.approx([1 / 4 / (130 * 129 / 2)] * (32 * 31 // 2))
+    assert evidence(q, arm).fault is None
+    swapped = np.select([arm == 70, arm == 129], [129, 70], arm)
+    assert evidence(q, swapped).fault.alternative.arms == (70, 129)
 
 
 def test_honest_trials_pass(random):
