@@ -94,7 +94,7 @@ def test_each_site_has_its_own_blocks(ledger_of):
     assert audit(ledger).verdict == "pass"
     story = explain(ledger, "4")
     assert (story.target["A"], story.q["A"]) == pytest.approx((1 / 2, 1 / 3))
-    assert story.steps[-1].how.endswith("site = y; earlier arms in the sequence: A")
+    assert story.steps[-1].how.endswith("earlier arms with site = y: A")
     assert audit(ledger_of(fixed(factors=["site"]), assignments=rows)).verdict == "fail"
 
 

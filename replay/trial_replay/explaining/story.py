@@ -149,20 +149,24 @@ def _recomputed(replay: Replay, row: int, cut: DataCuts) -> Recomputed:
 
 
 def _mechanism_step(replay: Replay, row: int) -> str:
-    """The mechanism in words, with the participant's levels and the latest arms that share them."""
-    trial, decisions = replay.trial, replay.trial.decisions
+    """The mechanism in words, with the earlier arms that it heeds: the latest, or else their counts."""
+    trial, earlier, stratum = replay.trial, replay.trial.decisions[:row], replay.cuts.stratum[row]
     mechanism = replay.states.mechanisms[replay.states.index[row]]
-    own, stratum = np.ones(row, dtype=bool), replay.cuts.stratum[row]
-    own &= (decisions.stratum[:row] == stratum) | (stratum == NONE)
-    levels = []
-    for column, (factor, names) in enumerate(trial.factors.items()):
-        if (level := decisions.levels[row, column]) != NONE:
-            levels.append(f"{factor} = {names[level]}")
-            own &= (decisions.levels[:row, column] == level) | (factor not in mechanism.within)
-    latest = [trial.arms[arm] for arm in decisions.arm[:row][own][-ARMS_SHOWN:]]
-    earlier = "…, " * int(own.sum() > ARMS_SHOWN) + ", ".join(latest) or "none"
-    who = f"; this participant has {', '.join(levels)}" * bool(levels)
-    return f"from the target above, by {mechanism.in_words()}{who}; earlier arms in the sequence: {earlier}"
+    levels = dict(zip(trial.factors, trial.decisions.levels[row].tolist(), strict=True))
+    parts = [f"from the target, by {mechanism.in_words()}"]
+    for margin in mechanism.margins(replay.designs[replay.cuts.version[row]].stated):
+        factors = [*mechanism.within, *margin]
+        alike = (earlier.levels == list(levels.values()))[:, [name in factors for name in levels]]
+        arms = earlier.arm[alike.all(-1) & ((earlier.stratum == stratum) | (stratum == NONE))]
+        if mechanism.restarts:
+            latest = [trial.arms[arm] for arm in arms[-ARMS_SHOWN:]]
+            given = "…, " * (len(arms) > ARMS_SHOWN) + ", ".join(latest) or "none"
+        else:
+            counts = np.bincount(arms, minlength=len(trial.arms))
+            given = ", ".join(f"{arm} {n:,}" for arm, n in zip(trial.arms, counts, strict=True))
+        who = ", ".join(f"{name} = {trial.factors[name][levels[name]]}" for name in factors)
+        parts.append(f"earlier arms{' with ' * bool(who)}{who}: {given}")
+    return "; ".join(parts)
 
 
 def _counts(arms: list[str], stats: SufficientStats) -> Counts:

@@ -40,9 +40,11 @@ def _posterior(parameters: dict[str, dict[str, float]]) -> tuple[str, Columns]:
 def _steps(arms: list[str], steps: "list[Step]") -> Iterator[str]:
     for step in steps:
         yield from wrapped(f"{step.name}: {step.how}", "  ", "    ")
-    yield from _by_arm(
-        arms, {step.name + " = q" * (step is steps[-1]): step.values for step in steps}
-    )
+    if not steps:
+        return
+    ends = {len(steps) - 1: " = q", len(steps) - 2: " = target" * (steps[-1].name == "mechanism")}
+    columns = {step.name + ends.get(index, ""): step.values for index, step in enumerate(steps)}
+    yield from _by_arm(arms, columns)
 
 
 def explanation_lines(story: "Explanation") -> Iterator[str]:
