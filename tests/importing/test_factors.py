@@ -45,6 +45,7 @@ def test_the_columns_are_stored_and_logged(trial):
         ("site\n1,A,x\n2,B,", "assignments.csv, row 3, column site is empty"),
         ("Site\n1,A,NA", "row 2, column Site is empty: an assignment needs a level"),
         ("site\n1,A,na", "missing code"),
+        ("site\n1,A,NaN", "missing code"),
         ("site\n1,A,#N/A", "row 2, column site = '#N/A'"),
         ("site\n1,A," + "x" * 201, "row 2, column site = 'xxx"),
         ("sites\n1,A,x", 'columns.site = "sites"'),
@@ -97,7 +98,7 @@ def test_a_level_keeps_its_first_spelling_everywhere(trial):
     )
     study.run()
     again = study.write(assignments_csv="participant,arm,site\n1,A,stmary\n2,A,1\n").run()
-    assert not (again.added or again.restated)
+    assert again.added == again.restated == {}
     append(study, assigned("4", factors={"site": " st mary"}))
     found = [each.factors["site"] for each in study.events("assignment")]
     assert found == ["St Mary", "1", "01", "St Mary"]
@@ -109,6 +110,12 @@ def test_levels_are_one_exactly_if_they_differ_in_case_or_spacing(spellings):
     for text in spellings:
         expected = first.setdefault(text.lower().replace(" ", ""), text.strip())
         assert known.as_first_spelt({"site": text}) == {"site": expected}
+
+
+def test_a_thousand_is_not_one():
+    known = levels.Levels()
+    found = [known.as_first_spelt({"dose": text})["dose"] for text in ("1", "1,000", "1000", "1,0")]
+    assert found == ["1", "1,000", "1,000", "1"]
 
 
 def test_levels_are_limited(trial, monkeypatch):

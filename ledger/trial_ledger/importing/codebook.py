@@ -15,6 +15,9 @@ from trial_ledger.importing.names import CodeList, normalised
 from trial_ledger.importing.numbers import NumberReader
 from trial_ledger.times import TIME_COLUMNS
 
+NEVER_LEVELS = ("", "nan", "<na>", "null")
+"""How programs write an empty cell. Any other column refuses these; a factor would keep them."""
+
 ColumnReader = Callable[[TextColumn], Sequence[Any]]
 """Returns the value of each cell, with None for an empty one. A bad cell raises ValueError."""
 
@@ -91,7 +94,7 @@ class Codebook:
                 for code, level in each.items()
             }
         )
-        blanks = {"", *map(normalised, missing)}
+        blanks = {*NEVER_LEVELS, *map(normalised, missing)}
 
         def level(cell: str) -> str | None:
             return codes.get(cell) or (None if normalised(cell) in blanks else _text(cell))

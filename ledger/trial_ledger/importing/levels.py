@@ -41,4 +41,6 @@ class Levels:
 
 
 def _key(level: str) -> str:
+    if level.endswith(",000"):  # More likely a thousand than 1,000 for 1.
+        level = level.replace(",", "")
     return normalised(level).replace(" ", "")
