@@ -1,5 +1,6 @@
 """`kind = "blocks"`: permuted blocks, of fixed or random size."""
 
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -7,31 +8,61 @@ from pydantic import Field
 
 from trial_ledger.design import Design, require
 from trial_replay.mechanisms import Mechanism, Sequences
-from trial_replay.numerics.arrays import Floats, Ints
-from trial_replay.numerics.block_places import places_left
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
+from trial_replay.numerics.block_cuts import BlockedArms, outside
+from trial_replay.numerics.block_places import MAX_PLACES, WHOLE, chance_and_places, nearest_within
+from trial_replay.numerics.intervals import Interval
 
-MAX_PLACES = 1000
 MAX_SIZES = 16
+MAX_HIDDEN_PLACES = 400
+"""The most that several sizes may add up to. The work for each participant grows with that sum."""
+STRAY_Z = 2
+"""A sequence whose arms are this many standard errors from q may have had another target."""
+RARE = 0.02
+"""So may one with an arm whose q was less than this share of a place."""
 
 
 class Blocks(Mechanism):
-    """q is the arm's share of the places left, over every block that may be under way."""
+    """q is the arm's share of the places left, averaged over the blocks that may be under way.
+
+    Step by step, the state is the chance of each size and number of places used, followed by the
+    latest arms, newest first. After a forbidden arm the sequence is adrift, as if in a block of
+    size 0, until a new block has surely begun. Meanwhile q is the target.
+    """
 
     description = "permuted blocks"
     restarts = True
     settles_q = True
 
     sizes: Annotated[
-        list[Annotated[int, Field(ge=2, le=MAX_PLACES)]], Field(min_length=1, max_length=MAX_SIZES)
+        list[Annotated[int, Field(ge=1, le=MAX_PLACES)]], Field(min_length=1, max_length=MAX_SIZES)
     ]
     rounding: Literal["systematic", "largest-remainder"] | None = None
+    """How spare places are given, where ρ·size is not whole. Systematic, if left out."""
 
     def check(self, design: Design) -> None:
         super().check(design)
-        continuous = design.updates.when == "continuous" and design.allocation.rule != "fixed"
-        require(not continuous, "mechanism.kind", "blocks", "not with continuous updates")
+        rule, sizes = design.allocation.rule, self.sizes
+        require(
+            rule == "fixed" or design.updates.when != "continuous",
+            "mechanism.kind",
+            "blocks",
+            f"the {rule} rule with updates.when = 'continuous' would start a new block for "
+            "almost everyone; update in batches, or use another mechanism",
+        )
+        require(len(set(sizes)) == len(sizes), "mechanism.sizes", sizes, "a size is repeated")
+        require(max(sizes) > 1, "mechanism.sizes", sizes, "a block of one restricts nothing")
+        too_many = f"several sizes may add up to at most {MAX_HIDDEN_PLACES}"
+        require(
+            len(sizes) == 1 or sum(sizes) <= MAX_HIDDEN_PLACES, "mechanism.sizes", sizes, too_many
+        )
+
+    @property
+    def _by_largest(self) -> bool:
+        return self.rounding == "largest-remainder"
 
     def _layout(self) -> tuple[Ints, Ints]:
+        """The size and the places used that each chance in the state stands for."""
         lengths = [*self.sizes, max(self.sizes)]
         return np.repeat([*self.sizes, 0], lengths), np.concatenate([*map(np.arange, lengths)])
 
@@ -39,31 +70,152 @@ class Blocks(Mechanism):
         size, used = self._layout()
         return np.append(((used == 0) & (size > 0)) / len(self.sizes), np.zeros(max(self.sizes)))
 
-    def _each(self, target: Floats, state: Floats) -> tuple[Ints, Ints, Floats]:
+    def _under_way(self, target: Floats, state: Floats) -> tuple[Ints, Ints, Floats]:
+        """Each block that may be under way: its row, its place in the state, and q (arms, blocks)."""
         size, used = self._layout()
-        run, at = np.nonzero(state[:, : len(size)])
-        recent = state[run, len(size) :, None] == np.arange(target.shape[1])
-        counts = (recent * (np.arange(max(self.sizes)) < used[at, None])[..., None]).sum(1)
-        left = places_left(size[at].clip(1), target[run], counts) / (size - used).clip(1)[at, None]
-        return run, at, state[run, at, None] * np.where(size[at, None] > 0, left, target[run])
+        arms, latest = target.shape[1], len(size)
+        row, at = np.nonzero(state[:, : sum(self.sizes)])
+        size, used = size[at], used[at]
+        block = np.repeat(np.arange(len(row)), used)
+        back = np.arange(len(block)) - (used.cumsum() - used)[block]
+        given = state[row[block], latest + back].astype(np.int64)
+        counts = np.bincount(given * len(row) + block, None, arms * len(row)).reshape(arms, -1)
+        left = chance_and_places(size, target.T.take(row, 1), counts, self._by_largest)[1]
+        return row, at, left / (size - used)
 
     def q(self, target: Floats, state: Floats) -> Floats:
-        run, _, each = self._each(target, state)
-        return np.add.reduceat(each, np.flatnonzero(np.diff(run, prepend=-1)))
+        row, at, each = self._under_way(target, state)
+        q = np.column_stack([np.bincount(row, arm, len(state)) for arm in each * state[row, at]])
+        adrift = any_arm(state[:, sum(self.sizes) : -max(self.sizes)] > 0)
+        return np.where(adrift[:, None], target, q)
 
     def after(self, state: Floats, arm: Ints, target: Floats) -> Floats:
         size, used = self._layout()
-        run, at, each = self._each(target, state)
-        belief = np.zeros((len(arm), len(size)))
-        belief[run, at] = each[np.arange(len(run)), arm[run]]
-        belief[~belief.any(-1)] = size == 0
-        belief = np.roll(belief / belief.sum(-1, keepdims=True), 1, -1)
-        ended = belief[:, used == 0].sum(-1, keepdims=True)
-        belief[:, used == 0] = ended * (size[used == 0] > 0) / len(self.sizes)
-        return np.column_stack([belief, arm, state[:, len(size) : -1]])
+        row, at, each = self._under_way(target, state)
+        chances, drawn = np.array(state[:, : len(size)]), target[np.arange(len(arm)), arm]
+        chances[row, at] *= each[arm[row], np.arange(len(row))]
+        chances[:, size == 0] *= np.where(drawn > 0, drawn, 1.0)[:, None]
+        chances[~chances.any(-1)] = size == 0
+        # Each block moves on a place, and one that is full rolls over to the next size's first.
+        chances = np.roll(chances / chances.sum(-1, keepdims=True), 1, -1)
+        ended = chances[:, used == 0].sum(-1, keepdims=True)
+        chances[:, used == 0] = ended * (size[used == 0] > 0) / len(self.sizes)
+        return np.column_stack([chances, arm, state[:, len(size) : -1]])
 
     def states(self, sequences: Sequences) -> Floats:
-        return self.shares(sequences.target, super().states(sequences))
+        """Each row's q given the earlier arms, unless another reading fits its sequence better."""
+        q = self._arms(sequences).marginal_q()
+        if sequences.target_range:
+            self._allow_other_targets(sequences, q)
+        if (recorded := sequences.recorded_q) and (misfit := outside(q, recorded)).any():
+            rows = _totals(sequences, misfit) > 0
+            known = self._known_q(own := sequences[rows])
+            fewer = _totals(own, outside(known, recorded[rows])) < _totals(own, misfit[rows])
+            q[np.flatnonzero(rows)[fewer]] = known[fewer]
+        return q
+
+    def _arms(self, sequences: Sequences) -> BlockedArms:
+        cut = _recorded_cut(sequences, self.sizes)
+        return BlockedArms(cut.first, sequences.arm, sequences.target, cut.sizes, self._by_largest)
+
+    def _known_q(self, sequences: Sequences) -> Floats:
+        """q as a system has it that knows its blocks' sizes and compositions."""
+        return self._arms(sequences).best_q(_target_bounds(sequences), sequences.recorded_q)
+
+    def _allow_other_targets(self, sequences: Sequences, q: Floats) -> None:
+        """Replace q in the sequences whose arms suggest another target within the bounds.
+
+        First try the target nearest to the arms' shares. If an arm is still next to impossible,
+        take the compositions as they turned out.
+        """
+        bounds, size = _target_bounds(sequences), max(self.sizes)
+        width = (bounds.high - bounds.low).max(-1)
+        wide = _totals(sequences, width > 2 * WHOLE) > 0
+        given = sequences.arm[:, None] == np.arange(q.shape[1])
+
+        def has_rare_arm() -> Bools:
+            return _totals(sequences, q[given] <= np.minimum(size * width, RARE / size)) > 0
+
+        excess, variance = _totals(sequences, given - q), _totals(sequences, q * (1 - q))
+        strays = any_arm(excess**2 > STRAY_Z**2 * variance + WHOLE)
+        if (rows := wide & (strays | has_rare_arm())).any():
+            counts = _totals(own := sequences[rows], given[rows]).T
+            nearest = nearest_within(counts / counts.sum(0), bounds[rows].map(np.transpose), 1).T
+            _keep_likelier(own, q, rows, self._arms(replace(own, target=nearest)).marginal_q())
+        if (rows := wide & has_rare_arm()).any():
+            _keep_likelier(own := sequences[rows], q, rows, self._known_q(own))
+
+    def problems(self, sequences: Sequences) -> dict[str, Bools]:
+        if sequences.block is None and sequences.block_size is None:
+            return {}
+        found = _recorded_cut(sequences, self.sizes).problems
+        return {words: rows for words, rows in found.items() if rows.any()}
+
+
+def _target_bounds(sequences: Sequences) -> Interval:
+    target = sequences.target
+    bounds = sequences.target_range or Interval(target, target)
+    return Interval(np.fmin(bounds.low, target).clip(0), np.fmax(bounds.high, target).clip(0, 1))
+
+
+def _totals(sequences: Sequences, values: Floats | Bools) -> Floats:
+    """For each row, the sum of the values over its whole sequence."""
+    sums = np.add.reduceat(values, np.flatnonzero(sequences.first), dtype=float)
+    return np.asarray(sums[np.cumsum(sequences.first) - 1])
+
+
+def _keep_likelier(own: Sequences, q: Floats, rows: Bools, other: Floats) -> None:
+    """Put `other` in q's rows for each sequence that it makes likelier, and fits no worse."""
+    chances = (each[np.arange(len(other)), own.arm].clip(1e-300) for each in (other, q[rows]))
+    better = _totals(own, np.subtract(*map(np.log, chances))) > 0
+    if recorded := own.recorded_q:
+        better &= _totals(own, outside(other, recorded)) <= _totals(own, outside(q[rows], recorded))
+    q[np.flatnonzero(rows)[better]] = other[better]
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """Sequences, split wherever the record says that a block begins."""
+
+    first: Bools
+    sizes: Ints
+    """The sizes that each part's blocks may have, padded with 0: (parts, choices)."""
+    problems: dict[str, Bools]
+
+
+def _recorded_cut(sequences: Sequences, sizes: list[int]) -> _Cut:
+    """Cut by `block` in the sequences that have it at every row, or else likewise by `block_size`."""
+    row = np.arange(len(sequences.arm))
+    block = np.full(len(row), -1) if sequences.block is None else sequences.block
+    size = np.zeros_like(row) if sequences.block_size is None else sequences.block_size
+    by_block = _totals(sequences, block < 0) == 0
+    by_size = ~by_block & (_totals(sequences, size <= 0) == 0)
+    first = sequences.first | (np.diff(block * by_block + size * by_size, prepend=0) != 0)
+    first |= by_size & ((row - np.maximum.accumulate(row * first)) % size.clip(1) == 0)
+
+    begins, part = np.flatnonzero(first), np.cumsum(first) - 1
+    length, is_block = np.diff(begins, append=len(row)), (by_block | by_size)[begins]
+    is_last = np.append(sequences.first[begins[1:]], True)
+    stated = np.maximum.reduceat(size, begins) * is_block
+    unstated, listed = is_block & (stated == 0), np.isin(length, sizes)
+    known = np.where(unstated & listed & ~is_last, length, stated * (stated <= MAX_PLACES))
+    choices = np.array(sizes) * (
+        np.array(sizes) >= (length * is_block).clip(0, max(sizes))[:, None]
+    )
+    choices[known > 0] = known[known > 0, None] * (np.arange(len(sizes)) == 0)
+
+    mixed = is_block & np.logical_or.reduceat((size > 0) & (size != stated[part]), begins)
+    long, short = (stated > 0) & (length > stated), ~is_last & (length < stated)
+    odd_length = unstated & ~listed & (~is_last | (length > max(sizes)))
+    odd_size = (size > 0) & ~np.isin(size, sizes)
+    problems = {
+        f"record a block size that is not among the design's {sizes}": odd_size,
+        f"are in a block whose length is not among the design's sizes {sizes}": odd_length[part],
+        "are in a block that is recorded with more than one size": mixed[part],
+        "are in a block that is longer than its recorded size": long[part],
+        "are in a block that ended short of its recorded size": short[part],
+    }
+    return _Cut(first, choices[:, choices.any(0)], problems)
 
 
 KIND = Blocks
