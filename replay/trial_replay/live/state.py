@@ -1,6 +1,5 @@
 """Where a trial stands after the events so far. Only stored events ever change it."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from trial_ledger.admission import Admission
 from trial_ledger.design import Design
 from trial_ledger.errors import InputError, IntegrityError, shown
 from trial_ledger.events import Event
+from trial_ledger.importing.levels import Levels
 from trial_ledger.merkle import Tree
 from trial_ledger.stop_reasons import stop_reason
 from trial_replay.designs import compile_design, outcome_check
@@ -44,7 +44,7 @@ class TrialState:
     def __init__(self) -> None:
         self.tree, self.admission = Tree(), Admission(outcome_check)
         self._mechanisms: LiveMechanisms | None = None
-        self._levels: dict[tuple[str, str], str] = {}
+        self.levels = Levels()
         self._first_time: datetime | None = None
         self._latest_time = _UNDATED
         """The times of the first assignment and of the latest."""
@@ -114,14 +114,6 @@ class TrialState:
         if name not in self.cohort.named:
             raise InputError(f"participant = {shown(name)}: nobody with this id was assigned")
         return self.cohort.named[name]
-
-    def spelt(self, factors: Mapping[str, str]) -> dict[str, str] | None:
-        """Return a participant's levels, each spelt as the ledger first spelt it."""
-        levels = {name: str(level).strip() for name, level in sorted(factors.items())}
-        return {
-            name: self._levels.get((name, level.casefold()), level)
-            for name, level in levels.items()
-        } or None
 
     def cut_now(self, update: str | None = None) -> DataCut:
         """Return the data cut that an update would make now."""
@@ -204,8 +196,7 @@ class TrialState:
                 schedule = self.compiled.schedule
                 burn_in = schedule.in_burn_in(self.assigned, schedule.has_outcomes(n, n >= 0))
                 restricted = decision.target, bool(burn_in[0])
-        for name, level in event.factors.items() if event.factors else ():
-            self._levels.setdefault((name, level.casefold()), level)
+        self.levels.note(event.factors or {})
         placing = event.stratum, event.factors, len(self.admission.designs) - 1, restricted
         self.cohort.enrol(
             event.participant, Participant(self.assigned, event.seq, event.arm, *placing)

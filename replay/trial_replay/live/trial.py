@@ -87,7 +87,8 @@ class LiveTrial:
         """Randomise a participant, who needs a level of each factor. Asking again gives the same arm."""
         arms = None if eligible is None else list(eligible)
         with self._writer.turn() as state:
-            request = AssignmentRequest(participant, stratum, arms, state.spelt(factors or {}))
+            levels = state.levels.as_first_spelt({k: str(v) for k, v in (factors or {}).items()})
+            request = AssignmentRequest(participant, stratum, arms, levels or None)
             seed = self._seed_of(state)
             if participant in state.cohort.named:
                 earlier = self._earlier_assignment(state, request)

@@ -43,7 +43,9 @@ def _steps(arms: list[str], steps: "list[Step]") -> Iterator[str]:
     if not steps:
         return
     ends = {len(steps) - 1: " = q", len(steps) - 2: " = target" * (steps[-1].name == "mechanism")}
-    columns = {step.name + ends.get(index, ""): step.values for index, step in enumerate(steps)}
+    columns: Columns = {
+        step.name + ends.get(index, ""): step.values for index, step in enumerate(steps)
+    }
     yield from _by_arm(arms, columns)
 
 
