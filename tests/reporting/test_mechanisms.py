@@ -54,7 +54,7 @@ def test_the_mechanisms_and_a_burn_in_by_outcomes_are_put_in_words():
     assert words["Participants before adapting"].endswith("8 outcomes in every arm")
     assert words["Pull towards the target, γ"] == "2"
     assert words["In burn-in: block sizes"] == "4, 6"
-    assert words["In burn-in: how arms are drawn from the target"].startswith("blocks: ")
+    assert words["In burn-in: how arms are drawn from the target"] == "permuted blocks"
 
 
 def test_only_the_first_and_the_largest_of_many_arms_are_drawn(made, page_of):

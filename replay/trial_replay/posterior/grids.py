@@ -20,6 +20,7 @@ POINTS = 28
 MAX_PILOTS = 8
 MAX_PANELS = 80
 FEW_ARMS = 8  # with more, each arm may leave out less mass, and ΠF turns more sharply than any F
+HEAVY_TAIL = 0.3  # under this rate, a Beta's rough CDF is too rough to multiply over many arms
 # A pilot is repeated, closer in, until no interval costs more panels than this.
 SHARED_COST = 1.3
 ONE_ARM_COST = 0.6
@@ -124,6 +125,8 @@ class Pilot:
             self.z_score = np.copysign(np.sqrt(squared), self.z_score)
             self.bend += np.copysign(2 * np.log1p(excess * arms.tail_rate.min(axis=0)), u)
         self.log_cdf, self.log_survival = rough_tails(self.z_score, arms.tail_rate)
+        if len(middle) > FEW_ARMS and arms.log_concave and arms.tail_rate.min() < HEAVY_TAIL:
+            self.log_cdf = arms.log_cdf(centre - arms.mode + step)
         self.log_joint = self.log_cdf.sum(axis=0)
         self.absolute_cut = ABSOLUTE_CUT - np.log(max(len(middle) / FEW_ARMS, 1))
 

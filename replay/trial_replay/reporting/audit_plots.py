@@ -16,6 +16,7 @@ from trial_replay.reporting.charts import Axis, Frame, Plot, Shape, axis, extrem
 from trial_replay.reporting.findings import KINDS, Kind, NumberedFinding, in_findings
 
 PANEL = Frame(240, 100, right=12)
+NARROW = Frame(180, 100, right=12)
 SQUARE = Frame(300, 280, left=50, bottom=50)
 WIDE = Frame(520, 280, left=58, bottom=50, right=28)
 STRIP = Frame(760, 36, left=8, right=16, top=2)
@@ -68,7 +69,11 @@ class AuditPlots:
         return [(first + 0.5, last + 1.5) for first, last in stretches(chosen, MOST_SPANS)]
 
     def _over_time(self, description: str, y: Axis, frame: Frame = PANEL) -> Plot:
-        x = axis(0, self.size, 4, whole=True) if frame is PANEL else self._dated_axis()
+        x = (
+            self._dated_axis()
+            if frame is WIDE
+            else axis(0, self.size, frame.width // 60, whole=True)
+        )
         plot = Plot(description, frame, x, y)
         for kind, narrow, broad in self._shading:
             plot.shade(narrow, kind)
@@ -133,9 +138,9 @@ class AuditPlots:
         greatest = [np.fmax.reduce(each) for each in shares.values()]
         y = probability_axis(np.append(greatest, self._sizes / self.size))
         axes = {"π": axis(0, 1, 2), **dict.fromkeys(shares, y), "The realised fraction": y}
-        rows = {}
+        rows, frame = {}, NARROW if self.shows_target else PANEL
         for name, arm in self.arms.items():
-            rows[name] = [self._over_time(*each) for each in axes.items()]
+            rows[name] = [self._over_time(*each, frame) for each in axes.items()]
             for index, each in enumerate(self.series):
                 given = np.cumsum(self.trial.decisions.arm[each.members] == arm)
                 lines = [

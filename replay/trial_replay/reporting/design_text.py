@@ -99,8 +99,8 @@ def settings(design: Design) -> list[Setting]:
         ("mechanism", compiled.mechanism),
         (_BURN_IN, compiled.burn_in_mechanism),
     ):
-        if kind := values.get(f"{key}.kind"):
-            values[f"{key}.kind"] = f"{kind}: {mechanism.description}"
+        if f"{key}.kind" in values:
+            values[f"{key}.kind"] = mechanism.description
     if compiled.rule.takes_gamma:
         values["allocation.gamma"] = _in_words(design.allocation.gamma)
     tables = list(Design.model_fields)
