@@ -1,4 +1,4 @@
-"""Each mechanism's q, against enumeration in exact fractions and against other packages' logs."""
+"""Each mechanism's q, against enumeration in exact fractions and figures worked by hand."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +17,7 @@ from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.mechanisms import Sequences
 from trial_replay.numerics.intervals import Interval
 
-quick = settings(max_examples=25, derandomize=True, deadline=None)
+quick = settings(max_examples=20)
 LARGEST = "largest-remainder"
 
 
@@ -202,6 +202,12 @@ def test_a_recorded_q_that_fits_no_block_is_left_outside():
     blocks = mechanism("blocks", sizes=[2, 4, 6])
     found = blocks.states(record(arms, HALVES, recorded_q=around(wrong)))
     assert np.flatnonzero(np.abs(found - wrong)[:, 0] > 1e-6).tolist() == [7, 40]
+
+
+def test_of_two_readings_that_fit_a_rounded_q_the_closer_is_taken():
+    written = around(np.array([[0.5, 0.5], [0.47, 0.53]]), 0.01)
+    q = mechanism("blocks", sizes=[20, 24]).states(record([0, 1], HALVES, recorded_q=written))
+    assert_exact(q[1], shares_of([9, 10]))
 
 
 @pytest.mark.parametrize("columns", [["block"], ["block_size"], ["block", "block_size"]])

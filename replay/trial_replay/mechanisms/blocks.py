@@ -9,7 +9,7 @@ from pydantic import Field
 from trial_ledger.design import Design, require
 from trial_replay.mechanisms import Mechanism, Sequences
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
-from trial_replay.numerics.block_cuts import BlockedArms, outside
+from trial_replay.numerics.block_cuts import BlockedArms, misfit
 from trial_replay.numerics.block_places import MAX_PLACES, WHOLE, chance_and_places, nearest_within
 from trial_replay.numerics.intervals import Interval
 
@@ -107,10 +107,10 @@ class Blocks(Mechanism):
         q = self._arms(sequences).marginal_q()
         if sequences.target_range:
             self._allow_other_targets(sequences, q)
-        if (recorded := sequences.recorded_q) and (misfit := outside(q, recorded)).any():
-            rows = _totals(sequences, misfit) > 0
+        if (recorded := sequences.recorded_q) and (misfits := misfit(q, recorded)).any():
+            rows = _totals(sequences, misfits) > 0
             known = self._known_q(own := sequences[rows])
-            fewer = _totals(own, outside(known, recorded[rows])) < _totals(own, misfit[rows])
+            fewer = _totals(own, misfit(known, recorded[rows])) < _totals(own, misfits[rows])
             q[np.flatnonzero(rows)[fewer]] = known[fewer]
         return q
 
@@ -169,7 +169,7 @@ def _keep_likelier(own: Sequences, q: Floats, rows: Bools, other: Floats) -> Non
     chances = (each[np.arange(len(other)), own.arm].clip(1e-300) for each in (other, q[rows]))
     better = _totals(own, np.subtract(*map(np.log, chances))) > 0
     if recorded := own.recorded_q:
-        better &= _totals(own, outside(other, recorded)) <= _totals(own, outside(q[rows], recorded))
+        better &= _totals(own, misfit(other, recorded)) <= _totals(own, misfit(q[rows], recorded))
     q[np.flatnonzero(rows)[better]] = other[better]
 
 

@@ -4,7 +4,7 @@ An arm that no cutting allows is a break, and has q = 0. The next block may then
 that a block of the largest size would reach, so a wrong, missing or extra row breaks only once.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import exp, inf, log1p
@@ -99,18 +99,15 @@ class BlockedArms:
         )
         cuttings = self._cuttings(lambda *block: self._possible(bounds, *block))
         blocks, stop = self._steps(cuttings)
-        places = np.hstack(
-            [
-                self._composition(blocks[at : at + self._batch], bounds, recorded)
-                for at in range(0, len(stop), self._batch)
-            ]
-        )
+        nested = _nested(recorded) if recorded else ()
+        batches = (blocks[at : at + self._batch] for at in range(0, len(stop), self._batch))
+        places = np.hstack([self._composition(each, bounds, nested) for each in batches])
         # Among cuttings that fit equally, take one with few blocks and few rows in no block.
         cost = np.where(blocks.size > 0, 1e-9, 1e-6)
-        for _, at, row in self._cells(blocks.start, stop) if recorded else ():
-            assert recorded
-            misfit = outside(self._known_q(blocks[at], places[:, at], row), recorded[row])
-            np.add.at(cost, at[misfit], 1.0)
+        if recorded:
+            for _, at, row in self._cells(blocks.start, stop):
+                q = self._known_q(blocks[at], places.take(at, 1), row)
+                np.add.at(cost, at, misfit(q, recorded[row]))
         best = _cheapest_path(blocks.start, stop, cost)
         q = np.empty(target.low.shape)
         for _, at, row in self._cells(blocks.start[best], stop[best]):
@@ -226,17 +223,17 @@ class BlockedArms:
         return steps[order], np.append((stop + broken)[kept], adrift + 1)[order]
 
     def _composition(
-        self, blocks: Candidates, bounds: Interval, recorded: Interval | None
+        self, blocks: Candidates, bounds: Interval, recorded_bounds: Sequence[Interval]
     ) -> Floats:
-        """Each block's places, (arms, blocks). What neither its arms nor `recorded` settle is shared."""
+        """Each block's places, (arms, blocks). Those that its arms and q leave open are shared."""
         places = 1.0 * self._counts(blocks.start, blocks.start + blocks.length)
         unfinished = blocks.length < blocks.size
         blocks, size = blocks[unfinished], blocks.size[unfinished]
         run = self._run[blocks.start]
         target = bounds.map(lambda each: each.take(run, 1))
         limits = place_limits(size, target, places[:, unfinished])
-        if recorded:
-            stated = self._stated_places(blocks, recorded, limits)
+        for q in recorded_bounds:
+            stated = self._stated_places(blocks, q, limits)
             limits = either(could_give(size, target, stated, self._by_largest), stated, limits)
         places[:, unfinished] = nearest_within(self._target[:, run] * size, limits, size)
         return places
@@ -263,9 +260,19 @@ class BlockedArms:
         return np.asarray((left / left.sum(0).clip(1e-300)).T)
 
 
-def outside(q: Floats, recorded: Interval) -> Bools:
-    """The rows in which any q lies outside its recorded bounds. NaN bounds hold anything."""
-    return any_arm((q < recorded.low) | (q > recorded.high))
+def misfit(q: Floats, recorded: Interval) -> Floats:
+    """1 for each row in which a q lies outside its recorded bounds. NaN bounds hold anything.
+
+    A little is added if it lies outside their middle half, so that of two fits the closer wins.
+    """
+    far, near = (any_arm((q < each.low) | (q > each.high)) for each in _nested(recorded))
+    return np.asarray(far + 2.0**-12 * near)
+
+
+def _nested(bounds: Interval) -> tuple[Interval, Interval]:
+    """The bounds, and their middle half."""
+    quarter = (bounds.high - bounds.low) / 4
+    return bounds, Interval(bounds.low + quarter, bounds.high - quarter)
 
 
 def _log_add(one: float, other: float) -> float:
