@@ -18,8 +18,10 @@ from statistics import mean
 from benchmarks.generator import truth
 from benchmarks.generator.assigning import DEPARTURES, plain_plan
 from benchmarks.generator.faults import CAUSES, random_fault
+from benchmarks.generator.faulty_randomising import FAULTY_RANDOMISING
 from benchmarks.generator.files import Export
 from benchmarks.generator.honest import HONEST, ORDINARY
+from benchmarks.generator.honest_randomising import HONEST_RANDOMISING
 from benchmarks.generator.miscalculation import MISCALCULATION
 from benchmarks.generator.misconduct import MISCONDUCT
 from benchmarks.generator.plans import random_plan
@@ -50,6 +52,8 @@ KINDS = {
     "honest": ORDINARY,
     **HONEST,
     **FAULTY,
+    **HONEST_RANDOMISING,
+    **FAULTY_RANDOMISING,
     **{cause: Kind(partial(_caused, cause, False), NOT_PASS) for cause in CAUSES},
     **{f"{cause}, dates": Kind(partial(_caused, cause, True), NOT_PASS) for cause in CAUSES},
     **{
@@ -158,8 +162,9 @@ def report_honest(run: Run, trials: int) -> None:
         _row(name, len(among), len(wrong), share, target, _seeds(wrong))
 
 
-def report_kinds(run: Run, title: str, names: Iterable[str], trials: int) -> None:
-    """Print the verdicts on each kind of trial."""
+def report_kinds(run: Run, title: str, names: Iterable[str], trials: int) -> list[Case]:
+    """Print the verdicts on each kind of trial, and return all the cases."""
+    every = []
     _heading(title, "Right", "Trials", "Passed", "Incomplete", "Failed", "Wrong", "Seeds")
     for name in names:
         cases = run(name, trials)
@@ -167,6 +172,22 @@ def report_kinds(run: Run, title: str, names: Iterable[str], trials: int) -> Non
         wrong = [case for case in cases if not case.is_right]
         right = " or ".join(verdict for verdict in VERDICTS if verdict in KINDS[name].verdicts)
         _row(name, right, trials, *(counts[each] for each in VERDICTS), len(wrong), _seeds(wrong))
+        every += cases
+    return every
+
+
+def report_randomising(run: Run, trials: int) -> None:
+    """Print the verdicts under mechanisms, lists, formulas and the like, and their totals."""
+    honest = report_kinds(run, "Honest randomising", HONEST_RANDOMISING, trials)
+    faulty = report_kinds(run, "Faulty randomising", FAULTY_RANDOMISING, trials)
+    _heading("Randomising, in all", "Trials", "Count", "Share", "Target")
+    for name, among, verdict, target in (
+        ("Honest, but failed", honest, "fail", "0.1%"),
+        ("Honest and well recorded, but incomplete", honest, "incomplete", "1%"),
+        ("Faulty, but passed", faulty, "pass", "0%"),
+    ):
+        count = sum(case.verdict == verdict for case in among)
+        _row(name, len(among), count, f"{count / len(among):.2%}", target)
 
 
 def report_causes(run: Run, suffix: str, trials: int) -> None:
@@ -227,6 +248,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--kinds", type=int, default=40, help="trials of each honest or faulty kind"
     )
+    parser.add_argument(
+        "--randomising", type=int, default=40, help="the same, for mechanisms, lists and formulas"
+    )
     parser.add_argument("--faulty", type=int, default=30, help="trials for each cause")
     parser.add_argument("--dated", type=int, default=5, help="the same, with dates for times")
     parser.add_argument("--power", type=int, default=40, help="trials for each departure and size")
@@ -256,6 +280,8 @@ def main() -> None:
         if options.kinds:
             report_kinds(run, "Honest kind", HONEST, options.kinds)
             report_kinds(run, "Faulty kind", FAULTY, options.kinds)
+        if options.randomising:
+            report_randomising(run, options.randomising)
         for suffix, trials in (("", options.faulty), (", dates", options.dated)):
             if trials:
                 report_causes(run, suffix, trials)

@@ -82,7 +82,9 @@ def _assignments(trial: Trial, time: int) -> Iterator[Row]:
         if plan.numbered:
             row["order"] = index + 1
         if plan.timed:
-            row["assigned_at"] = _time(plan, person.time)
+            row["assigned_at"] = _time(plan, person.time + person.kit_wait)
+        if plan.kit_days:
+            row["drawn_at"] = _time(plan, person.time)
         if person.stratum:
             row["stratum"] = person.stratum
         if decision.restricted:

@@ -53,6 +53,9 @@ class Plan:
     midnight: str = ""  # Written after each date.
     inline_outcomes: bool = False  # In assignments.csv, which has no room for corrections.
     earlier_export: str = ""  # What an export imported first lacked: "rows" or "columns".
+    records_target: bool = False  # Whether, under a mechanism, the q columns hold the target.
+    block_columns: bool = False  # Whether `block` and `block_size` are written.
+    kit_days: float = 0  # Mean days from drawing an arm to the participant's arrival.
 
     @property
     def rule(self) -> dict[str, Any]:

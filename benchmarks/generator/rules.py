@@ -1,10 +1,11 @@
 """From evidence to q, one decision at a time, in plain floats."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import sqrt
 from typing import Any
 
 from .best import Tally, posterior
+from .formulas import Arm, formula_weight
 
 Design = dict[str, Any]  # The design file's tables, as they are written.
 Shares = dict[str, float]
@@ -18,6 +19,7 @@ class Evidence:
     tallies: dict[str, Tally]
     assigned: int
     active: tuple[str, ...]
+    given: dict[str, int] = field(default_factory=dict)  # Participants, by arm.
 
 
 def normalised(weights: Shares, total: float = 1) -> Shares:
@@ -66,6 +68,11 @@ def _weight(design: Design, evidence: Evidence, pi: Shares, arm: str) -> float:
     match rule["rule"]:
         case "fixed":
             return start(design, tuple(pi))[arm]
+        case "formula":
+            arms = {each: _as_formulas_read(design, evidence, pi, each) for each in pi}
+            apart = design["control"] if "control_weight" in rule else None
+            text = rule["control_weight" if arm == apart else "weight"]
+            return formula_weight(text, arms[arm], [arms[each] for each in pi if each != apart])
         case "urn":
             higher = design["outcome"]["better"] == "higher"
             good = {a: total if higher else n - total for a, (n, total, _) in tallies.items()}
@@ -81,6 +88,23 @@ def _weight(design: Design, evidence: Evidence, pi: Shares, arm: str) -> float:
         case _:
             base = pi[arm]
     return float(base**gamma)
+
+
+def _as_formulas_read(design: Design, evidence: Evidence, pi: Shares, arm: str) -> Arm:
+    n, total, _ = evidence.tallies[arm]
+    unturned = posterior(design["outcome"] | {"better": "higher"}, arm, evidence.tallies[arm])
+    return Arm(
+        pi=pi[arm],
+        mean=unturned.mean,
+        var=unturned.variance,
+        n=n,
+        total=total,
+        assigned=evidence.given.get(arm, 0),
+        start=start(design, tuple(pi))[arm],
+        t=evidence.assigned,
+        N=design["planned_size"],
+        K=len(pi),
+    )
 
 
 def _suspend(weights: Shares, rest: float, epsilon: float, threshold: float) -> Shares:

@@ -20,6 +20,7 @@ class Participant:
     stratum: str
     arm: str
     reports: list[tuple[int, float | None]] = field(default_factory=list)  # None retracts.
+    kit_wait: int = 0  # Seconds from `time`, when the arm was drawn, to their arrival.
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Running a plan, one participant after another."""
 
 from bisect import bisect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
@@ -48,6 +49,7 @@ class Decision:
     used: Update | None
     right: Evidence | None  # None while q is `start`.
     faulty: bool
+    in_burn_in: bool = False
 
 
 Chooser = Callable[[Random, Decision], str]
@@ -73,6 +75,7 @@ class Trial:
         self._dropped: set[str] = set()
         self._queued: list[Timing] = []
         self._last = Timing(0, 0, 0)
+        self._periods = 0  # Of a schedule in days, that have ended.
         time = 0
         for _ in range(plan.size):
             time = self._after(time + 8, 1 / plan.per_day, ASSIGNED)
@@ -109,11 +112,20 @@ class Trial:
 
     def _prepare(self, time: int) -> None:
         """Make any amendment and update that takes effect before the participant arriving now."""
-        timing = self._newly_due(time)
-        if timing and self._fault().cause != "no-updates":
-            self._last = self._delayed(timing)
-            self._queued.append(self._last)
+        by_calendar = str(self.plan.when).endswith(" days")
+        for timing in self._due_by_calendar(time) if by_calendar else [self._newly_due(time)]:
+            if timing and self._fault().cause != "no-updates":
+                self._last = self._delayed(timing)
+                self._queued.append(self._last)
         self._take_effect(time)
+
+    def _due_by_calendar(self, time: int) -> Iterator[Timing]:
+        """The prompt timings of the updates that fell due since the last participant."""
+        fault, period = self._fault(), self.plan.update_days * DAY
+        while self.people and (due := self.people[0].time + (self._periods + 1) * period) < time:
+            self._periods += 1
+            if (fault.cause, fault.value) != ("missed-update", self._periods):
+                yield Timing(due, due, due + 3)
 
     def _newly_due(self, time: int) -> Timing | None:
         """The prompt timing of an update that fell due since the last participant, if one did."""
@@ -174,15 +186,16 @@ class Trial:
         places = plan.decimals["pi"] if plan.rounds_pi else None
         for stratum in self._strata:
             tallies = tally(self.people, look, stratum, self.design, NO_FAULT)
-            right[stratum] = Evidence(tallies, look.assigned, self._active())
+            given = Counter(p.arm for p in self.people[: look.assigned] if p.stratum == stratum)
+            right[stratum] = Evidence(tallies, look.assigned, self._active(), given)
             if fault is not NO_FAULT:
                 tallies = tally(self.people, look, stratum, self.design, fault)
-            read = Evidence(tallies, look.assigned, self._active())
+            read = replace(right[stratum], tallies=tallies)
             used[stratum] = Calculator(self.design, read, fault, draws, self._sampler, places)
         stopped = ""
         if "stopping" in self.design and not self._in_burn_in() and fault.cause != "no-stopping":
             stopped = self._judge(used[""])
-            right[""] = Evidence(right[""].tallies, look.assigned, self._active())
+            right[""] = replace(right[""], active=self._active())
         if plan.halt and not stopped and len(self.people) >= plan.halt[0]:
             stopped = plan.halt[1]
         name = f"U{len(self.updates) + 1}"
@@ -201,7 +214,11 @@ class Trial:
             calculator.drop(inferior)
 
     def _in_burn_in(self) -> bool:
-        return bool(len(self.people) < self.design["allocation"].get("burn_in", 0))
+        burn_in = self.design["allocation"].get("burn_in", 0)
+        if isinstance(burn_in, int):
+            return len(self.people) < burn_in
+        known = self.updates[-1].right[""].tallies.values() if self.updates else [(0, 0.0, 0.0)]
+        return any(n < burn_in["outcomes_per_arm"] for n, _, _ in known)
 
     def _update_used(self) -> Update:
         fault, latest = self._fault(), self.updates[-1]
@@ -226,9 +243,18 @@ class Trial:
             eligible = tuple(arm for arm in active if arm in fault.value["open"]) or active
         span = active if self.design["allocation"].get("ineligible") == "renormalise" else eligible
         if not self.updates or self._in_burn_in():
-            q = start(self.design, eligible)
             return Decision(
-                self.design, stratum, eligible, span, eligible != active, {}, q, None, None, False
+                design=self.design,
+                stratum=stratum,
+                eligible=eligible,
+                span=span,
+                restricted=eligible != active,
+                pi={},
+                q=start(self.design, eligible),
+                used=None,
+                right=None,
+                faulty=False,
+                in_burn_in=self._in_burn_in(),
             )
         update = self._update_used()
         calculator = update.used[stratum]
@@ -255,12 +281,14 @@ class Trial:
     def _enrol(self, person: Participant) -> None:
         rng, plan = self._rng, self.plan
         self.people.append(person)
+        if plan.kit_days:
+            person.kit_wait = self._after(person.time, plan.kit_days, ASSIGNED) - person.time
         if rng.random() < plan.missing:
             return
         normal, mean = self.design["outcome"]["model"] == "normal", plan.means[person.arm]
         value = round(rng.gauss(mean, 1), 2) if normal else float(rng.random() < mean)
         bad = (value > (0 if normal else 0.5)) == (plan.design["outcome"]["better"] == "lower")
-        known = self._known(person.time, bad)
+        known = self._known(person.time + person.kit_wait, bad)
         fault = self._fault()
         if fault.cause == "held-back" and fault.value["arm"] == person.arm:
             chosen = fault.variant in ("all", "bad" if bad else "good")
