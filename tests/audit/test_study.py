@@ -3,7 +3,8 @@
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
+from math import exp
 from pathlib import Path
 from random import Random
 
@@ -14,6 +15,7 @@ from benchmarks.generator.assigning import plain_plan
 from benchmarks.generator.best import chance_best, posterior
 from benchmarks.generator.faults import CAUSES, Fault
 from benchmarks.generator.files import exports
+from benchmarks.generator.mechanisms import Entrant, log_chance
 from benchmarks.generator.trials import Trial
 from benchmarks.generator.writing import written
 
@@ -37,6 +39,7 @@ def cases_of(kind, trials):
 def test_the_generator_shares_no_code_with_the_product():
     code = (
         "import sys, benchmarks.generator.misconduct, benchmarks.generator.miscalculation;"
+        "import benchmarks.generator.faulty_randomising;"
         "sys.exit(any(name.startswith('trial_') for name in sys.modules))"
     )
     assert not subprocess.run(
@@ -67,13 +70,34 @@ def test_the_generator_writes_numbers_in_each_style(style, cells):
     assert list(written({"A": 1 / 6, "B": 1 / 150, "C": 62 / 75}, style, 3).values()) == cells
 
 
+@pytest.mark.parametrize(
+    ("mechanism", "share", "sequences"),
+    [
+        ({"kind": "blocks", "sizes": [4]}, 1 / 2, 6),
+        ({"kind": "blocks", "sizes": [4]}, 3 / 8, 10),
+        ({"kind": "blocks", "sizes": [4], "rounding": "largest-remainder"}, 1 / 3, 4),
+        ({"kind": "blocks", "sizes": [2, 4]}, 1 / 2, 10),
+        ({"kind": "maximal", "tolerance": 1}, 1 / 2, 4),
+        ({"kind": "coin", "p": 0.5, "tolerance": 2}, 1 / 2, 12),
+    ],
+)
+def test_the_generator_knows_which_sequences_of_four_can_occur(mechanism, share, sequences):
+    target = {"A": share, "B": 1 - share}
+    chances = [
+        exp(log_chance(mechanism, [Entrant("", {}, target, arm=arm) for arm in arms], 4))
+        for arms in product("AB", repeat=4)
+    ]
+    assert sum(chances) == pytest.approx(1)
+    assert sum(chance > 0 for chance in chances) == sequences
+
+
 def test_honest_trials_raise_no_alarm():
     exact = cases_of("honest", 60)
     assert [case.seed for case in exact if case.findings] == []
     assert [case.seed for case in exact if case.should_pass and case.verdict != "pass"] == []
 
 
-@pytest.mark.parametrize("kind", [*study.HONEST, *study.FAULTY])
+@pytest.mark.parametrize("kind", [*study.HONEST, *study.FAULTY, *study.HONEST_RANDOMISING, *study.FAULTY_RANDOMISING])
 def test_each_kind_gets_its_right_answer(kind):
     [case] = cases_of(kind, 1)
     assert case.is_right, case
