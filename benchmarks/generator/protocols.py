@@ -22,7 +22,8 @@ def fixed_plan(rng: Random, kind: str) -> Plan:
         plan.rule["start"] = {arm: rng.randint(1, 2) for arm in plan.means}
     if kind in ("dbcd", "erade"):
         plan.rule["burn_in"] = rng.choice([20, 40])
-    plan.recorded = rng.choice(["q", "q", "assigned q"] + ["nothing"] * 2 * (kind != "independent"))
+    restricts = kind not in ("independent", "dbcd", "erade")  # Only then can the arms alone pass.
+    plan.recorded = rng.choice(["q", "q", "assigned q"] + ["nothing"] * 2 * restricts)
     if rng.random() < 0.15:
         plan.dates_only = plan.numbered = True
     _add_mechanism(rng, plan, kind)
