@@ -44,13 +44,15 @@ def run_under(
 
 
 def make_lists(rng: Random, plan: Plan) -> Lists:
-    """A list for each sequence, long enough to take the whole trial."""
+    """A list for each sequence, with entries to spare."""
     design, mechanism = plan.design, plan.design["mechanism"]
     within, target = mechanism.get("within", []), start(design, tuple(design["arms"]))
+    sequences = list(product(design.get("strata", [""]), *(LEVELS[each] for each in within)))
+    length = min(plan.size, 2 * plan.size // len(sequences) + 40)
     lists = {}
-    for stratum, *levels in product(design.get("strata", [""]), *(LEVELS[f] for f in within)):
+    for stratum, *levels in sequences:
         randomiser = Randomiser(mechanism, plan.size)
-        for _ in range(plan.size):
+        for _ in range(length):
             randomiser.assign(rng, Entrant(stratum, dict(zip(within, levels, strict=True)), target))
         lists[stratum, *levels] = randomiser.entrants
     return lists
