@@ -69,9 +69,10 @@ def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
 
 
 def _estimates(context: AuditContext, link: Link, rows: Ints) -> Ints:
-    """A sample of distinct estimates. A q that follows from a recorded π is no estimate of its own."""
+    """A sample of distinct estimates. A q from a recorded π alone is no estimate of its own."""
     if link is Q and len(rows):
-        rows = rows[~context.record.pi.present[rows]]
+        beats = context.setting(lambda each: each.rule.uses_beats)
+        rows = rows[(beats | ~context.record.pi.present)[rows]]
     return context.varied(rows, SAMPLE) if len(rows) else rows
 
 

@@ -110,7 +110,7 @@ def tolerances(context: AuditContext) -> list[str]:
             f"π from {draws[draws > 0].min():,} draws: binomial tails of {context.tail:.2g} for each of "
             f"{plural(context.comparisons, 'comparison')}"
         )
-    uses_pi = context.has_pi.any() or any(each.rule.uses_pi for each in context.replay.designs)
+    uses_pi = context.has_pi.any() or any(each.rule.uses_draws for each in context.replay.designs)
     if (draws == UNDECLARED).any() and uses_pi and not context.is_external:
         allowance = f"or within {ASSUMED_DRAWS:,} draws' error to be ambiguous"
         if (record.doubtful_draws == UNDECLARED).any():

@@ -54,7 +54,7 @@ def shortcomings(record: Compared) -> list[str]:
             f"the recorded q of {unchecked:,} of {decisions} rests on a π that is not there"
         )
     uses_pi = context.setting(
-        lambda each: bool(each.stopping) or (each.adapts and each.rule.uses_pi)
+        lambda each: bool(each.stopping) or (each.adapts and each.rule.uses_draws)
     )
     on_pi = context.cuts.adaptive & uses_pi
     if on_pi.any() and context.is_external:

@@ -176,6 +176,20 @@ def expected_q(comparison: Comparison) -> Floats:
     return comparison.q_at(np.asfortranarray(log_pi))
 
 
+def with_estimated_beats(comparison: Comparison, random: np.random.Generator) -> Comparison:
+    """The comparison with P(better than the control) as each row's draws might estimate it."""
+    inputs, draws = comparison.recomputed.inputs, comparison.recorded.draws
+    if not len(rows := np.flatnonzero(comparison.uses_beats & (draws > 0))):
+        return comparison
+    beats = np.full(inputs.active.shape, np.nan)
+    for version, part in groups(comparison.recomputed.version[rows]):
+        compiled, size = comparison.designs[version], draws[rows[part], None]
+        exact = np.exp(compiled.state(inputs[rows[part]]).log_beats()[0])
+        beats[rows[part]] = random.binomial(size, exact.clip(0, 1)) / size
+    inputs = replace(inputs, beats=beats)
+    return replace(comparison, recomputed=replace(comparison.recomputed, inputs=inputs))
+
+
 def sound_log_pi(comparison: Comparison, *, ordinary: bool = False) -> Interval:
     """Every log π that a sound system may have computed: exact, give or take ties and draws."""
     exact = comparison.recomputed.log_pi
@@ -285,7 +299,7 @@ def q_fits(comparison: Comparison) -> Bools:
     return fits
 
 
-def _is_undefined(comparison: Comparison, q: Floats) -> Bools:
+def is_undefined(comparison: Comparison, q: Floats) -> Bools:
     """The rows whose q is NaN for lack of a weight, and not for lack of an external model's π."""
     if not any(each.rule.can_be_undefined for each in comparison.designs):
         return np.zeros(len(q), dtype=bool)
@@ -305,7 +319,7 @@ def _is_in_band(comparison: Comparison, allowance: Floats) -> Bools:
     recorded, room = (low + high) / 2, (high - low) / 2 + allowance[:, None]
     expected = expected_q(comparison)
     fits = ~any_arm(np.abs(recorded - expected) > room)
-    fits &= ~(_is_undefined(comparison, expected) & comparison.recorded.q.present)
+    fits &= ~(is_undefined(comparison, expected) & comparison.recorded.q.present)
     doubtful = np.flatnonzero(~fits & comparison.recomputed.inputs.adaptive)
     for ordinary in (True, False):
         for _, part in groups(comparison.recomputed.version[doubtful]):

@@ -99,8 +99,15 @@ def calc(
     assigned: Annotated[
         int | None,
         Option(
-            metavar="N", min=0, max=10**9, help='The n of "n/2N".  [default: the outcomes counted]'
+            metavar="N",
+            min=0,
+            max=10**9,
+            help='The n of "n/2N", and a formula\'s t.  [default: the sum of --given]',
         ),
+    ] = None,
+    given: Annotated[
+        str | None,
+        Option(metavar="70,64", help="A formula's `assigned`, by arm.  [default: each arm's n]"),
     ] = None,
     means: Annotated[
         str | None, Option(metavar=".5,.6", help="True means, for the fixed-count benchmark.")
@@ -123,7 +130,12 @@ def calc(
             [_numbers("--counts", each, "/") for each in counts.split(",")] if counts else None
         )
         result = calculate(
-            chosen, pi=_numbers("--pi", pi) or None, counts=per_arm, draws=draws, assigned=assigned
+            chosen,
+            pi=_numbers("--pi", pi) or None,
+            counts=per_arm,
+            draws=draws,
+            assigned=assigned,
+            given=_numbers("--given", given) or None,
         )
     if means or sizes:
         from trial_replay.inference.benchmark import fixed_count_benchmark

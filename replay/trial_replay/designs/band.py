@@ -76,7 +76,8 @@ def q_band(
     shares = _shares(weights[case], pool.free)
     if found.total and compiled.allocation.gamma == 1:
         all_free = (pool.free == compiled.span(inputs)[case]).all(-1, keepdims=True)
-        shares = either(all_free, _within(shares, weights[case], found.total[case]), shares)
+        usable = all_free & (count(pool.free) > 1)
+        shares = either(usable, _within(shares, weights[case], found.total[case]), shares)
     branch, log_q = _limited(compiled, weights[case], shares, pool)
     # A case that lost one branch to the limit is not enclosed by the others.
     whole = ~np.isin(case[branch], np.delete(case, branch)) & ~undefined[case[branch]]

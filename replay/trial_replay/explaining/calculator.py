@@ -12,6 +12,7 @@ from trial_ledger.errors import InputError, shown
 from trial_ledger.results import Result
 from trial_replay.designs import compile_design, read_design
 from trial_replay.designs.compiled import CompiledDesign, RuleInputs
+from trial_replay.explaining.from_counts import checked_given
 from trial_replay.explaining.working import Step, posterior_parameters, steps_to_q
 from trial_replay.inference.result import Benchmark
 from trial_replay.models import SufficientStats
@@ -41,11 +42,13 @@ def calculate(
     counts: Sequence[Sequence[float]] | None = None,
     draws: Path | str | None = None,
     assigned: int | None = None,
+    given: Sequence[float] | None = None,
 ) -> Calculation:
     """Apply a design's rule, past burn-in, to a given π, to counts, or to a file of posterior draws.
 
     `counts` has (ones, n) for each arm, or for normal outcomes (mean, sd, n); with a known sd,
     (mean, n). With `pi` or `draws`, counts serve only a rule that also reads the data.
+    `given` is how many each arm has been given, by default its n. `assigned` is by default their sum.
     """
     design = design if isinstance(design, Design) else read_design(design)
     compiled, arms = compile_design(design, "the design"), design.arms
@@ -53,11 +56,18 @@ def calculate(
         raise InputError("give one of --pi, --counts and --draws")
     if counts is None and compiled.rule.uses_data and compiled.rule.uses_outcomes:
         raise InputError(f"the {design.allocation.rule} rule reads the outcomes: give --counts")
-    if assigned is None and counts is None and design.allocation.gamma == "n/2N":
-        raise InputError('gamma = "n/2N" needs the number assigned so far: give --assigned')
+    if counts is None and given is None:
+        if compiled.rule.uses_given:
+            raise InputError("the formula needs the number that each arm was given: give --given")
+        if assigned is None and compiled.counts_assigned:
+            setting = "the formula" if compiled.rule.uses_assigned else 'gamma = "n/2N"'
+            raise InputError(f"{setting} needs the number assigned so far: give --assigned")
+    if not compiled.model.has_posterior and pi is None and draws is None:
+        raise InputError("an external model has no posterior here: give --pi or --draws")
     stats, everyone = _stats(compiled, counts), np.ones((1, len(arms)), dtype=bool)
-    so_far = int(stats.n.sum()) if assigned is None else assigned
-    inputs = RuleInputs(stats, everyone, everyone, np.array([so_far]), np.array([True]))
+    by_arm = stats.n if given is None else checked_given(arms, given, stats.n)
+    so_far = int(by_arm.sum()) if assigned is None else assigned
+    inputs = RuleInputs(stats, everyone, everyone, np.array([so_far]), np.array([True]), by_arm)
     extras: dict[str, Any] = {}
     if draws is not None:
         from trial_replay.explaining.draws_file import shares_of_wins
@@ -86,8 +96,8 @@ def _stats(compiled: CompiledDesign, counts: Sequence[Sequence[float]] | None) -
     model, arms, form = compiled.model, compiled.arms, compiled.model.summary_form
     if counts is None:
         return SufficientStats(*np.zeros((3, 1, len(arms))))
-    if not model.has_posterior:
-        raise InputError("an external model has no posterior here: give --pi or --draws")
+    if compiled.rule.uses_spread and model.known_sd:  # The formula's ss is that of the sample.
+        form = "mean/sd/n"
     if len(counts) != len(arms) or any(len(each) != form.count("/") + 1 for each in counts):
         raise InputError(f"counts = {shown(counts)}: give {form} for each of {arms}")
     figures = np.array(counts, dtype=float).T[:, None]

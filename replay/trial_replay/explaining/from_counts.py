@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trial_ledger.design import Design
-from trial_ledger.errors import InputError
+from trial_ledger.design import MAX_COUNT, Design
+from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design
-from trial_replay.designs.compiled import RuleInputs
+from trial_replay.designs.compiled import RuleInputs, UndefinedWeightError
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Floats, chunks
 
@@ -19,14 +19,18 @@ def decide(
     spread: ArrayLike | None = None,
     eligible: ArrayLike = True,
     assigned: ArrayLike | None = None,
+    given: ArrayLike | None = None,
 ) -> tuple[Floats, Floats]:
     """π and q, past burn-in, for histories shaped (rows, arms).
 
-    `spread` is the sum of squared deviations from each arm's mean, for an unknown sd.
+    `spread` is the sum of squared deviations from each arm's mean, for an unknown sd. `given` is
+    how many each arm has been given, by default its n. `assigned` is by default their sum.
     """
     compiled = compile_design(design, "the design")
     if not compiled.model.has_posterior:
         raise InputError("an external model has no posterior here")
+    if spread is None and compiled.rule.uses_spread and not compiled.model.zero_or_one:
+        raise InputError("the formula uses ss, and needs `spread`")
     if spread is None and "sd" in compiled.model.summary_form.split("/"):
         raise InputError(f"{design.outcome.model} outcomes with no known sd need `spread`")
     try:
@@ -37,7 +41,8 @@ def decide(
             for each in (counts, total, spread if spread is not None else 0)
         ]
         open_arms = np.broadcast_to(np.asarray(eligible, dtype=bool), shape)
-        so_far = np.broadcast_to(counts.sum(-1) if assigned is None else assigned, shape[:1])
+        by_arm = cells[0] if given is None else checked_given(design.arms, given, cells[0])
+        so_far = np.broadcast_to(by_arm.sum(-1) if assigned is None else assigned, shape[:1])
     except ValueError as error:
         expected = f"numbers shaped (rows, {len(design.arms)} arms)"
         raise InputError(f"expected {expected}: {error}") from error
@@ -48,10 +53,25 @@ def decide(
         raise InputError(f"row {row}, arm {design.arms[arm]}: {found} or the spread is impossible")
     if not open_arms.all() and not open_arms.any(-1).all():
         raise InputError(f"row {open_arms.any(-1).argmin()}: no arm is eligible")
-    inputs = RuleInputs(stats, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0])
+    inputs = RuleInputs(stats, everyone, open_arms, so_far.astype(np.int64), everyone[:, 0], by_arm)
     pi, q = (np.empty(shape, order="F") for _ in range(2))
     for rows in chunks(*shape):
         part = inputs[rows]
         log_pi = compiled.log_pi(part.stats, compiled.span(part))
-        pi[rows], q[rows] = np.exp(log_pi), compiled.target(part, log_pi)
+        try:
+            pi[rows], q[rows] = np.exp(log_pi), compiled.target(part, log_pi)
+        except UndefinedWeightError as error:
+            raise error.at(f"row {rows.start + error.row}") from None
     return pi, q
+
+
+def checked_given(arms: list[str], given: ArrayLike, n: Floats) -> Floats:
+    """How many each arm has been given, shaped like `n`. Raises InputError if that is impossible."""
+    cells = np.asarray(given, dtype=float)
+    if cells.shape[-1:] != (len(arms),):
+        raise InputError(f"given = {shown(given)}: give one count for each of {arms}")
+    cells = np.broadcast_to(cells, n.shape)
+    for row, arm in np.argwhere((cells != cells.round()) | (cells < n) | (cells > MAX_COUNT))[:1]:
+        expected = f"a whole number from its {n[row, arm]:g} outcomes to {MAX_COUNT:,}"
+        raise InputError(f"given of arm {arms[arm]} = {cells[row, arm]:g}: expected {expected}")
+    return cells

@@ -6,6 +6,8 @@ from trial_ledger.results import Part
 from trial_replay.designs.compiled import CompiledDesign, RuleInputs
 from trial_replay.numerics.arrays import Floats, by_name
 
+LARGEST_LOG = 700
+
 
 class Step(Part):
     """One step from π to q: how it is done, and each arm's value after it."""
@@ -13,6 +15,8 @@ class Step(Part):
     name: str
     how: str
     values: dict[str, float | None]
+    variables: dict[str, dict[str, float | None]] = {}
+    """For the weights of a formula, the value of each of its names, by arm."""
 
 
 def posterior_parameters(
@@ -34,9 +38,17 @@ def steps_to_q(compiled: CompiledDesign, inputs: RuleInputs, log_pi: Floats) -> 
     steps: list[Step] = []
 
     def note(name: str, log_values: Floats) -> None:
-        values = by_name(compiled.arms, np.exp(log_values[0]) * compiled.span(inputs)[0])
-        steps.append(Step(name=name, how=_how(name, compiled, inputs), values=values))
+        logs, how = np.where(span, log_values[0], -np.inf), _how(name, compiled, inputs)
+        if LARGEST_LOG < abs(top := logs.max()) < np.inf:
+            logs, how = logs - top, f"{how}; shown as multiples of the largest"
+        values = by_name(compiled.arms, np.exp(logs))
+        steps.append(Step(name=name, how=how, values=values, variables={} if steps else variables))
 
+    span = compiled.span(inputs)[0]
+    variables = {
+        name: by_name(compiled.arms, np.where(span & np.isfinite(cells[0]), cells[0], np.nan))
+        for name, cells in compiled.rule.variables(compiled.state(inputs), log_pi).items()
+    }
     q = compiled.target(inputs, log_pi, note)[0]
     if not steps:
         how = "in burn-in or before the first update: the start weights, over the eligible arms"
@@ -60,7 +72,7 @@ def _how(step: str, compiled: CompiledDesign, inputs: RuleInputs) -> str:
         "pin": "pinning arms that break them, and sharing the rest in proportion",
     }
     return {
-        "weights": f"w = {compiled.rule.description}{gamma}{matched}",
+        "weights": f"w = {compiled.rule.in_words}{gamma}{matched}",
         "shares": share,
         "suspension": f"the smallest arm goes while it is under {allocation.suspend_below}",
         "limits": f"{limits}, by {method[allocation.limits]}",

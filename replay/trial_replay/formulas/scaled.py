@@ -77,6 +77,8 @@ ZERO, ONE, INFINITY, UNDEFINED = (Scaled(np.array(each)) for each in (0.0, 1.0, 
 def _in_range(factor: Floats, log_scale: Any) -> Scaled:
     size = np.abs(factor)
     extreme = (size > LARGEST_FACTOR) | ((size < 1 / LARGEST_FACTOR) & (size > 0))
+    if log_scale is not None:
+        extreme = extreme | (log_scale == np.inf)  # So that 0 × ∞ becomes NaN.
     if not extreme.any():
         return Scaled(factor, log_scale)
     kept = Scaled(factor, log_scale)
@@ -129,7 +131,9 @@ def subtract(a: Scaled, b: Scaled) -> Scaled:
 def multiply(a: Scaled, b: Scaled) -> Scaled:
     """a × b."""
     log_scale = None if a.is_plain and b.is_plain else a.scale + b.scale
-    return of_log(log_scale) if a.is_log and b.is_log else _in_range(a.factor * b.factor, log_scale)
+    if a.is_log and b.is_log:
+        return of_log(log_scale)
+    return _in_range(a.factor * b.factor, log_scale)
 
 
 def divide(a: Scaled, b: Scaled) -> Scaled:

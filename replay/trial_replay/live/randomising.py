@@ -164,10 +164,13 @@ def next_update(state: TrialState, stop: str | None) -> list[Update]:
     def update(stratum: str | None) -> Update:
         analysis = InterimAnalysis(state, cut, stratum)
         reason = analysis.apply_stopping()
+        pi = q = None
         try:
             pi, target = analysis.pi_and_target(analysis.active)
+            q = analysis.by_arm(target, arms)
         except UndefinedWeightError as error:
-            raise error.at(f"update {name}") from None
+            if not (reason or stop):  # Nothing may keep a trial from stopping.
+                raise error.at(f"update {name}") from None
         return Update(
             update=name,
             data_cutoff=time,
@@ -178,7 +181,7 @@ def next_update(state: TrialState, stop: str | None) -> list[Update]:
             n=analysis.by_arm(analysis.stats.n, arms),
             sum=analysis.by_arm(analysis.stats.total, arms),
             pi=pi,
-            q=analysis.by_arm(target, arms),
+            q=q,
         )
 
     return [update(stratum) for stratum in state.design.strata] or [update(None)]

@@ -67,6 +67,16 @@ class UpdateState:
         """The control's column."""
         return int(self.is_control.argmax())
 
+    def log_beats(self) -> tuple[Floats, Floats]:
+        """The exact logs of P(better than the control) and of P(worse). The control's own are ½."""
+        posterior, shape, control = self.data.posterior, self.span.shape, self.control
+        better, worse = (np.full(shape, np.log(0.5), order="F") for _ in range(2))
+        for arm in np.flatnonzero(~self.is_control):
+            pair = np.broadcast_to(self.is_control | (np.arange(shape[1]) == arm), shape)
+            logs = self.data.model.log_p_best(posterior, pair)
+            better[:, arm], worse[:, arm] = logs[:, arm], logs[:, control]
+        return better, worse
+
 
 @dataclass(frozen=True)
 class Ties(Columns):
@@ -124,6 +134,11 @@ class Rule(Kind):
     @property
     def uses_beats(self) -> bool:
         """Whether the weight depends on P(better than the control)."""
+        return False
+
+    @property
+    def uses_spread(self) -> bool:
+        """Whether the weight reads the outcomes' squared deviations, whatever the model does."""
         return False
 
     @property

@@ -18,6 +18,7 @@ from trial_replay.auditing.tolerance import (
     pi_as_recorded,
     pi_fits,
     q_limits,
+    with_estimated_beats,
 )
 from trial_replay.history.record import EXACT
 from trial_replay.history.trial import NONE
@@ -145,5 +146,8 @@ def _mean_q(comparison: Comparison) -> Floats:
         pi, draws = np.exp(part.recomputed.log_pi), part.recorded.draws
         pi /= pi.sum(-1, keepdims=True) * (1 + 1e-12)
         counts = (random.multinomial(draws, pi) for _ in range(SIMULATIONS))
-        q[noisy] = sum(part.q_at(log(each / draws[:, None])) for each in counts) / SIMULATIONS
+        estimates = (
+            with_estimated_beats(part, random).q_at(log(each / draws[:, None])) for each in counts
+        )
+        q[noisy] = sum(estimates) / SIMULATIONS
     return q

@@ -22,6 +22,7 @@ from trial_replay.history.known_outcomes import History
 from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.replaying.engine import with_counts
 from trial_replay.replaying.ties import Computation
 
 
@@ -154,8 +155,14 @@ def pooled_strata(mismatch: Mismatch) -> Iterator[Hypothesis]:
     def pool(cuts: DataCuts) -> DataCuts:
         return replace(cuts, stratum=np.full_like(cuts.stratum, NONE))
 
-    if mismatch.context.trial.strata:
-        yield with_cuts("pooled-strata", "one posterior for all strata together", pool)
+    def pool_counts_too(cuts: DataCuts) -> DataCuts:
+        return with_counts(replay.designs, pool(cuts), replay.trial, replay.history)
+
+    replay, text = mismatch.context.replay, "one posterior for all strata together"
+    if replay.trial.strata:
+        yield with_cuts("pooled-strata", text, pool)
+        if any(each.rule.uses_given for each in replay.designs):
+            yield with_cuts("pooled-strata", f"{text}, and one count of each arm", pool_counts_too)
 
 
 def correction_ignored(mismatch: Mismatch) -> Iterator[Hypothesis]:

@@ -15,6 +15,7 @@ from trial_replay.auditing.tolerance import (
     Link,
     Q,
     RecordedValues,
+    is_undefined,
     pi_as_recorded,
 )
 from trial_replay.history.data_cuts import DataCuts
@@ -95,7 +96,10 @@ class Mismatch:
     ) -> Floats:
         """Return recorded less recomputed values, scaled as by `differences`."""
         comparison = Comparison(computation.designs, exact, record, self.context.tail)
-        return self.differences(record, *self.link.sides(comparison))
+        recorded, expected = self.link.sides(comparison)
+        if self.link is Q:  # An undefined weight is a bad fit, and not a perfect one.
+            expected = np.where(is_undefined(comparison, expected)[:, None], 0.0, expected)
+        return self.differences(record, recorded, expected)
 
     def differences(self, record: RecordedValues, recorded: Floats, expected: Floats) -> Floats:
         """Return recorded less expected, on a variance-stabilising scale.
@@ -110,8 +114,9 @@ class Mismatch:
         return np.asarray(np.nan_to_num(recorded - expected))
 
     def shows_draws(self, record: RecordedValues) -> Bools:
-        """Return which rows have Monte Carlo error. A q from a recorded π has none."""
-        return (record.draws > 0) & ~(record.pi.present & (self.link is Q))
+        """Return which rows have Monte Carlo error. A q from a recorded π alone has none."""
+        beats = any(each.rule.uses_beats for each in self.context.replay.designs)
+        return (record.draws > 0) & ~(record.pi.present & (self.link is Q and not beats))
 
     def squared(self, residuals: Floats) -> Floats:
         """Return each row's sum of squares, plus a floor for the precision of the checks."""

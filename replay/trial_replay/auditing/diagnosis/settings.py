@@ -1,7 +1,7 @@
 """Hypotheses that the system ran with another γ, ε or prior, fitted by least squares."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import floor, log10
@@ -14,6 +14,7 @@ from trial_replay.auditing.tolerance import HISTORY, Q
 from trial_replay.designs.compiled import CompiledDesign
 from trial_replay.models import ModelWithPriors
 from trial_replay.numerics.arrays import Floats
+from trial_replay.rules.formula import Formula
 from trial_replay.rules.power import Power
 
 _NO_LIMITS = dict.fromkeys(("control_share", "suspend_below", "floor", "cap"))
@@ -22,6 +23,8 @@ _USUAL_GAMMAS = (0.1, 0.2, 0.3, 0.5, 0.75, 1.5, 2, 3, 5)
 _USUAL_EPSILONS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.5)
 _LEAST_GAMMA, _MOST_GAMMA, _MOST_EPSILON, _MOST_PRIOR_WEIGHT = 0.05, 10, 0.5, 50
 """The limits of what anyone would plausibly choose."""
+_MOST_EXPONENTS = 4
+"""How many of the numbers in a formula's exponents are each put in doubt."""
 Prior = Strict
 Setting = float | str | Prior
 Bounds = tuple[Floats | float, Floats | float]
@@ -45,7 +48,7 @@ def _against(used: Setting, stated: Iterable[tuple[Setting, str]], on: str = "")
 
 
 def wrong_gamma(mismatch: Mismatch) -> Iterator[Hypothesis]:
-    """Yield another power γ, usual or fitted, and π used as q with no rule at all."""
+    """Yield another γ or exponent, usual or fitted, and π used as q with no rule at all."""
 
     def with_gamma(gamma: float | str) -> Hypothesis:
         stated = [(each.allocation.gamma, "") for each in in_force if each.rule.takes_gamma]
@@ -63,8 +66,33 @@ def wrong_gamma(mismatch: Mismatch) -> Iterator[Hypothesis]:
         if all(each.stated.planned_size for each in designs):
             yield with_gamma("n/2N")
         yield from _usual_or_fitted(mismatch, with_gamma, _USUAL_GAMMAS, (1e-3, 100))
+    elif isinstance(rule := in_force[0].rule, Formula):
+        in_doubt: list[float | None] = [*rule.exponents[:_MOST_EXPONENTS]]
+        for stated in in_doubt or [None]:
+            with_exponent = partial(_with_exponent, designs, rule, stated)
+            yield from (with_exponent(each) for each in (1.0, 0.0) if each != (stated or 1))
+            yield from _usual_or_fitted(mismatch, with_exponent, _USUAL_GAMMAS, (1e-3, 100))
     plain = [each.replacing(rule=Power()).with_allocation(**_PI_AS_Q) for each in designs]
     yield _run_with("wrong-gamma", "π used as q", plain, implausible=False)
+
+
+def _with_exponent(
+    designs: Sequence[CompiledDesign], rule: Formula, stated: float | None, used: float
+) -> Hypothesis:
+    """The hypothesis of another exponent in a formula or, with None, on the whole of one."""
+
+    def applied(design: CompiledDesign) -> CompiledDesign:
+        if design.rule.in_words != rule.in_words:
+            return design
+        if stated is None:
+            return design.with_allocation(gamma=used)
+        return design.replacing(rule=rule.with_exponent(stated, float(used)))
+
+    text = f"the weights raised to the power {_shown(used)}"
+    if stated is not None:
+        text = f"an exponent of {_against(used, [(stated, '')])}"
+    odd = 0 < used < _LEAST_GAMMA or used > _MOST_GAMMA
+    return _run_with("wrong-gamma", text, list(map(applied, designs)), implausible=odd)
 
 
 def wrong_epsilon(mismatch: Mismatch) -> Iterator[Hypothesis]:

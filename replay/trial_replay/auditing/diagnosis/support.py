@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trial_replay.auditing.diagnosis.hypothesis import AS_DESIGNED, Hypothesis, Mismatch
-from trial_replay.auditing.tolerance import HISTORY, PI, Comparison, Q, pi_as_recorded
+from trial_replay.auditing.tolerance import (
+    HISTORY,
+    PI,
+    Comparison,
+    Q,
+    pi_as_recorded,
+    with_estimated_beats,
+)
 from trial_replay.numerics.arrays import Bools, Floats, Ints, distinct_rows, spread
 from trial_replay.numerics.logspace import log
 from trial_replay.replaying.engine import target_of
@@ -176,6 +183,7 @@ def _simulated_residuals(mismatch: Mismatch, hypothesis: Hypothesis, rows: Ints)
         unrounded = (pi.low + random.random(values.shape) * (pi.high - pi.low)).clip(0, 1)
         log_pi = np.where(copies.recorded.draws[:, None] > 0, log(values), copies.recomputed.log_pi)
         log_pi = np.asfortranarray(np.where(has_pi[:, None], log(unrounded), log_pi))
+        copies = with_estimated_beats(copies, random)
         values = target_of(copies.designs, replace(copies.recomputed, log_pi=log_pi))
         written = comparison.recorded.q
     values = values.reshape(COPIES, *recorded.shape)

@@ -25,7 +25,7 @@ from trial_replay.replaying.ties import Computation
 
 _PENDING = "pending outcomes used before they were known"
 _DATA_USED = ("participants", "most_participants", "cutoff", "latest_cutoff")
-_FIXED_BY_AN_UPDATE = ("update", "assigned", "counted", *_DATA_USED)
+_FIXED_BY_AN_UPDATE = ("update", "assigned", "counted", "given", *_DATA_USED)
 UPDATES_BACK = 3
 SCANNED_ROWS, STEPS_BACK, STEPS_AHEAD, UNITS_BACK = 12, 600, 150, 366
 _CLOCK = {DAY: "day", HOUR: "hour", MINUTE: "minute", SECOND: "second", 1: "microsecond"}

@@ -16,7 +16,7 @@ Columns = dict[str, Mapping[str, float | None]]
 MOST_NAMED = 8
 
 
-def _by_arm(arms: list[str], columns: Columns) -> list[str]:
+def _by_arm(arms: list[str], columns: Mapping[str, Mapping[str, float | None]]) -> list[str]:
     """Return a table with a row for each arm, leaving out any column that is empty."""
     shown = {
         name: cells for name, cells in columns.items() if any(v is not None for v in cells.values())
@@ -40,6 +40,8 @@ def _posterior(parameters: dict[str, dict[str, float]]) -> tuple[str, Columns]:
 def _steps(arms: list[str], steps: "list[Step]") -> Iterator[str]:
     for step in steps:
         yield from wrapped(f"{step.name}: {step.how}", "  ", "    ")
+        if step.variables:
+            yield from _by_arm(arms, step.variables)
     if not steps:
         return
     ends = {len(steps) - 1: " = q", len(steps) - 2: " = target" * (steps[-1].name == "mechanism")}

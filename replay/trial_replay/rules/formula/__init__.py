@@ -93,6 +93,10 @@ class Formula(Rule):
         return "beats" in self.names
 
     @property
+    def uses_spread(self) -> bool:
+        return "ss" in self.names
+
+    @property
     def uses_data(self) -> bool:
         return any(name in OF_OUTCOMES for name in self.names)
 

@@ -38,17 +38,6 @@ FORMS = {
 HALF, NEARLY_ONE = np.log(0.5), -1e-6
 
 
-def log_beats(data: ArmData, control: int) -> tuple[Floats, Floats]:
-    """The logs of P(better than the control) and of P(worse). The control's own are ½."""
-    posterior, shape = data.posterior, data.stats.n.shape
-    better, worse = np.full(shape, HALF, order="F"), np.full(shape, HALF, order="F")
-    for arm in set(range(shape[-1])) - {control}:
-        pair = np.broadcast_to(np.isin(np.arange(shape[-1]), (arm, control)), shape)
-        logs = data.model.log_p_best(posterior, pair)
-        better[..., arm], worse[..., arm] = logs[..., arm], logs[..., control]
-    return better, worse
-
-
 def _statistic(name: str, data: ArmData) -> Floats:
     """`mean`, `var`, `n`, `total` or `ss`."""
     stats = data.stats
@@ -71,7 +60,7 @@ class Values:
     def beats(self) -> tuple[Floats, Floats]:
         """The logs of `beats` and of 1 − `beats`."""
         state = self.state
-        better, worse = log_beats(state.data, state.control)
+        better, worse = state.log_beats()
         if (estimate := state.beats) is None:
             return better, worse
         exact = np.isnan(estimate) | state.is_control
@@ -114,13 +103,15 @@ class Ranges:
     @cached_property
     def _pi(self) -> tuple[Interval, Interval]:
         """The logs of π and of 1 − π, which near π = 1 only the other arms can tell."""
-        own = self.log_pi
 
-        def rest(end: Floats, others: Floats) -> Floats:
+        def both(end: Floats, others: Floats) -> tuple[Floats, Floats]:
             near = end > NEARLY_ONE
-            return np.where(near, log_sum_of_others(others), log(-np.expm1(np.minimum(end, 0))))
+            rest = np.where(near, log_sum_of_others(others), _complement(end))
+            return np.where(near, _complement(rest), end), rest
 
-        return own, Interval(rest(own.high, own.low), rest(own.low, own.high))
+        low, most = both(self.log_pi.low, self.log_pi.high)
+        high, least = both(self.log_pi.high, self.log_pi.low)
+        return Interval(low, high), Interval(least, most)
 
     @cached_property
     def _beats(self) -> tuple[Interval, Interval]:
@@ -130,7 +121,7 @@ class Ranges:
             sides = [Interval(each, each) for each in self._exact.beats]
         else:
             margin = 0.0 if state.data.model.zero_or_one else TIE_MARGIN
-            logs = np.array([log_beats(each, state.control) for each in self._extremes])
+            logs = np.array([replace(state, data=each).log_beats() for each in self._extremes])
             sides = [log_hull(logs[:, side], margin) for side in (0, 1)]
         better, worse = (
             self.doubt.with_draws(each.map(lambda end: np.minimum(end, 0))).map(
@@ -190,6 +181,10 @@ def _variance_between(posteriors: list[Beta]) -> Interval:
     least = np.minimum(mean.low * (1 - mean.low), mean.high * (1 - mean.high))
     middle = np.clip(0.5, mean.low, mean.high)
     return Interval(least / size.high, middle * (1 - middle) / size.low)
+
+
+def _complement(logs: Floats) -> Floats:
+    return log(-np.expm1(np.minimum(logs, 0)))
 
 
 def _between(logs: Interval, fraction: float) -> Floats:
