@@ -147,7 +147,7 @@ def _suspensions(
     may_go, may_stay = may_go | ~pool.free, may_stay & pool.free
     if recorded is not None:
         unsure = may_go & may_stay
-        unsure &= 2 ** count(unsure) > MAX_BRANCHES
+        unsure &= count(unsure) > np.log2(MAX_BRANCHES)
         may_go = may_go & ~(unsure & (recorded > 0))
         may_stay = may_stay & ~(unsure & (recorded == 0))
     row, stays = _branches(np.stack([may_go, may_stay], axis=-1))

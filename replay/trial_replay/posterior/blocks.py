@@ -11,7 +11,7 @@ from trial_replay.posterior.densities import Density
 
 BLOCK_SIZES = (512, 128, 32, 8)
 MAX_DRIFT = 2.0  # in widths, from the middle row of a block
-NEGLIGIBLE = -29.0  # a log π that, summed over the arms, leaves the leader's π as good as 1
+NEGLIGIBLE = -25.0  # the log of a total π that leaves the leader's as good as 1
 MANY_IN_DOUBT = 8
 RETRY_SLACKS = (0.25, 2.5)  # wider, finer grids for the rows that fail
 MAX_CELLS = 4096  # arms × rows in a block, and arms × blocks in a pilot
@@ -80,7 +80,9 @@ def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bool
     is tried before them.
     """
     logs, good = tail_bounds(arms, tolerance)
-    unsettled = np.logical_or.reduceat((~good & (logs > NEGLIGIBLE)).any(axis=0), blocks.start)
+    unsettled = np.logical_or.reduceat(
+        (~good & (logs > negligible(len(logs)))).any(axis=0), blocks.start
+    )
     for rows, table, state, covers in tables(arms, blocks[unsettled], tolerance, None):
         values, passed = panels.all_arms(table, state, covers, tolerance)
         logs[:, rows] = np.where(passed, values, logs[:, rows])
@@ -103,6 +105,11 @@ def solve(arms: Density, blocks: Blocks, tolerance: float) -> tuple[Floats, Bool
     return logs, good
 
 
+def negligible(arms: int) -> float:
+    """Return a log π so small that all of this many arms could have it, and not matter."""
+    return NEGLIGIBLE - float(np.log(arms))
+
+
 def in_doubt(good: Bools, blocks: Blocks) -> Bools:
     """Return whether each arm has yet to pass its checks in some row of each block."""
     return ~np.logical_and.reduceat(good, blocks.start, axis=1)
@@ -119,8 +126,8 @@ def tail_bounds(arms: Density, tolerance: float) -> tuple[Floats, Bools]:
     gap = (mode[top] - mode) / (width[top] + width)
     nearest = np.minimum(arms.z_score(gap * width), -arms[top].z_score(-gap * width[top]))
     logs = np.minimum(np.log(2) - nearest**2 / 2, 0)
-    good = logs < min(NEGLIGIBLE, np.log(tolerance) if tolerance > 0 else -np.inf)
-    good[top] = (logs > NEGLIGIBLE).sum(axis=0) == 1
+    good = logs < min(negligible(len(logs)), np.log(tolerance) if tolerance > 0 else -np.inf)
+    good[top] = (logs > negligible(len(logs))).sum(axis=0) == 1
     return logs, good
 
 

@@ -201,8 +201,9 @@ def rough_tails(score: Floats, tail_rate: Floats) -> tuple[Floats, Floats]:
     at_mode = np.minimum(limit, 2)
     small = -0.5 * score**2 - np.log(np.minimum(2 + 2 * np.abs(score), limit))
     tail = np.exp(np.maximum(small, -40))
-    # Far out this must be −tail, since ΠF multiplies any error by the number of arms.
-    large = -tail * np.minimum(at_mode * np.log(at_mode), 1 + 0.8 * tail)
+    large = -tail * at_mode * np.log(at_mode)
+    if len(score) > FEW_ARMS:  # far out it should be −tail, and ΠF multiplies any error
+        np.maximum(large, -tail * (1 + 0.8 * tail), out=large)
     below = score < 0
     return np.where(below, small, large), np.where(below, large, small)
 
