@@ -164,7 +164,7 @@ def test_a_long_sequence_of_blocks_loses_no_precision():
 @pytest.mark.parametrize("rounding", [None, LARGEST])
 def test_blocks_of_many_tied_arms(rounding):
     blocks, arms = mechanism("blocks", sizes=[30], rounding=rounding), np.arange(0, 60, 2)
-    q = blocks.states(record(arms, [1 / 60] * 60))
+    q = blocks.states(record(np.tile(arms, 25), [1 / 60] * 60))
     assert q[1, 1] == pytest.approx(1 / 59 if rounding else 0)
     assert q[-1, 58] == pytest.approx(1 / 31 if rounding else 1)
 
@@ -253,11 +253,18 @@ def test_blocks_allow_what_any_target_in_range_could_give(target, sizes, roundin
     assert q[np.arange(40), arms].min() > 1e-3
 
 
-@pytest.mark.parametrize(("rounding", "theirs"), [(None, [11, 9]), (LARGEST, [501, 499])])
-def test_a_long_sequence_follows_the_target_in_range_that_its_system_had(rounding, theirs):
-    arms = drawn_blocks(5, 3000, shares_of(theirs), [5], rounding)[0]
-    ours = record(arms, HALVES)
-    blocks = mechanism("blocks", sizes=[5], rounding=rounding)
+@pytest.mark.parametrize(
+    ("rounding", "sizes", "theirs", "ours"),
+    [
+        (None, [5], [55, 45], [50, 50]),
+        (LARGEST, [5], [501, 499], [50, 50]),
+        (LARGEST, [2, 4, 6], [12, 88], [13, 87]),
+    ],
+)
+def test_blocks_follow_the_target_in_range_that_their_system_had(rounding, sizes, theirs, ours):
+    arms = drawn_blocks(5, 2000, shares_of(theirs), sizes, rounding)[0]
+    ours = record(arms, shares_of(ours))
+    blocks = mechanism("blocks", sizes=sizes, rounding=rounding)
     q = blocks.states(replace(ours, target_range=around(ours.target, 0.06)))
     assert abs((arms - q[:, 1]).sum()) < 2.5 * np.sqrt(q.prod(-1).sum())
 

@@ -125,8 +125,8 @@ class Blocks(Mechanism):
     def _allow_other_targets(self, sequences: Sequences, q: Floats) -> None:
         """Replace q in the sequences whose arms suggest another target within the bounds.
 
-        First try the target nearest to the arms' shares. If an arm is still next to impossible,
-        take the compositions as they turned out.
+        First try the target nearest to the arms' shares. If that does not explain them, take the
+        compositions as they turned out.
         """
         bounds, size = _target_bounds(sequences), max(self.sizes)
         width = (bounds.high - bounds.low).max(-1)
@@ -136,13 +136,16 @@ class Blocks(Mechanism):
         def has_rare_arm() -> Bools:
             return _totals(sequences, q[given] <= np.minimum(size * width, RARE / size)) > 0
 
-        excess, variance = _totals(sequences, given - q), _totals(sequences, q * (1 - q))
-        strays = any_arm(excess**2 > STRAY_Z**2 * variance + WHOLE)
-        if (rows := wide & (strays | has_rare_arm())).any():
+        def strays() -> Bools:
+            excess, variance = _totals(sequences, given - q), _totals(sequences, q * (1 - q))
+            return any_arm(excess**2 > STRAY_Z**2 * variance + WHOLE)
+
+        if (rows := wide & (strays() | has_rare_arm())).any():
             counts = _totals(own := sequences[rows], given[rows]).T
             nearest = nearest_within(counts / counts.sum(0), bounds[rows].map(np.transpose), 1).T
             _keep_likelier(own, q, rows, self._arms(replace(own, target=nearest)).marginal_q())
-        if (rows := wide & has_rare_arm()).any():
+        # By largest remainders the arms' shares are not the target, so the nearest may be wrong.
+        if (rows := wide & (has_rare_arm() | (self._by_largest and strays()))).any():
             _keep_likelier(own := sequences[rows], q, rows, self._known_q(own))
 
     def problems(self, sequences: Sequences) -> dict[str, Bools]:

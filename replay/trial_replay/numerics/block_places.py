@@ -14,6 +14,7 @@ from trial_replay.numerics.intervals import Interval
 from trial_replay.numerics.logspace import log
 
 MAX_PLACES = 1000
+MAX_TIE_CELLS = 2**20
 WHOLE = 1e-9
 """ρ·size is whole, and two remainders are tied, to within this times the size."""
 
@@ -98,6 +99,11 @@ def _running(values: Floats) -> Floats:
 def _among_ties(tied: Bools, spare: Ints, without: Floats) -> tuple[Floats, Floats]:
     """As `_systematic`, when every choice of `spare` among the tied arms is equally likely."""
     contested, blocks = np.flatnonzero(tied.any(1)), np.arange(len(spare))
+    if len(contested) * spare.max() * len(spare) > MAX_TIE_CELLS:
+        one, other = (
+            _among_ties(tied[:, at], spare[at], without[:, at]) for at in np.array_split(blocks, 2)
+        )
+        return np.hstack([one[0], other[0]]), np.hstack([one[1], other[1]])
     # Forwards, by the spare places given so far; then backwards, by the same.
     given = np.zeros((len(contested) + 1, spare.max() + 1, len(spare)))
     given[0, 0] = 1
