@@ -20,7 +20,7 @@ from trial_replay.auditing.allocation.balance import fitting_blocks, waves_of
 from trial_replay.auditing.allocation.cues import shared_stream
 from trial_replay.auditing.allocation.evidence import weigh
 from trial_replay.auditing.allocation.sequences import Cue, Grouping, batches
-from trial_replay.auditing.allocation.steering import steering_terms
+from trial_replay.auditing.allocation.steering import stale_terms, steering_terms
 from trial_replay.intake import import_folder
 from trial_replay.numerics.monte_carlo import could_give, share_range
 
@@ -422,3 +422,34 @@ def test_every_grouping_is_searched_for_biases_and_blocks(random):
     blocked = within(last.level, lambda count: blocks(random, count, (1, 1), [4]))
     found = weigh(assignments(equal(2), blocked, 0, groupings), np.log(2000)).too_even
     assert (found.grouping is last, found.sizes) == (True, [4])
+
+
+@pytest.mark.parametrize(
+    ("site", "verdict"),
+    [
+        (lambda random, arm: random.integers(4 if arm == "A" else 3), "fail"),
+        (lambda random, arm: random.integers(4), "pass"),
+        (lambda random, arm: arm, "pass"),
+    ],
+)
+def test_a_site_in_the_ids_is_a_group_unless_it_codes_the_arm(ledger_of, random, site, verdict):
+    rows = [
+        {"participant": f"{site(random, arm)}-{n}", "arm": arm, "q": 0.5}
+        for n, arm in enumerate(letters(drawn(random, equal(2), 300)))
+    ]
+    assert audit(ledger_of(design_of(rule="fixed"), assignments=rows)).verdict == verdict
+
+
+def test_draws_from_the_previous_update_fail(random):
+    q = random.dirichlet([4] * 3, 21).repeat(20, axis=0)
+    assert evidence(q[20:], drawn(random, q[:-20])).fault.alternative.kind == "stale"
+
+
+def test_the_stale_term_has_mean_at_most_one():
+    q = np.array([[0.5, 0.5]] * 15 + [[0.9, 0.1]] * 5)
+    arms = np.array(list(product((0, 1), repeat=5)))
+    values = [
+        sum(np.exp(each.log_e) for each in stale_terms(assignments(q, [0] * 15 + [*arm]), 1))
+        for arm in arms
+    ]
+    assert 0.5 < q[-1][arms].prod(1) @ values <= 1

@@ -207,7 +207,13 @@ class AuditContext:
                 | (written.value[rows[again]] < written.value[rows[again - 1]])
             )
         fresh |= np.diff(self.cuts.stratum[rows], prepend=NONE) != 0
-        analyses = len(self.replay.scheduled_looks)
+        # With nothing recorded, the arms still bear on each estimate under a restricting mechanism.
+        unseen = (
+            self.cuts.adaptive
+            & ~(self.has_pi | self.has_q)
+            & self.setting(lambda each: each.restricts)
+        )
+        analyses = len(self.replay.scheduled_looks) + len(np.unique(self.cuts.assigned[unseen]))
         analyses += len(self.trial.updates.name) * (self.trial.design.stopping is not None)
         return max(int(fresh.sum()) + analyses, 1) * len(self.trial.arms)
 

@@ -27,7 +27,17 @@ from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints
 
 Kind = Literal[
-    "power", "tilt", "override", "swap", "repeat", "cycle", "avoid", "even", "steer", "follow"
+    "power",
+    "tilt",
+    "override",
+    "swap",
+    "repeat",
+    "cycle",
+    "avoid",
+    "even",
+    "steer",
+    "follow",
+    "stale",
 ]
 LogRatios = Callable[[Batch], Iterator[Floats]]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.agreement import Compared
-from trial_replay.auditing.allocation.cues import with_cues
+from trial_replay.auditing.allocation.cues import sites_in_ids, with_cues
 from trial_replay.auditing.allocation.sequences import Assignments, Grouping
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
@@ -71,16 +71,19 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
 
 def _groupings(context: AuditContext) -> list[Grouping]:
     trial = context.trial
+    ways = [Grouping(trial.strata, trial.decisions.stratum)]
+    for (name, levels), level in zip(trial.factors.items(), trial.decisions.levels.T, strict=True):
+        ways.append(Grouping(levels, level, f"level of {name}", f"with {name} = ", name))
     groupings = [Grouping([""], np.zeros(context.size, dtype=np.int64))]
-    ways = [("stratum", "in stratum ", trial.strata, trial.decisions.stratum)]
-    for (factor, names), level in zip(trial.factors.items(), trial.decisions.levels.T, strict=True):
-        ways.append((f"level of {factor}", f"with {factor} = ", names, level))
-    for noun, prefix, names, level in ways:
-        if (earlier := level == NONE).any():  # An amendment brought it in.
-            names, level = [*names, "(none)"], np.where(earlier, len(names), level)
-        if len(names) > 1:
-            groupings.append(Grouping(names, level, noun=noun, prefix=prefix))
-    return groupings
+    for way in ways:
+        if (earlier := way.level == NONE).any():  # An amendment brought it in.
+            way = replace(
+                way,
+                names=[*way.names, "(none)"],
+                level=np.where(earlier, len(way.names), way.level),
+            )
+        groupings += [way] * way.stratified
+    return groupings + sites_in_ids(trial.decisions.participant, trial.decisions.arm, groupings)
 
 
 def loosened(context: AuditContext, upper: Floats, rows: Ints, reading: Reading) -> Floats:

@@ -1,17 +1,21 @@
 """The verdict of the `allocation` check, and its findings in words and counts."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
 
+from trial_ledger.design import MechanismTable
 from trial_ledger.text import plural
 from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.allocation import bounds
 from trial_replay.auditing.allocation.alternatives import LONGEST_SHORT_LAG, earlier_arm
 from trial_replay.auditing.allocation.balance import Blocks, Waves
+from trial_replay.auditing.allocation.cues import ID_PREFIX
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.evidence import weigh
 from trial_replay.auditing.allocation.sequences import Assignments
+from trial_replay.auditing.allocation.steering import previous_q
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Finding
@@ -27,6 +31,7 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 )
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
 TOO_EVEN = "The arms given are more even than independent draws from q would be."
+CAUSES = {"swap": ["swapped-arms"], "stale": ["superseded-update"]}
 SHOWN, RARE = 12, 0.01
 """How many arms of a pattern are quoted, and the q under which an arm is counted as rare."""
 
@@ -69,7 +74,7 @@ def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
 def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str) -> Finding:
     counts, size = _observed_and_expected(term, data, context.trial.arms)
     summary = f"The arms given do not look like draws from q{qualifier}. {counts}"
-    rows, causes = np.sort(term.rows), ["swapped-arms"] * (term.alternative.kind == "swap")
+    rows, causes = np.sort(term.rows), CAUSES.get(term.alternative.kind, [])
     explanations = [f"most like {_described(term, context.trial.arms)}"]
     return finding(
         context, "allocation", summary, rows, causes=causes, explanations=explanations, size=size
@@ -84,6 +89,12 @@ def _too_even(context: AuditContext, data: Assignments, sign: Term | Blocks | Wa
         sizes += f" within each {sign.grouping.noun}" * sign.grouping.stratified
         subject = "The burn-in fits" if sign.burn_in_only else "They fit"
         text = f"{subject} permuted blocks of {sizes}, which the design does not mention."
+        table = "mechanism.burn_in" if sign.burn_in_only else "mechanism"
+        keys = ["kind=blocks", f"sizes={','.join(map(str, sign.sizes))}"]
+        keys += [f"within={shlex.quote(sign.grouping.factor)}"] * bool(sign.grouping.factor)
+        options = " ".join(f"--assume {table}.{key}" for key in keys)
+        if context.trial.design.mechanism == MechanismTable() and sign.grouping.noun != ID_PREFIX:
+            text += f" If the trial used them, audit it with {options}."
         rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
     elif isinstance(sign, Waves):
         text = (
@@ -141,6 +152,8 @@ def _events(term: Term, data: Assignments, arms: list[str]) -> dict[str, Bools]:
     alternative, q, one_hot = term.alternative, data.q[term.rows], np.eye(len(arms), dtype=bool)
     if alternative.arms:
         return {f"arm {arms[arm]}": one_hot[np.full(len(q), arm)] for arm in alternative.arms}
+    if alternative.kind == "stale":
+        return {"an arm whose q had just fallen": previous_q(data)[0][term.rows] > q + 1e-6}
     if alternative.kind == "power":
         sign, end = (1, "highest") if alternative.strength > 1 else (-1, "lowest")
         ranked = np.where(data.eligible[term.rows], sign * q, -np.inf)
@@ -183,5 +196,6 @@ def _described(term: Term, arms: list[str]) -> str:
         "swap": f"arms {named} swapped",
         "repeat": f"a sequence that repeats every {alternative.lag} decisions",
         "cycle": "arms taken in turn",
+        "stale": "draws from the previous update's q",
         "avoid": "recent arms being avoided",
     }[alternative.kind]

@@ -10,6 +10,7 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Ints, Texts
 
+ID_PREFIX = "prefix of the ids"
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 DIGITS = np.array(["0123456789".find(chr(byte)) for byte in range(256)])
 """The digit that each byte stands for, or NONE."""
@@ -22,7 +23,7 @@ def with_cues(data: Assignments, context: AuditContext) -> Assignments:
     closed[rows] = arms
     cues = [
         *_calendar(trial.decisions.time, data.day),
-        *_ids(trial.decisions.participant),
+        *_ids(trial.decisions.participant, data.arm),
         Cue([f"with arm {arm} closed" for arm in trial.arms], closed, "the arms that were open"),
         _latest_outcome(context),
         *(shared_stream(data.arm, trial.arms, each) for each in data.groupings[1:]),
@@ -46,12 +47,46 @@ def _calendar(time: Texts, day: Texts) -> Iterator[Cue]:
     yield _parity(minute, "minute")
 
 
-def _ids(participant: Texts) -> Iterator[Cue]:
+def _ids(participant: Texts, arm: Ints) -> Iterator[Cue]:
     """The last digit of the participant's id."""
     last = "".join([each[-1] for each in participant.tolist()]).encode("ascii", "replace")
     digit = DIGITS.take(np.frombuffer(last, np.uint8))
+    if _tells(digit, arm):
+        return
     yield Cue([f"with an id ending in {each}" for each in range(10)], digit, "the id")
     yield _parity(digit, "id")
+
+
+def sites_in_ids(participant: Texts, arm: Ints, others: list[Grouping]) -> list[Grouping]:
+    """Return the grouping by ids' prefixes, like 103 in 103-017, unless it adds nothing to the others."""
+    sample = participant[:: len(participant) // 200 + 1]
+    if (
+        not 1
+        < len({_prefix(each) for each in sample})
+        <= max(len(sample) // 4, len(participant) // 20)
+    ):
+        return []
+    codes: dict[str, int] = {}
+    level = np.array([codes.setdefault(_prefix(each), len(codes)) for each in participant.tolist()])
+    if (
+        len(codes) > len(level) // 4
+        or _tells(level, arm)
+        or any(_tells(each.level, level) for each in others)
+    ):
+        return []
+    return [Grouping(list(codes), level, ID_PREFIX, "with an id that begins ")]
+
+
+def _prefix(participant: str) -> str:
+    """What stands before an id's last number, less the separator."""
+    return participant.rstrip("0123456789").rstrip("-_/. ")
+
+
+def _tells(code: Ints, other: Ints) -> bool:
+    """Whether each code goes with one value alone. Ids that tell the arm were made after it."""
+    seen = np.zeros(code.max(initial=0) + 2, dtype=np.int64)
+    seen[code] = other
+    return bool((seen[code] == other).all())
 
 
 def _parity(digit: Ints, noun: str) -> Cue:

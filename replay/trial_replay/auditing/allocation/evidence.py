@@ -9,9 +9,9 @@ from trial_replay.auditing.allocation import alternatives
 from trial_replay.auditing.allocation.balance import Blocks, Waves, fitting_blocks, waves_of
 from trial_replay.auditing.allocation.evalue import Mixture, Term, log_total
 from trial_replay.auditing.allocation.sequences import Assignments, Cue, batches
-from trial_replay.auditing.allocation.steering import steering_terms
+from trial_replay.auditing.allocation.steering import stale_terms, steering_terms
 
-BIASES, PATTERNS, STEERING = 0.7, 0.24, 0.06
+BIASES, PATTERNS, STEERING, STALE = 0.67, 0.23, 0.06, 0.04
 """The weights in the e-value for a fault."""
 CLEARLY_STEERED = 1.5
 """Other faults look like steering too, so it is named only if its log e-value is this much greater."""
@@ -76,7 +76,7 @@ def _terms(data: Assignments, log_alarm: float) -> list[list[Term]]:
     """The terms for biases, for patterns and for balancing, over all groupings."""
     terms: list[list[Term]] = [[], [], []]
     count = len(data.groupings)
-    for term in steering_terms(data, STEERING):
+    for term in (*steering_terms(data, STEERING), *stale_terms(data, STALE)):
         terms[term.alternative.kind == "follow"].append(term)
     for index, grouping in enumerate(data.groupings):
         share = STRATA / (count - 1) if index else 1 - STRATA * (count > 1)

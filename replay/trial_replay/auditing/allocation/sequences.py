@@ -28,6 +28,8 @@ class Grouping:
     """What a level is called, as in "within each stratum"."""
     prefix: str = "in stratum "
     """What a finding puts before a level's name, such as "at site = "."""
+    factor: str = ""
+    """Its name, if it is one of the design's factors."""
 
     @property
     def stratified(self) -> bool:
