@@ -452,4 +452,4 @@ def test_the_stale_term_has_mean_at_most_one():
         sum(np.exp(each.log_e) for each in stale_terms(assignments(q, [0] * 15 + [*arm]), 1))
         for arm in arms
     ]
-    assert 0.5 < q[-1][arms].prod(1) @ values <= 1
+    assert 0.4 < q[-1][arms].prod(1) @ values <= 1

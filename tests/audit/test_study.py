@@ -22,7 +22,6 @@ from benchmarks.generator.writing import written
 SEED = 1
 # Which trial of a kind is tested, where it is not the first. The study itself gives the rates.
 TRIAL_NUMBERS = {
-    "mass-weighted": 2,
     "erade": 1,
     "formula": 1,
     "a list": 1,
@@ -31,7 +30,6 @@ TRIAL_NUMBERS = {
     "list entry reused": 2,
     "list entry exchanged": 2,
     "list breaks its blocks": 2,
-    "arm follows a factor": 2,
     "wrong constant in the formula": 1,
 }
 
@@ -177,3 +175,10 @@ def test_swapped_labels_fail_allocation():
 
 def test_a_remainder_in_burn_in_is_read_though_many_later_rows_are_in_doubt():
     assert not study.judged("3/honest/832").findings
+
+
+@pytest.mark.parametrize(
+    "seed", ["2/calendar update missed, with updates.csv/4", "2/wrong block size/9"]
+)
+def test_faults_that_are_easy_to_miss(seed):
+    assert study.judged(seed).is_right

@@ -42,6 +42,7 @@ def due_updates(context: AuditContext) -> DueUpdates:
     served = np.full(len(cuts.version), NONE)
     gaps = np.diff(due, append=2 * due[-1] - np.append(0, due)[-2]) if len(due) else due
     at_cutoff = cuts.participants
+    by_calendar = trial.by_version(lambda each: each.schedule.is_by_calendar)[cuts.version]
     most = np.maximum(timeline.assigned_before(trial.updates.effective.end), cuts.assigned)
     # An update before the first participant, or with data from after the last, needs no count.
     counted = by_count(context)[cuts.version] & (most > 0) & (at_cutoff < size)
@@ -53,12 +54,14 @@ def due_updates(context: AuditContext) -> DueUpdates:
         on_their_way = size - due <= 2 * (most - at_cutoff)[own & counted].max(initial=0)
         spare = int((~on_their_way).sum() - (own & counted).sum())
         for update in np.flatnonzero(own & (counted | ((most == 0) & (due[0] == 0)))):
-            while (
-                spare > 0
-                and turn + 1 < len(due)
-                and due[turn + 1] <= most[update]
-                and at_cutoff[update] - due[turn] > offset + 0.75 * gaps[turn]
-            ):
+            while turn + 1 < len(due) and due[turn + 1] <= most[update]:
+                if by_calendar[update]:
+                    passed_over = trial.updates.cutoff.end[update] > times.start[turn + 1]
+                else:
+                    behind = at_cutoff[update] - due[turn] - offset
+                    passed_over = spare > 0 and behind > 0.75 * gaps[turn]
+                if not passed_over:
+                    break
                 turn, spare = turn + 1, spare - 1
             if turn < len(due) and due[turn] <= most[update]:
                 count[update], interval[update], lacking[turn] = due[turn], gaps[turn], False

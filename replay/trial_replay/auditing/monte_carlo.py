@@ -12,7 +12,7 @@ from trial_replay.auditing.findings import finding
 from trial_replay.auditing.result import Finding
 from trial_replay.auditing.tolerance import ORDINARY_SDS, PI, Q_ACCURACY, Link, Q, q_limits
 from trial_replay.history.record import UNDECLARED
-from trial_replay.numerics.arrays import Floats, Ints
+from trial_replay.numerics.arrays import Floats, Ints, distinct_rows, spread
 
 SAMPLE = 200
 LEAST_BIAS, BIAS_SDS = 0.6, 6
@@ -69,10 +69,15 @@ def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
 
 
 def _estimates(context: AuditContext, link: Link, rows: Ints) -> Ints:
-    """A sample of distinct estimates. A q from a recorded π alone is no estimate of its own."""
+    """A sample of distinct estimates, one for each update and stratum.
+
+    A q from a recorded π alone is no estimate of its own, and a mechanism's q only follows from one.
+    """
     if link is Q and len(rows):
         beats = context.setting(lambda each: each.rule.uses_beats)
-        rows = rows[(beats | ~context.record.pi.present)[rows]]
+        rows = rows[((beats | ~context.record.pi.present) & ~context.states.restricted)[rows]]
+    cuts = context.cuts[rows := spread(rows, 100 * SAMPLE)]
+    rows = rows[np.sort(distinct_rows(cuts.stratum, cuts.assigned)[0])]
     return context.varied(rows, SAMPLE) if len(rows) else rows
 
 

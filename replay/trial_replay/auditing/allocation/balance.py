@@ -25,6 +25,10 @@ DECAYS = (0.02, 0.3)
 """How much less likely a quota is to miss an arm's share by each further participant."""
 
 
+UNDER_A_MECHANISM = 2000
+"""How many decisions are tried against other blocks than the design's."""
+
+
 @dataclass(frozen=True)
 class Blocks:
     """Sizes of blocks that could have given every arm, in the trial or else in its burn-in."""
@@ -38,8 +42,10 @@ class Blocks:
 def fitting_blocks(data: Assignments) -> Blocks | None:
     """Return the likeliest permuted blocks, with the log e-value of all that fit, or None."""
     found = []
-    for burn_in_only, among in ((False, np.ones_like(data.burn_in)), (True, data.burn_in)):
-        q, upper = data.q[among], data.upper[among]
+    # A mechanism keeps counts level, so that the search would never end early.
+    tried = (np.arange(len(data.arm)) < UNDER_A_MECHANISM) | (data.target is None)
+    for burn_in_only, among in ((False, tried), (True, tried & data.burn_in)):
+        q, upper = (data.q if data.target is None else data.target)[among], data.upper[among]
         if not len(q) or not np.ptp(q, axis=0).max() < RATIO_TOLERANCE or np.isnan(upper).any():
             continue
         if (ratio := _whole_ratio(q[0] / q[0].sum())) is None:

@@ -66,6 +66,7 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
     groupings = _groupings(context)
     data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day, groupings)
+    data = replace(data, target=context.replay.target) if context.mechanisms else data
     return with_cues(data, context), recomputed & ~np.isnan(upper)
 
 

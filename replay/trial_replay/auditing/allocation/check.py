@@ -30,7 +30,7 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
     (bounds.at_its_most, TIES_OR_DRAWS),
 )
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
-TOO_EVEN = "The arms given are more even than independent draws from q would be."
+TOO_EVEN = "The arms given are more even than draws from q would be."
 CAUSES = {"swap": ["swapped-arms"], "stale": ["superseded-update"]}
 SHOWN, RARE = 12, 0.01
 """How many arms of a pattern are quoted, and the q under which an arm is counted as rare."""

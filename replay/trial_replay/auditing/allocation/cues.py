@@ -26,6 +26,10 @@ def with_cues(data: Assignments, context: AuditContext) -> Assignments:
         *_ids(trial.decisions.participant, data.arm),
         Cue([f"with arm {arm} closed" for arm in trial.arms], closed, "the arms that were open"),
         _latest_outcome(context),
+        *(
+            Cue(each.names, each.level, f"the {each.noun}", each.prefix)
+            for each in data.groupings[1:]
+        ),
         *(shared_stream(data.arm, trial.arms, each) for each in data.groupings[1:]),
     ]
     return replace(data, cues=cues)

@@ -75,6 +75,8 @@ class Assignments:
     groupings: list[Grouping]
     """The whole trial, and then any number of ways to divide it, such as its strata."""
     cues: Sequence[Cue] = ()
+    target: Floats | None = None
+    """Only under a mechanism, where it is not q."""
 
 
 class Batch:
