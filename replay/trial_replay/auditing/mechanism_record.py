@@ -8,10 +8,11 @@ import numpy as np
 from trial_replay.auditing.context import AuditContext, MechanismRecord
 from trial_replay.auditing.tolerance import Q_ACCURACY, expected_q, pi_as_recorded, q_limits
 from trial_replay.designs.compiled import CompiledDesign
+from trial_replay.designs.sequencing import SAME_TARGET, has_changed
 from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE
 from trial_replay.mechanisms import Sequences
-from trial_replay.numerics.arrays import Bools, Floats, any_arm
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.intervals import Interval, either
 from trial_replay.replaying.engine import distinct_cuts
 from trial_replay.replaying.sequences import run_mechanisms
@@ -66,15 +67,39 @@ def _run(context: AuditContext, holds_target: Bools, restarting: Bools) -> Mecha
             value = np.where(of_q[:, None], written.value.clip(0, 1), np.nan)
             room = 2 * written.rounding + Q_ACCURACY
             sequences = replace(sequences, recorded_q=Interval(value - room, value + room))
-        sequences = _with_own_targets(sequences, written, holds_target & context.whole_q)
+        sequences = _with_own_targets(
+            sequences, _in_any_notation(written), holds_target & context.whole_q
+        )
+    cuts = context.cuts[: context.size]
+    update = np.where(cuts.update == NONE, -2 - cuts.assigned, cuts.update)
     if restarting.any():
-        cuts = context.cuts[: context.size]
-        update = np.where(cuts.update == NONE, -2 - cuts.assigned, cuts.update)
         arrivals = replace(arrivals, update=update * restarting)
+    bounds = sequences.target_bounds()
+    uncertain = any_arm(bounds.high - bounds.low > 2 * SAME_TARGET)
+    if sequences.target_range:
+        period = _periods(arrivals.stratum, update, sequences.target, uncertain)
+        arrivals = replace(arrivals, period=period)
     states, problems = run_mechanisms(
         replay.designs, list(context.trial.factors), arrivals, sequences
     )
+    if sequences.recorded_q and uncertain.any():
+        # A target that is fitted to rounded q is itself known only to about their last place.
+        states = replace(states, slack=uncertain * (2 * written.rounding.max(-1) + Q_ACCURACY))
     return MechanismRecord(states, holds_target & states.restricted, problems)
+
+
+def _periods(stratum: Ints, update: Ints, target: Floats, uncertain: Bools) -> Ints:
+    """A number for each decision, that goes up wherever its stratum's target may have changed."""
+    rows = np.argsort(stratum, kind="stable")
+    now, before, period = rows[1:], rows[:-1], np.zeros_like(rows)
+    unseen = (update[now] != update[before]) & (uncertain[now] | uncertain[before])
+    period[now] = np.cumsum(unseen | has_changed(target[now], target[before]))
+    return period
+
+
+def _in_any_notation(written: Written) -> Written:
+    """The same cells with a whole unit of room, since truncation is not yet told from rounding."""
+    return replace(written, places=written.places - np.log10(2))
 
 
 def _target_as_recorded(context: AuditContext) -> tuple[Floats, Interval]:
@@ -84,6 +109,8 @@ def _target_as_recorded(context: AuditContext) -> tuple[Floats, Interval]:
     for rows in context.batches(np.flatnonzero(context.cuts.adaptive[: context.size])):
         first, place = distinct_cuts(context.cuts[rows])
         comparison = context.comparison(rows[first]).assuming_draws()
+        values = replace(comparison.recorded, pi=_in_any_notation(comparison.recorded.pi))
+        comparison = replace(comparison, recorded=values)
         if context.replay.history.tied(context.cuts[rows[first]]).any():
             comparison = replace(comparison, bounds=bounds_of(context.computation(rows[first])))
         limits, has_pi = q_limits(comparison), pi_as_recorded(comparison)[0][:, None]

@@ -35,6 +35,12 @@ class Sequences(Columns):
     target_range: Interval | None = None
     """Bounds on the target that the system had, if those are wider than `target` alone."""
 
+    def target_bounds(self) -> Interval:
+        """Bounds on each row's target, which always hold `target` itself."""
+        bounds = self.target_range or Interval(self.target, self.target)
+        low, high = np.fmin(bounds.low, self.target), np.fmax(bounds.high, self.target)
+        return Interval(low.clip(0), high.clip(0, 1))
+
     def counts_before(self) -> Floats:
         """How many of each arm its own sequence had given before each row: (rows, arms)."""
         given = 1.0 * (self.arm[:, None] == np.arange(self.target.shape[1]))
@@ -106,7 +112,7 @@ class Mechanism(Kind):
         return states
 
     def problems(self, sequences: Sequences) -> dict[str, Bools]:
-        """The rows whose other columns break it, by words that complete "3 assignments …"."""
+        """The rows whose other columns break it, by words in the past tense for "1 assignment …"."""
         return {}
 
     def shares(self, target: Floats, state: Floats) -> Floats:

@@ -1,6 +1,8 @@
 """`kind = "blocks"`: permuted blocks, of fixed or random size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,6 +13,7 @@ from trial_replay.mechanisms import Mechanism, Sequences
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.block_cuts import BlockedArms, misfit
 from trial_replay.numerics.block_places import MAX_PLACES, WHOLE, chance_and_places, nearest_within
+from trial_replay.numerics.block_targets import TargetSearch
 from trial_replay.numerics.intervals import Interval
 
 MAX_SIZES = 16
@@ -104,14 +107,17 @@ class Blocks(Mechanism):
 
     def states(self, sequences: Sequences) -> Floats:
         """Each row's q given the earlier arms, unless another reading fits its sequence better."""
-        q = self._arms(sequences).marginal_q()
+        q = self._marginal_q(sequences)
         if sequences.target_range:
             self._allow_other_targets(sequences, q)
-        if (recorded := sequences.recorded_q) and (misfits := misfit(q, recorded)).any():
-            rows = _totals(sequences, misfits) > 0
-            known = self._known_q(own := sequences[rows])
-            fewer = _totals(own, misfit(known, recorded[rows])) < _totals(own, misfits[rows])
-            q[np.flatnonzero(rows)[fewer]] = known[fewer]
+        if recorded := sequences.recorded_q:
+            for reading in (self._known_q, self._sized_q):
+                if (rows := _totals(sequences, misfit(q, recorded)) > 0).any():
+                    _keep_closer(own := sequences[rows], q, rows, reading(own))
+            bounds = sequences.target_bounds()
+            wide = _totals(sequences, any_arm(bounds.high - bounds.low > 2 * WHOLE)) > 0
+            if (rows := wide & (_totals(sequences, misfit(q, recorded) >= 1) > 0)).any():
+                q[rows] = self._with_fitted_target(sequences[rows], recorded[rows], q[rows])
         return q
 
     def _arms(self, sequences: Sequences) -> BlockedArms:
@@ -120,7 +126,34 @@ class Blocks(Mechanism):
 
     def _known_q(self, sequences: Sequences) -> Floats:
         """q as a system has it that knows its blocks' sizes and compositions."""
-        return self._arms(sequences).best_q(_target_bounds(sequences), sequences.recorded_q)
+        return self._arms(sequences).best_q(sequences.target_bounds(), sequences.recorded_q)
+
+    def _marginal_q(self, sequences: Sequences) -> Floats:
+        """q as a system has it that knows only the earlier arms, and any recorded blocks."""
+        return self._arms(sequences).marginal_q()
+
+    def _sized_q(self, sequences: Sequences) -> Floats:
+        """q as a system has it that knows its blocks' sizes, and sums over their compositions."""
+        if len(self.sizes) == 1 or sequences.recorded_q is None:
+            return self._marginal_q(sequences)
+        return self._arms(sequences).sized_q(sequences.recorded_q)
+
+    def _with_fitted_target(self, sequences: Sequences, recorded: Interval, q: Floats) -> Floats:
+        """q under the one target for each sequence, within its bounds, that best fits the record."""
+        first, given = sequences.first, sequences.arm[:, None] == np.arange(q.shape[1])
+        bounds, counts = sequences.target_bounds()[first], _totals(sequences, given)[first]
+        readings = (self._sized_q, self._marginal_q)[: len(self.sizes)]
+        searches = [
+            TargetSearch(first, recorded, bounds, partial(_q_under, each, sequences))
+            for each in readings
+        ]
+        shares = counts / counts.sum(-1, keepdims=True)
+        for start in searches[0].starts(sequences.target[first], shares):
+            for search in searches:
+                if not (rows := _totals(sequences, misfit(q, recorded) >= 1) > 0).any():
+                    return q
+                _keep_closer(sequences[rows], q, rows, search.q_from(start, rows[first]))
+        return q
 
     def _allow_other_targets(self, sequences: Sequences, q: Floats) -> None:
         """Replace q in the sequences whose arms suggest another target within the bounds.
@@ -128,7 +161,7 @@ class Blocks(Mechanism):
         First try the target nearest to the arms' shares. If that does not explain them, take the
         compositions as they turned out.
         """
-        bounds, size = _target_bounds(sequences), max(self.sizes)
+        bounds, size = sequences.target_bounds(), max(self.sizes)
         width = (bounds.high - bounds.low).max(-1)
         wide = _totals(sequences, width > 2 * WHOLE) > 0
         given = sequences.arm[:, None] == np.arange(q.shape[1])
@@ -143,7 +176,7 @@ class Blocks(Mechanism):
         if (rows := wide & (strays() | has_rare_arm())).any():
             counts = _totals(own := sequences[rows], given[rows]).T
             nearest = nearest_within(counts / counts.sum(0), bounds[rows].map(np.transpose), 1).T
-            _keep_likelier(own, q, rows, self._arms(replace(own, target=nearest)).marginal_q())
+            _keep_likelier(own, q, rows, self._marginal_q(replace(own, target=nearest)))
         # By largest remainders the arms' shares are not the target, so the nearest may be wrong.
         if (rows := wide & (has_rare_arm() | (self._by_largest and strays()))).any():
             _keep_likelier(own := sequences[rows], q, rows, self._known_q(own))
@@ -155,16 +188,23 @@ class Blocks(Mechanism):
         return {words: rows for words, rows in found.items() if rows.any()}
 
 
-def _target_bounds(sequences: Sequences) -> Interval:
-    target = sequences.target
-    bounds = sequences.target_range or Interval(target, target)
-    return Interval(np.fmin(bounds.low, target).clip(0), np.fmax(bounds.high, target).clip(0, 1))
-
-
 def _totals(sequences: Sequences, values: Floats | Bools) -> Floats:
     """For each row, the sum of the values over its whole sequence."""
     sums = np.add.reduceat(values, np.flatnonzero(sequences.first), dtype=float)
     return np.asarray(sums[np.cumsum(sequences.first) - 1])
+
+
+def _q_under(
+    reading: Callable[[Sequences], Floats], sequences: Sequences, rows: Bools, target: Floats
+) -> Floats:
+    return reading(replace(sequences[rows], target=target))
+
+
+def _keep_closer(own: Sequences, q: Floats, rows: Bools, other: Floats) -> None:
+    """Put `other` in q's rows for each sequence where it leaves fewer unlike the record."""
+    if recorded := own.recorded_q:
+        better = _totals(own, misfit(other, recorded)) < _totals(own, misfit(q[rows], recorded))
+        q[np.flatnonzero(rows)[better]] = other[better]
 
 
 def _keep_likelier(own: Sequences, q: Floats, rows: Bools, other: Floats) -> None:
@@ -212,11 +252,11 @@ def _recorded_cut(sequences: Sequences, sizes: list[int]) -> _Cut:
     odd_length = unstated & ~listed & (~is_last | (length > max(sizes)))
     odd_size = (size > 0) & ~np.isin(size, sizes)
     problems = {
-        f"record a block size that is not among the design's {sizes}": odd_size,
-        f"are in a block whose length is not among the design's sizes {sizes}": odd_length[part],
-        "are in a block that is recorded with more than one size": mixed[part],
-        "are in a block that is longer than its recorded size": long[part],
-        "are in a block that ended short of its recorded size": short[part],
+        f"recorded a block size that is not among the design's {sizes}": odd_size,
+        f"fell in a block whose length is not among the design's sizes {sizes}": odd_length[part],
+        "fell in a block that was recorded with more than one size": mixed[part],
+        "fell in a block that was longer than its recorded size": long[part],
+        "fell in a block that ended short of its recorded size": short[part],
     }
     return _Cut(first, choices[:, choices.any(0)], problems)
 

@@ -88,6 +88,21 @@ class BlockedArms:
         q[:, cuttings.adrift] = self._target[:, self._run[cuttings.adrift]]
         return np.asarray((q / q.sum(0)).T)
 
+    def sized_q(self, recorded: Interval) -> Floats:
+        """Each row's q given its block's size but not its composition, under the nearest cutting."""
+        blocks, stop = self._steps(self._cuttings(self._log_chance))
+        cost = np.where(blocks.size > 0, 1e-9, 1e-6)
+        for _, at, row in self._cells(blocks.start, stop):
+            q, own = self._q_in(blocks[at], row), recorded[row]
+            # By distance too, so that a target which is a little out finds the same cutting.
+            distance = np.nansum(np.abs(q - q.clip(own.low, own.high)), -1)
+            np.add.at(cost, at, distance + 2.0**-10 * misfit(q, own))
+        best = cheapest_path(blocks.start, stop, cost)
+        q = np.empty(recorded.low.shape)
+        for _, at, row in self._cells(blocks.start[best], stop[best]):
+            q[row] = self._q_in(blocks[best[at]], row)
+        return q
+
     def best_q(self, target: Interval, recorded: Interval | None) -> Floats:
         """Each row's q under the cutting and compositions that leave fewest outside `recorded`.
 
@@ -108,7 +123,7 @@ class BlockedArms:
             for _, at, row in self._cells(blocks.start, stop):
                 q = self._known_q(blocks[at], places.take(at, 1), row)
                 np.add.at(cost, at, misfit(q, recorded[row]))
-        best = _cheapest_path(blocks.start, stop, cost)
+        best = cheapest_path(blocks.start, stop, cost)
         q = np.empty(target.low.shape)
         for _, at, row in self._cells(blocks.start[best], stop[best]):
             q[row] = self._known_q(blocks[best[at]], places[:, best[at]], row)
@@ -251,6 +266,12 @@ class BlockedArms:
             most[:, at] = np.where(low <= high, high, most[:, at])
         return summing_to(blocks.size, Interval(fewest, most))
 
+    def _q_in(self, blocks: Candidates, row: Ints) -> Floats:
+        """q at a row of each block, over its compositions: (blocks, arms)."""
+        left = self._chance_and_places(blocks.start, blocks.size.clip(1), row - blocks.start)[1]
+        left[:, blocks.size == 0] = self._target[:, self._run[row[blocks.size == 0]]]
+        return np.asarray((left / left.sum(0).clip(1e-300)).T)
+
     def _known_q(self, blocks: Candidates, places: Floats, row: Ints) -> Floats:
         """q at a row of each block, whose places are known: (blocks, arms)."""
         left = places - self._counts(blocks.start, row)
@@ -279,7 +300,7 @@ def _log_add(one: float, other: float) -> float:
     return one + log1p(exp(other - one)) if one > other else other + log1p(exp(one - other))
 
 
-def _cheapest_path(start: Ints, stop: Ints, cost: Floats) -> Ints:
+def cheapest_path(start: Ints, stop: Ints, cost: Floats) -> Ints:
     """The steps that lead from the first row past the last at least cost. `start` is sorted."""
     starts, row = start.tolist(), int(stop.max())
     least, arrival = [0.0] + [inf] * row, [0] * (row + 1)

@@ -12,6 +12,7 @@ from trial_replay.history.trial import NONE
 from trial_replay.mechanisms import Mechanism, Sequences
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, distinct_rows, members
 from trial_replay.numerics.intervals import Interval
+from trial_replay.replaying.restarts import best_restarts
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class MechanismStates:
     mechanisms: list[Mechanism]
     index: Ints
     state: Floats
+    slack: Floats | None = None
+    """How far each row's settled q may be out, since its target was read from a rounded record."""
 
     @classmethod
     def none(cls, rows: int) -> Self:
@@ -28,12 +31,15 @@ class MechanismStates:
         return cls([], np.broadcast_to(np.int64(NONE), rows), np.empty((rows, 0)))
 
     def __getitem__(self, rows: Any) -> "MechanismStates":
-        return MechanismStates(self.mechanisms, self.index[rows], self.state[rows])
+        slack = None if self.slack is None else self.slack[rows]
+        return MechanismStates(self.mechanisms, self.index[rows], self.state[rows], slack)
 
     def padded(self, rows: int) -> "MechanismStates":
         """The same, followed by rows at which q is the target."""
         state = np.pad(self.state, ((0, rows), (0, 0)), constant_values=np.nan)
-        return MechanismStates(self.mechanisms, np.append(self.index, np.full(rows, NONE)), state)
+        index = np.append(self.index, np.full(rows, NONE))
+        slack = None if self.slack is None else np.pad(self.slack, (0, rows))
+        return MechanismStates(self.mechanisms, index, state, slack)
 
     @property
     def restricted(self) -> Bools:
@@ -55,8 +61,11 @@ class MechanismStates:
         """Bounds on each row's q, given bounds on its target."""
         q = target.map(np.array) if self.mechanisms else target
         for mechanism, rows, state in self._parts(target.low):
-            settled = mechanism.settles_q
-            bounds = Interval(state, state) if settled else mechanism.q_range(target[rows], state)
+            if mechanism.settles_q:
+                slack = 0.0 if self.slack is None else self.slack[rows, None] * (state > 0)
+                bounds = Interval((state - slack).clip(0), (state + slack).clip(0, 1))
+            else:
+                bounds = mechanism.q_range(target[rows], state)
             q.low[rows], q.high[rows] = bounds.low, bounds.high
         return q
 
@@ -82,6 +91,8 @@ class Arrivals(Columns):
     """If given, a mechanism that restarts does so whenever this changes, whatever the target."""
     sequence: Ints | None = None
     """If given, rows that differ in this are never in one sequence, as in separate lists."""
+    period: Ints | None = None
+    """If given, a mechanism may or may not have restarted where this changes and the target need not."""
 
 
 def run_mechanisms(
@@ -93,8 +104,11 @@ def run_mechanisms(
     found, problems = [], dict[str, Bools]()
     for number, part in enumerate(parts):
         margins = []
-        for rows, sequences in _sorted(part, arrivals, record, index == number):
-            states = part.mechanism.states(sequences) if len(rows) else np.empty((0, 0))
+        for rows, sequences, optional in _sorted(part, arrivals, record, index == number):
+            if optional.any():
+                sequences, states = best_restarts(part.mechanism, sequences, optional)
+            else:
+                states = part.mechanism.states(sequences) if len(rows) else np.empty((0, 0))
             margins.append(states[np.argsort(rows)[index[np.sort(rows)] == number]])
             for words, wrong in part.mechanism.problems(sequences).items() if len(rows) else ():
                 problems.setdefault(words, np.zeros(len(index), dtype=bool))[rows] |= wrong
@@ -107,18 +121,21 @@ def run_mechanisms(
 
 def _sorted(
     part: Sequencing, arrivals: Arrivals, record: Sequences, in_force: Bools
-) -> Iterator[tuple[Ints, Sequences]]:
-    """For each margin, the rows that it counts and their record, one sequence after another."""
+) -> Iterator[tuple[Ints, Sequences, Bools]]:
+    """For each margin: its rows, their record sequence by sequence, and where a restart is optional."""
     for keys in part.keys(arrivals.stratum, arrivals.levels):
         apart = [] if arrivals.sequence is None else [arrivals.sequence]
         sequence = distinct_rows(*keys.T, *apart)[1]
         rows = np.argsort(sequence, kind="stable")
-        fresh = np.diff(sequence[rows], prepend=NONE) != 0
+        fresh, optional = np.diff(sequence[rows], prepend=NONE) != 0, np.zeros(len(rows), bool)
         if part.mechanism.restarts:
-            target = record.target[rows]
-            fresh[1:] |= has_changed(target[1:], target[:-1]) | ~in_force[rows[:-1]]
+            fresh[1:] |= ~in_force[rows[:-1]]
             for marker in (arrivals.burn_in, arrivals.update):
                 fresh[1:] |= marker is not None and marker[rows[1:]] != marker[rows[:-1]]
-            rows, fresh = rows[in_force[rows]], fresh[in_force[rows]]
+            if arrivals.period is not None:
+                optional[1:] = ~fresh[1:] & (np.diff(arrivals.period[rows]) != 0)
+            target = record.target[rows]
+            fresh[1:] |= has_changed(target[1:], target[:-1])
+            rows, fresh, optional = (each[in_force[rows]] for each in (rows, fresh, optional))
         own, equal = record[rows], 1 / record.target.shape[1]
-        yield rows, replace(own, first=fresh, target=np.nan_to_num(own.target, nan=equal))
+        yield rows, replace(own, first=fresh, target=np.nan_to_num(own.target, nan=equal)), optional
