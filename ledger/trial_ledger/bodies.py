@@ -57,11 +57,19 @@ def decode(bodies: Sequence[bytes], first_seq: int) -> list[Event]:
         events: list[Event] = list(map(EVENT.validator.validate_json, bodies))
     except ValidationError:
         return list(map(_decode_strictly, bodies, seqs))
-    if not _passes_quick_check(bodies, events, seqs):
-        for body, event, seq in zip(bodies, events, seqs, strict=True):
-            if not _passes_quick_check([body], [event], [seq]):
-                _decode_strictly(body, seq)
+    _check_keys(bodies, events, seqs)
     return events
+
+
+def _check_keys(bodies: Sequence[bytes], events: Sequence[Event], seqs: Sequence[int]) -> None:
+    """Decode strictly each event that fails the quick check, finding them by halves."""
+    if _passes_quick_check(bodies, events, seqs):
+        return
+    if len(bodies) == 1:
+        _decode_strictly(bodies[0], seqs[0])
+        return
+    for half in (slice(len(bodies) // 2), slice(len(bodies) // 2, None)):
+        _check_keys(bodies[half], events[half], seqs[half])
 
 
 def _passes_quick_check(

@@ -23,7 +23,16 @@ from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.record import EXACT, Record
 from trial_replay.history.rounding import Written
 from trial_replay.history.trial import NONE, Trial
-from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, chunks, distinct_rows, spread
+from trial_replay.numerics.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    any_arm,
+    as_slice,
+    chunks,
+    distinct_rows,
+    spread,
+)
 from trial_replay.replaying.engine import Replay
 from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Computation
@@ -158,7 +167,7 @@ class AuditContext:
     def _malformed(self, written: Written, has: Bools, span: Bools, accuracy: float) -> Bools:
         malformed = np.zeros_like(has)
         for rows in self.batches(np.flatnonzero(has)):
-            malformed[rows] = is_malformed(written[rows], span[rows], accuracy)
+            malformed[rows] = is_malformed(written[as_slice(rows)], span[as_slice(rows)], accuracy)
         return malformed
 
     @cached_property
@@ -233,7 +242,11 @@ class AuditContext:
 
     def recorded(self, rows: Ints) -> RecordedValues:
         """What some rows recorded. Only an update, or a live decision, has counts."""
-        record, updates, draws = self.record[rows], self.trial.updates, self.trial.decisions.draws
+        record, updates, draws = (
+            self.record[as_slice(rows)],
+            self.trial.updates,
+            self.trial.decisions.draws,
+        )
         n, total = np.full((2, len(rows), len(self.trial.arms)), np.nan)
         for chosen, table, first in (
             (rows >= self.size, updates, self.size),
@@ -250,7 +263,10 @@ class AuditContext:
     def comparison(self, rows: Ints) -> Comparison:
         """Some rows' recorded values beside the recomputed ones."""
         return Comparison(
-            self.replay.designs, self.replay.recomputed(rows), self.recorded(rows), self.tail
+            self.replay.designs,
+            self.replay.recomputed(as_slice(rows)),
+            self.recorded(rows),
+            self.tail,
         )
 
     def computation(self, rows: Ints) -> Computation:

@@ -9,7 +9,7 @@ from trial_replay.auditing.follow_up import FollowUp, uses_outcomes
 from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY
-from trial_replay.numerics.arrays import Bools, Floats, Ints
+from trial_replay.numerics.arrays import Bools, Floats, Ints, as_slice
 
 LATE_LEVEL = 0.002
 """The share of honest trials that the comparison of arms may put in doubt."""
@@ -21,8 +21,8 @@ SLIPS = 2
 
 def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
     """Doubts about outcomes that came late, or sooner than they could have."""
-    people = people[~np.isnan(people.days + people.first_value)]
-    found = _late_by_arm(context, people[people.is_due])
+    people = people.only(~np.isnan(people.days + people.first_value))
+    found = _late_by_arm(context, people[as_slice(np.flatnonzero(people.is_due))])
     if len(people.row) > FEWEST_HELD and uses_outcomes(context):
         found = found or _pause(context, people) or _held_back(context, people)
         found = found or _entered_late(context)
@@ -78,7 +78,7 @@ def _pause(context: AuditContext, people: FollowUp) -> list[Finding]:
 def _held_back(context: AuditContext, people: FollowUp) -> list[Finding]:
     """A stretch of participants whose outcomes took months longer than others like them."""
     higher = people.first_value > people.first_value.mean()
-    for half in (people[higher], people[~higher]):
+    for half in (people[higher], people[~higher]) if people.days.max() > HELD_DAYS else ():
         if len(half.row) > FEWEST_HELD:
             late = half.days > 2 * np.quantile(half.days, 0.2) + HELD_DAYS
             stretch, chance = densest_stretch(late, 0.8)

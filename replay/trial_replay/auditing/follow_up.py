@@ -17,7 +17,7 @@ from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY, spans_of
 from trial_replay.history.trial import NONE
-from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, groups
+from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, as_slice, groups
 
 MISSING_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.003, 0.002, 0.0005
 """The share of honest trials that each test may put in doubt."""
@@ -97,7 +97,7 @@ def uses_outcomes(context: AuditContext) -> bool:
 
 def missing_or_changed(context: AuditContext, people: FollowUp) -> list[Finding]:
     """Doubts about outcomes that never came, and about corrections that favour an arm."""
-    due = people[people.is_due]
+    due = people[as_slice(np.flatnonzero(people.is_due))]
     missing = _missing_by_arm(context, due) if np.isnan(due.value).any() else []
     # Early in a trial the slow outcomes are yet to come, so its usual delay is not yet known.
     known = due.days[~np.isnan(due.days)]

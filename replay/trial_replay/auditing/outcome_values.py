@@ -14,7 +14,7 @@ MOST_CORRECTED, ONE_WAY = 0.25, 0.9
 
 def value_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
     """Doubts about codes for a missing value, and about placeholders that were later corrected."""
-    people = people[~np.isnan(people.value + people.first_value)]
+    people = people.only(~np.isnan(people.value + people.first_value))
     if len(people.row) < FEWEST or not uses_outcomes(context):
         return []
     return _placeholders(context, people) + _missing_codes(context, people)

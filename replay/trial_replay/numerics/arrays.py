@@ -23,6 +23,10 @@ class Columns:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(**{k: v if v is None else v[rows] for k, v in vars(self).items()})
 
+    def only(self, chosen: Bools) -> Self:
+        """The chosen rows, with no copy if that is all of them."""
+        return self if chosen.all() else self[chosen]
+
     def where(self, chosen: Bools, other: Self) -> Self:
         """These rows where `chosen` holds, and the other's elsewhere."""
         columns = {key: v for key, v in vars(self).items() if v is not None}
@@ -81,6 +85,12 @@ def members(keys: Ints) -> Iterator[tuple[int, Ints]]:
         (key, np.arange(len(keys))[rows] if isinstance(rows, slice) else rows)
         for key, rows in groups(keys)
     )
+
+
+def as_slice(rows: Ints) -> Ints | slice:
+    """The same rows, as a slice if they are consecutive, so that indexing by them copies nothing."""
+    consecutive = len(rows) > 1 and (np.diff(rows) == 1).all()
+    return slice(rows[0], rows[-1] + 1) if consecutive else rows
 
 
 def spread(rows: Ints, most: int) -> Ints:

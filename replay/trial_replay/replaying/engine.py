@@ -33,6 +33,7 @@ from trial_replay.numerics.monte_carlo import could_give
 from trial_replay.replaying.sequences import Arrivals, MechanismStates, run_mechanisms
 from trial_replay.stopping import Look
 
+KEPT_CELLS = 2**21
 DROP_TAIL = 1e-5
 """How unlucky the draws behind an unrecorded drop may have been, for replay to follow it."""
 
@@ -245,8 +246,17 @@ class Replay:
     def recomputed(self, rows: Ints | slice) -> Recomputed:
         """Some rows' inputs to the rule, with the π that is already known."""
         cuts = self.cuts[rows]
-        inputs = _rule_inputs(self.designs, cuts, self.history.stats(cuts))
+        inputs = _rule_inputs(self.designs, cuts, self._stats_at(rows))
         return Recomputed(cuts.version, inputs, self.log_pi[rows])
+
+    @cached_property
+    def _stats(self) -> SufficientStats:
+        return self.history.stats(self.cuts)
+
+    def _stats_at(self, rows: Ints | slice) -> SufficientStats:
+        """Some rows' sufficient statistics. They are kept, unless the trial is too large for that."""
+        too_large = self.cuts.active.size > KEPT_CELLS
+        return self.history.stats(self.cuts[rows]) if too_large else self._stats[rows]
 
     def recompute_from(self, cuts: DataCuts) -> Recomputed:
         """The rule's inputs and exact log π, for any data cuts."""
@@ -266,7 +276,7 @@ class Replay:
             cuts = self.cuts[rows]
             external = not self.trial.model.has_posterior
             first, place = (slice(None), slice(None)) if external else distinct_cuts(cuts)
-            exact = recompute(self.designs, cuts[first], self.history.stats(cuts[first]))
+            exact = recompute(self.designs, cuts[first], self._stats_at(rows)[first])
             if external:
                 exact = replace(exact, log_pi=self.log_pi_as_recorded(rows))
             log_pi[rows], q[rows] = exact.log_pi[place], target_of(self.designs, exact)[place]

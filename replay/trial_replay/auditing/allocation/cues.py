@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def _calendar(time: Texts, day: Texts) -> Iterator[Cue]:
 
 def _ids(participant: Texts, arm: Ints) -> Iterator[Cue]:
     """The last digit of the participant's id."""
-    last = "".join([each[-1] for each in participant.tolist()]).encode("ascii", "replace")
+    last = "".join(map(itemgetter(-1), participant)).encode("ascii", "replace")
     digit = DIGITS.take(np.frombuffer(last, np.uint8))
     if _tells(digit, arm):
         return

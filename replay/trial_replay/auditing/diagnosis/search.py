@@ -10,7 +10,7 @@ from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.diagnosis import data, settings, timing
 from trial_replay.auditing.diagnosis.hypothesis import Hypothesis, Mismatch
 from trial_replay.auditing.diagnosis.support import FEW, ValidationSet
-from trial_replay.auditing.tolerance import Link
+from trial_replay.auditing.tolerance import Link, Q
 from trial_replay.history.record import UNDECLARED
 from trial_replay.numerics.arrays import Bools, Ints, distinct_rows, spread
 
@@ -25,7 +25,6 @@ OUTCOME_FAMILIES = (
     data.double_counted,
     data.flipped_outcome,
     timing.shifted,
-    settings.wrong_prior,
 )
 """These are tried next, on numbers that were computed from outcomes."""
 
@@ -119,7 +118,11 @@ def _next_group(whole: Mismatch, left: Ints, passed: Ints) -> Group | None:
         hypotheses = _hypotheses(mismatch)
         for lenient in (False, True)[: 1 + undeclared]:
             mismatch = replace(mismatch, lenient=lenient)
-            if group := _choose(mismatch, hypotheses, sample, passed):
+            likely = list(filter(mismatch.is_likely, hypotheses))
+            if not lenient and mismatch.rests_on_outcomes and not _is_settled(mismatch, likely):
+                hypotheses += (priors := list(settings.wrong_prior(mismatch)))
+                likely += filter(mismatch.is_likely, priors)
+            if group := _choose(mismatch, likely, sample, passed):
                 rows = _between_others(context, left, group.rows, sample)
                 return replace(group, rows=rows[mismatch.explained(group.hypotheses[0], rows)])
     return None
@@ -141,11 +144,20 @@ def _hypotheses(mismatch: Mismatch) -> list[Hypothesis]:
     return hypotheses
 
 
+def _is_settled(mismatch: Mismatch, likely: list[Hypothesis]) -> bool:
+    """Whether one cause gives so many exact digits that no prior, which is slow to fit, could too."""
+    record = mismatch.context.recorded(mismatch.probes)
+    written = record.q if mismatch.link is Q else record.pi
+    precise = (record.draws <= 0).all() and np.nanmax(written.rounding) < 1e-4
+    if len(mismatch.probes) < PROBES or not precise:
+        return False
+    return any(mismatch.explained(each, mismatch.probes).all() for each in likely)
+
+
 def _choose(
-    mismatch: Mismatch, hypotheses: list[Hypothesis], sample: Ints, passed: Ints
+    mismatch: Mismatch, likely: list[Hypothesis], sample: Ints, passed: Ints
 ) -> Group | None:
-    """Sift on the probes and then on a sample. Rank those that explain the most of it."""
-    likely = [each for each in hypotheses if mismatch.is_likely(each)]
+    """Try on a sample those that fit the probes. Rank those that explain the most of it."""
     tried = [(each, mismatch.explained(each, sample)) for each in likely]
     while tried:
         widest = max((_main_run(fits) for _, fits in tried), key=np.count_nonzero)
