@@ -400,3 +400,47 @@ RANGE = {"imbalance": "range", "p": 0.8}
 def test_a_design_with_no_meaning_is_refused(kind, design, keys, words):
     with pytest.raises(ValueError, match=words):
         mechanism(kind, design, **keys)
+
+
+def given_sizes(arms, target, block, size):
+    """q for a system that knows each block's size, and sums over its compositions."""
+    parts = (block == each for each in np.unique(block))
+    q = [exact_blocks(arms[rows], target, [int(size[rows][0])], None) for rows in parts]
+    return np.concatenate(q).astype(float)
+
+
+@pytest.mark.parametrize("whole_row", [True, False])
+@pytest.mark.parametrize("room", [0, 0.03])
+def test_blocks_find_the_sizes_and_the_target_that_a_recorded_q_was_given(whole_row, room):
+    target, blocks = shares_of([21, 33, 46]), mechanism("blocks", sizes=[5, 7])
+    arms, _, block, size = drawn_blocks(6, 40, target, [5, 7])
+    q, written = given_sizes(arms, target, block, size), (arms[:, None] == range(3)) | whole_row
+    ours = record(arms, np.array(target, dtype=float) + room * np.array([0.5, -0.3, -0.2]))
+    recorded = around(np.where(written, q, np.nan))
+    found = blocks.states(
+        replace(ours, recorded_q=recorded, target_range=around(ours.target, room))
+    )
+    assert found[written] == pytest.approx(q[written], abs=2e-6)
+
+
+@pytest.mark.parametrize(("second", "fits"), [(62, True), (63, False), (70, False)])
+def test_a_fitted_target_is_one_target_within_its_bounds(second, fits):
+    arms = np.array([0, 1, 0, 1, 0])
+    q = [exact_blocks(arms, shares_of([n, 100 - n]), [5], None) for n in (62, second)]
+    q = np.concatenate(q[1:] * 2 if second == 70 else q).astype(float)
+    ours = record(np.tile(arms, 2), [0.61, 0.39], recorded_q=around(q))
+    found = mechanism("blocks", sizes=[5]).states(
+        replace(ours, target_range=around(ours.target, 0.03))
+    )
+    assert np.allclose(found, q, atol=2e-6) == fits
+
+
+@pytest.mark.parametrize("shown_by", ["block_size", "recorded_q"])
+@pytest.mark.parametrize("used", [[2, 4, 6], [2, 4], [6]])
+def test_block_sizes_must_be_used_about_equally(shown_by, used):
+    arms, q, _, size = drawn_blocks(7, 200, HALVES, used)
+    hint = {"block_size": size, "recorded_q": around(q)}[shown_by]
+    found = mechanism("blocks", sizes=[2, 4, 6]).improbable(
+        record(arms, HALVES, **{shown_by: hint})
+    )
+    assert len(found) == (len(used) < 3)

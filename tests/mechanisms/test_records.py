@@ -166,3 +166,67 @@ def test_each_stratum_has_its_own_list(ledger_of):
     assert audit(ledger_of(design, assignments=rows, list=entries)).verdict == "pass"
     rows[0]["stratum"] = "x"
     assert audit(ledger_of(design, assignments=rows, list=entries)).verdict == "fail"
+
+
+def adaptive(mechanism, when, draws):
+    top = {"mechanism": mechanism, "updates": {"when": when}, "records": {"draws": draws}}
+    return design_of(top=top)
+
+
+def with_q(arms, q_a):
+    return [row | {"q_A": q, "q_B": 1 - q} for row, q in zip(rows_of(arms), q_a, strict=True)]
+
+
+@pytest.mark.parametrize(("draws", "verdict"), [(1000, "passed"), ("exact", "failed")])
+def test_blocks_may_restart_at_each_update_whose_target_is_unsure(ledger_of, draws, verdict):
+    # With no outcomes π is a half. Blocks carry on at the first update, and restart at the second.
+    q = [1 / 2, 1 / 3, 1 / 2] + [1, 1 / 2, 1 / 3] + [1 / 2, 1 / 3, 1 / 2]
+    rows = with_q("ABB" + "AAB" + "ABA", q)
+    assert audit(ledger_of(adaptive(BLOCKS, 3, draws), assignments=rows)).checks["q"] == verdict
+
+
+@pytest.mark.parametrize(("last", "verdict"), [(2.04 / 3, "passed"), (0.6, "failed")])
+def test_an_urn_may_carry_on_where_the_draws_came_out_the_same(ledger_of, last, verdict):
+    design = adaptive({"kind": "mass-weighted", "alpha": 3}, "continuous", 1000)
+    rows = with_q("AABA", [0.5, 0.49, 0.51, last])
+    assert audit(ledger_of(design, assignments=rows)).checks["q"] == verdict
+
+
+def test_an_urn_does_not_restart_at_every_participant(ledger_of):
+    design = adaptive({"kind": "mass-weighted", "alpha": 2}, "continuous", "exact")
+    result = audit(ledger_of(design, assignments=rows_of("AAAA", q_A=0.5, q_B=0.5)))
+    assert result.checks["assignment"] == "failed"
+
+
+def test_the_rounding_of_an_exact_target_excuses_no_block(ledger_of):
+    design = adaptive(BLOCKS, 50, "exact")
+    (finding,) = audit(ledger_of(design, assignments=rows_of("AAAB", q_A=0.5, q_B=0.5))).findings
+    assert (finding.check, finding.participants) == ("assignment", ["3"])
+
+
+def test_a_voided_assignment_keeps_its_place_in_its_block(ledger_of, cli):
+    ledger = ledger_of(fixed(), assignments=rows_of("AABBABBA"))
+    assert cli("void", ledger, "2", "--reason", "not eligible").exit_code == 0
+    assert audit(ledger).verdict == "pass"
+    assert replay(ledger).q[2].tolist() == [0, 1]
+
+
+def test_blocks_start_afresh_around_a_participant_with_fewer_arms(ledger_of):
+    design = design_of("ABC", rule="fixed", top={"mechanism": {"kind": "blocks", "sizes": [3]}})
+    rows = rows_of("AAABC")
+    rows[1]["eligible"] = "A|B"
+    ledger = ledger_of(design, assignments=rows)
+    assert audit(ledger).findings == []
+    assert replay(ledger).q[:, 0] == pytest.approx([1 / 3, 1 / 2, 1 / 3, 0, 0])
+
+
+def test_a_truncated_pi_does_not_move_the_target_of_blocks(ledger_of):
+    # One success on A, and then one block of three: π and the target are ⅔, with two places for A.
+    design = adaptive({"kind": "blocks", "sizes": [3]}, [1], "exact")
+    cells = [(0.66, 0.33), (0.5, 0.5), (0, 1)]
+    rows = [{"participant": 0, "arm": "A", "outcome": 1, "q_A": 0.5, "q_B": 0.5}]
+    rows += [
+        row | {"pi_A": 0.66, "pi_B": 0.33, "q_A": a, "q_B": b}
+        for row, (a, b) in zip(rows_of("AAB"), cells, strict=True)
+    ]
+    assert audit(ledger_of(design, assignments=rows)).checks["q"] == "passed"

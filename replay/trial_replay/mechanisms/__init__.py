@@ -41,6 +41,18 @@ class Sequences(Columns):
         low, high = np.fmin(bounds.low, self.target), np.fmax(bounds.high, self.target)
         return Interval(low.clip(0), high.clip(0, 1))
 
+    def opening_target(self) -> Interval:
+        """Bounds on each later row's target by its sequence's first recorded q, which is that target."""
+        low, high = np.zeros(self.target.shape), np.ones(self.target.shape)
+        if self.recorded_q:
+            opening = self.recorded_q[np.flatnonzero(self.first)[np.cumsum(self.first) - 1]]
+            # A cell that was written as one less the others has the rounding of them all.
+            more = (opening.high - opening.low) / 2 * (self.target.shape[1] - 2)
+            later = ~self.first
+            low[later] = np.fmax(opening.low - more, 0)[later]
+            high[later] = np.fmin(opening.high + more, 1)[later]
+        return Interval(low, high)
+
     def counts_before(self) -> Floats:
         """How many of each arm its own sequence had given before each row: (rows, arms)."""
         given = 1.0 * (self.arm[:, None] == np.arange(self.target.shape[1]))
@@ -113,6 +125,10 @@ class Mechanism(Kind):
 
     def problems(self, sequences: Sequences) -> dict[str, Bools]:
         """The rows whose other columns break it, by words in the past tense for "1 assignment …"."""
+        return {}
+
+    def improbable(self, sequences: Sequences) -> dict[str, Bools]:
+        """As `problems`, for what only all the sequences together can show."""
         return {}
 
     def shares(self, target: Floats, state: Floats) -> Floats:

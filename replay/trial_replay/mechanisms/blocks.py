@@ -15,6 +15,7 @@ from trial_replay.numerics.block_cuts import BlockedArms, misfit
 from trial_replay.numerics.block_places import MAX_PLACES, WHOLE, chance_and_places, nearest_within
 from trial_replay.numerics.block_targets import TargetSearch
 from trial_replay.numerics.intervals import Interval
+from trial_replay.numerics.monte_carlo import could_give
 
 MAX_SIZES = 16
 MAX_HIDDEN_PLACES = 400
@@ -23,6 +24,10 @@ STRAY_Z = 2
 """A sequence whose arms are this many standard errors from q may have had another target."""
 RARE = 0.02
 """So may one with an arm whose q was less than this share of a place."""
+UNEVEN_TAIL = 1e-7
+"""How unlikely the number of blocks of one size must be, to count against equally likely sizes."""
+MAX_ROWS_SIZED = 2000
+"""Sizes that only the recorded q shows are counted in this many rows, which is plenty."""
 
 
 class Blocks(Mechanism):
@@ -126,7 +131,9 @@ class Blocks(Mechanism):
 
     def _known_q(self, sequences: Sequences) -> Floats:
         """q as a system has it that knows its blocks' sizes and compositions."""
-        return self._arms(sequences).best_q(sequences.target_bounds(), sequences.recorded_q)
+        return (
+            self._arms(sequences).known_cutting(sequences.target_bounds(), sequences.recorded_q).q
+        )
 
     def _marginal_q(self, sequences: Sequences) -> Floats:
         """q as a system has it that knows only the earlier arms, and any recorded blocks."""
@@ -136,7 +143,7 @@ class Blocks(Mechanism):
         """q as a system has it that knows its blocks' sizes, and sums over their compositions."""
         if len(self.sizes) == 1 or sequences.recorded_q is None:
             return self._marginal_q(sequences)
-        return self._arms(sequences).sized_q(sequences.recorded_q)
+        return self._arms(sequences).sized_cutting(sequences.recorded_q).q
 
     def _with_fitted_target(self, sequences: Sequences, recorded: Interval, q: Floats) -> Floats:
         """q under the one target for each sequence, within its bounds, that best fits the record."""
@@ -187,6 +194,46 @@ class Blocks(Mechanism):
         found = _recorded_cut(sequences, self.sizes).problems
         return {words: rows for words, rows in found.items() if rows.any()}
 
+    def improbable(self, sequences: Sequences) -> dict[str, Bools]:
+        """The rows in blocks whose sizes, as far as the record shows them, were not equally likely."""
+        if len(self.sizes) == 1:
+            return {}
+        cut = _recorded_cut(sequences, self.sizes)
+        rows, possible = cut.is_recorded, (cut.sizes[..., None] == self.sizes).any(1)
+        possible = possible[rows[cut.first]]
+        if not rows.any() and (recorded := sequences.recorded_q):
+            bounds = sequences.target_bounds()
+            rows = _totals(sequences, any_arm(bounds.high - bounds.low > 2 * WHOLE)) == 0
+            rows &= np.cumsum(rows) <= MAX_ROWS_SIZED
+            if rows.any():
+                possible = self._sizes_by_q(sequences[rows], recorded[rows])
+        possible = possible[possible.any(-1)]
+        blocks, most = len(possible), possible.sum(0)
+        least, equal = possible[possible.sum(-1) == 1].sum(0), np.ones(len(most)) / len(most)
+        if not blocks:
+            return {}
+        if could_give(least / blocks, most / blocks, blocks + 0 * equal, equal, UNEVEN_TAIL).all():
+            return {}
+        shown = ", ".join(f"{n} of size {size}" for n, size in zip(least, self.sizes, strict=True))
+        return {f"fell in blocks too uneven for equally likely sizes ({shown})": rows}
+
+    def _sizes_by_q(self, sequences: Sequences, recorded: Interval) -> Bools:
+        """The sizes that each block may have had, by its recorded q: (blocks, sizes)."""
+        arms = self._arms(sequences)
+        known = arms.known_cutting(sequences.target_bounds(), recorded)
+        sized = arms.sized_cutting(recorded)
+        is_marginal, is_known, is_sized = (
+            _totals(sequences, misfit(q, recorded) >= 1) == 0
+            for q in (arms.marginal_q(), known.q, sized.q)
+        )
+        possible = np.zeros((len(sequences.arm), len(self.sizes)), dtype=bool)
+        for blocks in (known.fitting, sized.fitting):
+            at, size = np.nonzero(blocks.size[:, None] == self.sizes)
+            possible[blocks.start[at], size] = True
+        possible[is_marginal | ~(is_known | is_sized)] = True
+        starts = known.starts[is_known[known.starts]], sized.starts[~is_known[sized.starts]]
+        return possible.take(np.concatenate(starts), 0)
+
 
 def _totals(sequences: Sequences, values: Floats | Bools) -> Floats:
     """For each row, the sum of the values over its whole sequence."""
@@ -224,6 +271,8 @@ class _Cut:
     sizes: Ints
     """The sizes that each part's blocks may have, padded with 0: (parts, choices)."""
     problems: dict[str, Bools]
+    is_recorded: Bools
+    """The rows whose block the record gives."""
 
 
 def _recorded_cut(sequences: Sequences, sizes: list[int]) -> _Cut:
@@ -258,7 +307,7 @@ def _recorded_cut(sequences: Sequences, sizes: list[int]) -> _Cut:
         "fell in a block that was longer than its recorded size": long[part],
         "fell in a block that ended short of its recorded size": short[part],
     }
-    return _Cut(first, choices[:, choices.any(0)], problems)
+    return _Cut(first, choices[:, choices.any(0)], problems, by_block | by_size)
 
 
 KIND = Blocks

@@ -53,6 +53,16 @@ class Cuttings:
     """The rows after a break at which the next block may not yet have begun."""
 
 
+@dataclass(frozen=True)
+class FittedCutting:
+    """The cutting that best fits a recorded q."""
+
+    q: Floats
+    starts: Ints
+    fitting: Candidates
+    """Every block whose own rows fit the record, whether or not it is in this cutting."""
+
+
 class BlockedArms:
     """Runs of arms, each of which begins with a new block and has one target throughout."""
 
@@ -88,23 +98,15 @@ class BlockedArms:
         q[:, cuttings.adrift] = self._target[:, self._run[cuttings.adrift]]
         return np.asarray((q / q.sum(0)).T)
 
-    def sized_q(self, recorded: Interval) -> Floats:
-        """Each row's q given its block's size but not its composition, under the nearest cutting."""
+    def sized_cutting(self, recorded: Interval) -> FittedCutting:
+        """The cutting nearest to `recorded`, if q is given a block's size but not its composition."""
         blocks, stop = self._steps(self._cuttings(self._log_chance))
-        cost = np.where(blocks.size > 0, 1e-9, 1e-6)
-        for _, at, row in self._cells(blocks.start, stop):
-            q, own = self._q_in(blocks[at], row), recorded[row]
-            # By distance too, so that a target which is a little out finds the same cutting.
-            distance = np.nansum(np.abs(q - q.clip(own.low, own.high)), -1)
-            np.add.at(cost, at, distance + 2.0**-10 * misfit(q, own))
-        best = cheapest_path(blocks.start, stop, cost)
-        q = np.empty(recorded.low.shape)
-        for _, at, row in self._cells(blocks.start[best], stop[best]):
-            q[row] = self._q_in(blocks[best[at]], row)
-        return q
+        return self._fitted(
+            blocks, stop, lambda at, row: self._q_in(blocks[at], row), recorded, 1e3
+        )
 
-    def best_q(self, target: Interval, recorded: Interval | None) -> Floats:
-        """Each row's q under the cutting and compositions that leave fewest outside `recorded`.
+    def known_cutting(self, target: Interval, recorded: Interval | None) -> FittedCutting:
+        """The cutting and compositions that leave fewest rows' q outside `recorded`.
 
         The compositions may be those of any target within the bounds. All are (rows, arms).
         """
@@ -117,17 +119,35 @@ class BlockedArms:
         nested = _nested(recorded) if recorded else ()
         batches = (blocks[at : at + self._batch] for at in range(0, len(stop), self._batch))
         places = np.hstack([self._composition(each, bounds, nested) for each in batches])
+
+        def q_at(at: Ints, row: Ints) -> Floats:
+            return self._known_q(blocks[at], places.take(at, 1), row)
+
+        return self._fitted(blocks, stop, q_at, recorded)
+
+    def _fitted(
+        self,
+        blocks: Candidates,
+        stop: Ints,
+        q_at: Callable[[Ints, Ints], Floats],
+        recorded: Interval | None,
+        by_distance: float = 0.0,
+    ) -> FittedCutting:
+        """`by_distance` weighs how far q is out, so that a target a little off finds the same cutting."""
         # Among cuttings that fit equally, take one with few blocks and few rows in no block.
         cost = np.where(blocks.size > 0, 1e-9, 1e-6)
         if recorded:
             for _, at, row in self._cells(blocks.start, stop):
-                q = self._known_q(blocks[at], places.take(at, 1), row)
-                np.add.at(cost, at, misfit(q, recorded[row]))
+                q, own = q_at(at, row), recorded[row]
+                np.add.at(cost, at, misfit(q, own))
+                if by_distance:
+                    distance = np.nansum(np.abs(q - q.clip(own.low, own.high)), -1)
+                    np.add.at(cost, at, by_distance * distance)
         best = cheapest_path(blocks.start, stop, cost)
-        q = np.empty(target.low.shape)
+        q = np.empty((len(self._arm), len(self._target)))
         for _, at, row in self._cells(blocks.start[best], stop[best]):
-            q[row] = self._known_q(blocks[best[at]], places[:, best[at]], row)
-        return q
+            q[row] = q_at(best[at], row)
+        return FittedCutting(q, blocks.start[best], blocks[cost < 1])
 
     def _counts(self, start: Ints, stop: Ints) -> Ints:
         return np.subtract(self._given.take(stop, 1), self._given.take(start, 1), dtype=np.int64)

@@ -83,12 +83,11 @@ def _stretches(sequences: Sequences, start: Ints, stop: Ints) -> Sequences:
 
 def _costs(mechanism: Mechanism, sequences: Sequences, states: Floats) -> Floats:
     """For each row, how many of its arm, its q and its block are not the mechanism's."""
-    settled = mechanism.settles_q
-    q = (
-        Interval(states, states)
-        if settled
-        else mechanism.q_range(sequences.target_bounds(), states)
-    )
+    q, settled = Interval(states, states), mechanism.settles_q
+    if not settled:
+        opening = sequences.opening_target()
+        target = sequences.target_bounds().map(lambda end: end.clip(opening.low, opening.high))
+        q = mechanism.q_range(target, states)
     cost = 1.0 * (q.high[np.arange(len(states)), sequences.arm] == 0)
     for wrong in mechanism.problems(sequences).values():
         cost += wrong

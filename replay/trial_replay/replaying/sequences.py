@@ -24,6 +24,8 @@ class MechanismStates:
     state: Floats
     slack: Floats | None = None
     """How far each row's settled q may be out, since its target was read from a rounded record."""
+    opening: Interval | None = None
+    """Bounds on each row's target, by the first q of a sequence that has one target throughout."""
 
     @classmethod
     def none(cls, rows: int) -> Self:
@@ -32,14 +34,16 @@ class MechanismStates:
 
     def __getitem__(self, rows: Any) -> "MechanismStates":
         slack = None if self.slack is None else self.slack[rows]
-        return MechanismStates(self.mechanisms, self.index[rows], self.state[rows], slack)
+        opening = self.opening and self.opening[rows]
+        return MechanismStates(self.mechanisms, self.index[rows], self.state[rows], slack, opening)
 
     def padded(self, rows: int) -> "MechanismStates":
         """The same, followed by rows at which q is the target."""
         state = np.pad(self.state, ((0, rows), (0, 0)), constant_values=np.nan)
         index = np.append(self.index, np.full(rows, NONE))
         slack = None if self.slack is None else np.pad(self.slack, (0, rows))
-        return MechanismStates(self.mechanisms, index, state, slack)
+        opening = self.opening and self.opening.map(lambda end: np.pad(end, ((0, rows), (0, 0))))
+        return MechanismStates(self.mechanisms, index, state, slack, opening)
 
     @property
     def restricted(self) -> Bools:
@@ -65,7 +69,10 @@ class MechanismStates:
                 slack = 0.0 if self.slack is None else self.slack[rows, None] * (state > 0)
                 bounds = Interval((state - slack).clip(0), (state + slack).clip(0, 1))
             else:
-                bounds = mechanism.q_range(target[rows], state)
+                own = target[rows]
+                if opening := self.opening and self.opening[rows]:
+                    own = Interval(*np.clip([own.low, own.high], opening.low, opening.high))
+                bounds = mechanism.q_range(own, state)
             q.low[rows], q.high[rows] = bounds.low, bounds.high
         return q
 
@@ -102,6 +109,9 @@ def run_mechanisms(
     parts, table = sequencings(designs, factors)
     index = table[arrivals.version, 1 * arrivals.burn_in]
     found, problems = [], dict[str, Bools]()
+    opening = record.target_range and Interval(
+        np.zeros(record.target.shape), np.ones(record.target.shape)
+    )
     for number, part in enumerate(parts):
         margins = []
         for rows, sequences, optional in _sorted(part, arrivals, record, index == number):
@@ -109,14 +119,19 @@ def run_mechanisms(
                 sequences, states = best_restarts(part.mechanism, sequences, optional)
             else:
                 states = part.mechanism.states(sequences) if len(rows) else np.empty((0, 0))
+            if opening and part.mechanism.restarts:
+                own = sequences.opening_target()
+                opening.low[rows], opening.high[rows] = own.low, own.high
             margins.append(states[np.argsort(rows)[index[np.sort(rows)] == number]])
-            for words, wrong in part.mechanism.problems(sequences).items() if len(rows) else ():
-                problems.setdefault(words, np.zeros(len(index), dtype=bool))[rows] |= wrong
+            for find in (part.mechanism.problems, part.mechanism.improbable) if len(rows) else ():
+                for words, wrong in find(sequences).items():
+                    problems.setdefault(words, np.zeros(len(index), dtype=bool))[rows] |= wrong
         found.append(np.hstack(margins))
     state = np.full((len(index), max((each.shape[1] for each in found), default=0)), np.nan)
     for number, each in enumerate(found):
         state[index == number, : each.shape[1]] = each
-    return MechanismStates([part.mechanism for part in parts], index, state), problems
+    mechanisms = [part.mechanism for part in parts]
+    return MechanismStates(mechanisms, index, state, opening=opening), problems
 
 
 def _sorted(
