@@ -180,7 +180,7 @@ def with_q(arms, q_a):
 @pytest.mark.parametrize(("draws", "verdict"), [(1000, "passed"), ("exact", "failed")])
 def test_blocks_may_restart_at_each_update_whose_target_is_unsure(ledger_of, draws, verdict):
     # With no outcomes π is a half. Blocks carry on at the first update, and restart at the second.
-    q = [1 / 2, 1 / 3, 1 / 2] + [1, 1 / 2, 1 / 3] + [1 / 2, 1 / 3, 1 / 2]
+    q = [1 / 2, 1 / 3, 1 / 2, 1, 1 / 2, 1 / 3, 1 / 2, 1 / 3, 1 / 2]
     rows = with_q("ABB" + "AAB" + "ABA", q)
     assert audit(ledger_of(adaptive(BLOCKS, 3, draws), assignments=rows)).checks["q"] == verdict
 
