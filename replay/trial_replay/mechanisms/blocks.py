@@ -250,7 +250,11 @@ def _q_under(
 def _keep_closer(own: Sequences, q: Floats, rows: Bools, other: Floats) -> None:
     """Put `other` in q's rows for each sequence where it leaves fewer unlike the record."""
     if recorded := own.recorded_q:
-        better = _totals(own, misfit(other, recorded)) < _totals(own, misfit(q[rows], recorded))
+        # A row that is plainly out counts for more than one that another notation might explain.
+        more = (recorded.high - recorded.low) / 2
+        wider = Interval(recorded.low - more, recorded.high + more)
+        new, old = (misfit(each, recorded) + 4 * misfit(each, wider) for each in (other, q[rows]))
+        better = _totals(own, new) < _totals(own, old)
         q[np.flatnonzero(rows)[better]] = other[better]
 
 

@@ -92,4 +92,9 @@ class TargetSearch:
         begins = np.flatnonzero(self.first)
         normal = np.add.reduceat(slopes.transpose(0, 2, 1) @ slopes, begins)
         pull = np.add.reduceat(error[:, None] @ slopes, begins)
+        step = (-pull @ np.linalg.pinv(normal, 1e-10, hermitian=True) @ moves)[:, 0]
+        # An arm at its bound stays there if the step would take it out, and the others move alone.
+        room = np.where(step < 0, target - self.bounds.low, self.bounds.high - target)
+        kept = room > NUDGE
+        normal, pull = normal * kept[:, None] * kept[..., None], pull * kept[:, None]
         return np.asarray(-pull @ np.linalg.pinv(normal, 1e-10, hermitian=True) @ moves)[:, 0]

@@ -92,9 +92,13 @@ def _costs(mechanism: Mechanism, sequences: Sequences, states: Floats) -> Floats
     for wrong in mechanism.problems(sequences).values():
         cost += wrong
     if recorded := sequences.recorded_q:
-        cost += ~_overlap(q, recorded)
+        unit = (recorded.high - recorded.low) / 2
+        # A settled q has the same slack here as in the audit, since its target was fitted.
+        cost += ~_overlap(q, _widened(recorded, unit / 2) if settled else recorded)
         if not settled:
-            quarter = (recorded.high - recorded.low) / 4
-            middle = Interval(recorded.low + quarter, recorded.high - quarter)
-            cost += CLOSE_MISS * ~_overlap(q, middle)
+            cost += CLOSE_MISS * ~_overlap(q, _widened(recorded, -unit / 2))
     return np.asarray(cost)
+
+
+def _widened(bounds: Interval, by: Floats) -> Interval:
+    return Interval(bounds.low - by, bounds.high + by)
