@@ -60,7 +60,7 @@ class TargetSearch:
                     break
                 moved, tried = self._within(target + length * step), q.copy()
                 tried[rows] = self.q_under(rows, moved[run[rows]])
-                gains = self._squared_error(tried, run) < (1 - LEAST_GAIN) * before
+                gains = stuck & (self._squared_error(tried, run) < (1 - LEAST_GAIN) * before)
                 target[gains], q[gains[run]] = moved[gains], tried[gains[run]]
                 stuck &= ~gains
             runs = runs & ~stuck
