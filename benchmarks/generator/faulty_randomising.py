@@ -70,6 +70,14 @@ def _forbidden_arm(rng: Random) -> Record | None:
     if not choices:
         return None
     person, entrant, arm = rng.choice(choices)
+    # A system may also start afresh at an update that leaves the target as it was.
+    updates = {
+        id(decision.used)
+        for decision, each in zip(trial.decisions, entrants, strict=True)
+        if (each.stratum, each.period) == (entrant.stratum, entrant.period)
+    }
+    if len(updates) > 1 and plan.rule["rule"] != "fixed":
+        return None
     person.arm = entrant.arm = arm
     forbidden = log_chance(plan.design["mechanism"], entrants, plan.size) == -inf
     return record_of(trial, entrants) if forbidden else None

@@ -230,3 +230,49 @@ def test_a_truncated_pi_does_not_move_the_target_of_blocks(ledger_of):
         for row, (a, b) in zip(rows_of("AAB"), cells, strict=True)
     ]
     assert audit(ledger_of(design, assignments=rows)).checks["q"] == "passed"
+
+
+def test_a_list_may_go_on_from_later_entries_after_an_amendment(ledger_of):
+    amended = design_of("ABC", rule="fixed", top={"mechanism": {"kind": "blocks", "sizes": [3]}})
+    tables = {"amendments": f"effective_at,design,reason {hour(6.5)},amended.toml,more"}
+    tables |= {"amended": amended, "list": list_of(LIST[:20] + "CABBCAACB")}
+    for given, verdict in (("CABBCAA", "pass"), ("CABBCAB", "fail")):
+        rows = [
+            row | {"assigned_at": hour(row["participant"])} for row in rows_of(LIST[:6] + given)
+        ]
+        assert audit(ledger_of(fixed(), assignments=rows, **tables)).verdict == verdict
+
+
+@pytest.mark.parametrize(("given", "verdict"), [("AABBAABB", "incomplete"), ("AAABAABB", "fail")])
+def test_rows_sorted_within_a_day_may_still_follow_the_list(ledger_of, given, verdict):
+    rows = [row | {"assigned_at": hour(n // 4 * 24)[:10]} for n, row in enumerate(rows_of(given))]
+    assert audit(ledger_of(fixed(), assignments=rows, list=list_of(LIST))).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("given", "verdict"), [("AABAB", "incomplete"), ("AABBB", "incomplete"), ("AAAAB", "fail")]
+)
+def test_passing_over_entries_for_a_closed_arm_is_ambiguous(ledger_of, given, verdict):
+    rows = rows_of(given)
+    rows[1]["eligible"] = "A"
+    assert audit(ledger_of(fixed(), assignments=rows, list=list_of(LIST))).verdict == verdict
+
+
+def test_an_order_of_arrival_does_not_order_kits_drawn_on_one_day(ledger_of):
+    rows = rows_of("AAAABBBB", drawn_at=hour(0)[:10])
+    rows = [row | {"order": n, "assigned_at": hour(24 + n)} for n, row in enumerate(rows, 1)]
+    assert audit(ledger_of(fixed(), assignments=rows)).verdict == "incomplete"
+
+
+def test_smaller_blocks_at_one_site_are_doubted(ledger_of):
+    rng = Random(0)
+    pairs = "".join(rng.choice(["AB", "BA"]) for _ in range(80))
+    rows = [
+        row
+        for pair in zip(rows_of(pairs, site="x"), rows_of(blocks(40), site="y"), strict=True)
+        for row in pair
+    ]
+    rows = [row | {"participant": n} for n, row in enumerate(rows)]
+    design = fixed(BLOCKS | {"within": ["site"]}, factors=["site"])
+    (doubt,) = audit(ledger_of(design, assignments=rows)).ambiguous
+    assert "Those with site = x fit permuted blocks of 2" in doubt.summary

@@ -124,3 +124,20 @@ def test_a_kit_cannot_be_drawn_after_it_was_used(ledger_of):
     rows = f"participant,arm,q,assigned_at,drawn_at 1,A,0.5,{hour(1)},{hour(0)} 2,B,0.5,{hour(2)},{hour(3)}"
     (finding,) = audit(ledger_of(design_of(rule="fixed"), assignments=rows)).findings
     assert (finding.check, finding.participants) == ("assignment", ["2"])
+
+
+def test_with_kits_the_calendar_may_count_from_the_first_draw(ledger_of):
+    design, tables = without_updates([30, 60, 90, 120])
+    for day, row in enumerate(tables["assignments"]):
+        row |= {"drawn_at": row["assigned_at"], "assigned_at": hour((day + 4) * DAY)}
+    result = audit(ledger_of(design, **tables))
+    assert (result.verdict, "the first kit drawn" in " ".join(result.assumptions)) == ("pass", True)
+
+
+def test_same_day_outcomes_are_not_blamed_on_draws(ledger_of):
+    design, tables = trial(80, report=lambda rng, number, arm, value: [(7, value)])
+    for row in tables["outcomes"]:
+        row["known_at"] = hour((row["participant"] + 8) * DAY)[:10]
+    doubts = audit(ledger_of(design | {"records": {}}, **tables)).ambiguous
+    assert doubts
+    assert all("from the same day" in each.summary for each in doubts)

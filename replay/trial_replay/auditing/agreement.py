@@ -23,19 +23,24 @@ DRAWS = (
     "--assume records.draws=…"
 )
 TIES = "fits only if outcomes from the same day, minute or second were already known"
-DOUBTS: dict[str, Callable[[AuditContext, Link, Ints], Bools]] = {
-    DRAWS: ambiguity.fits_with_draws,
-    TIES: ambiguity.fits_another_order,
-    "fits only if it came before or after a design or update that took effect at the same time": (
-        ambiguity.fits_another_design
-    ),
-    "fits only if an amendment waited for the next update": ambiguity.fits_until_next_update,
-    "fits only if [updates] lag was applied to a recorded cut-off": ambiguity.fits_with_lag,
-    "does not fit the order of the rows, which tied times leave open; give an order column": (
-        ambiguity.rests_on_tied_order
-    ),
-    "cannot be bounded, since too many arms are near a threshold": ambiguity.too_branched,
-}
+OTHER_DESIGN = (
+    "fits only if it came before or after a design or update that took effect at the same time"
+)
+UNSURE_SEQUENCE = (
+    "does not fit the mechanism, but tied times leave the order of the draws open, or arms were "
+    "closed to some participants within blocks"
+)
+DOUBTS: list[tuple[str, Callable[[AuditContext, Link, Ints], Bools]]] = [
+    (TIES, ambiguity.fits_ties_alone),
+    (DRAWS, ambiguity.fits_with_draws),
+    (TIES, ambiguity.fits_another_order),
+    (OTHER_DESIGN, ambiguity.fits_another_design),
+    ("fits only if an amendment waited for the next update", ambiguity.fits_until_next_update),
+    ("fits only if [updates] lag was applied to a recorded cut-off", ambiguity.fits_with_lag),
+    (UNSURE_SEQUENCE, ambiguity.rests_on_unsure_sequence),
+    ("cannot be bounded, since too many arms are near a threshold", ambiguity.too_branched),
+]
+"""Each is tried on the rows that those before it leave."""
 
 
 @dataclass(frozen=True)
@@ -107,20 +112,20 @@ def _agreement(
     context: AuditContext, link: Link, rows: Ints, undated: Bools, wrong_counts: Ints
 ) -> Agreement:
     passed, failed = np.zeros(len(context.cuts.version), dtype=bool), [rows[:0]]
-    in_doubt = {UNDATED: [rows[undated]]} | {why: [rows[:0]] for why in DOUBTS}
+    in_doubt = {UNDATED: [rows[undated]]} | {why: [rows[:0]] for why, _ in DOUBTS}
     for batch in context.batches(rows[~undated]):
         passed[batch] = link.fits(context.comparison(batch))
         if len(left := batch[~passed[batch]]) and link is not HISTORY:
             passed[left] = ambiguity.fits_a_fair_reading(context, link, left, wrong_counts)
             left = left[~passed[left]]
-        for why, explains in DOUBTS.items():
+        for why, explains in DOUBTS:
             if len(left):
                 explained = explains(context, link, left)
                 in_doubt[why].append(left[explained])
                 left = left[~explained]
         failed.append(left)
         report_progress(f"Checking {link.noun}", batch[-1] + 1, rows[-1] + 1)
-    doubts = {why: np.concatenate(parts) for why, parts in in_doubt.items()}
+    doubts = {why: np.sort(np.concatenate(parts)) for why, parts in in_doubt.items()}
     return Agreement(
         compared=rows,
         passed=np.flatnonzero(passed),

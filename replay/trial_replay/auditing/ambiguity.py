@@ -190,13 +190,21 @@ def fits_with_lag(context: AuditContext, link: Link, rows: Ints) -> Bools:
     return _fits_with_cuts(context, link, rows, lagged, (lag > 0) & (cuts.update != NONE))
 
 
-def rests_on_tied_order(context: AuditContext, link: Link, rows: Ints) -> Bools:
-    """The rows whose q rests on earlier arms, of which some were drawn at the same time."""
+def rests_on_unsure_sequence(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows whose q rests on a mechanism's state, where the record leaves that unsure."""
     if link is not Q or not context.mechanisms:
         return np.zeros(len(rows), dtype=bool)
-    return np.asarray(
-        context.states.restricted[rows] & context.order_unknown[rows.clip(max=context.size - 1)]
-    )
+    unsure = context.sequence_in_doubt[rows.clip(max=context.size - 1)]
+    return np.asarray(context.states.restricted[rows] & unsure)
+
+
+def fits_ties_alone(context: AuditContext, link: Link, rows: Ints) -> Bools:
+    """The rows that tied outcomes explain, with no need of draws that the design does not declare."""
+    fits = context.record.doubtful_draws[rows] != context.record.draws[rows]
+    if fits.any():
+        computation, values = context.computation(rows[fits]), context.recorded(rows[fits])
+        fits[fits] = fits_with_ties(context, link, computation, values)
+    return np.asarray(fits)
 
 
 def too_branched(context: AuditContext, link: Link, rows: Ints) -> Bools:

@@ -34,8 +34,7 @@ def check_assignment(context: AuditContext) -> CheckResult:
     after_stop, surely_after_stop = _after_a_stop(context)
     zero, surely_zero = _had_no_chance(context.as_drawn, ~closed & ~from_list(context))
     problems = context.mechanisms.problems if context.mechanisms else {}
-    if context.mechanisms:
-        surely_zero &= ~(context.mechanisms.states.restricted & context.order_unknown)
+    surely_zero &= ~context.sequence_in_doubt
     drawn_late = decisions.at.start >= decisions.arrived.end
 
     twice = np.bincount(decisions.person)[decisions.person] > 1
@@ -45,8 +44,13 @@ def check_assignment(context: AuditContext) -> CheckResult:
         (after_stop, surely_after_stop, "came after the trial had stopped"),
         (closed, surely_closed, "gave an arm that was not open to the participant"),
         (zero, surely_zero, "gave an arm whose q was 0"),
+        (
+            _dropped_before_arrival(context),
+            place < 0,
+            "gave an arm that was dropped after its kit was drawn",
+        ),
         (drawn_late, drawn_late, "came before drawn_at, when the arm was drawn"),
-        *((wrong, wrong & ~context.order_unknown, words) for words, wrong in problems.items()),
+        *((wrong, wrong & ~context.sequence_in_doubt, words) for words, wrong in problems.items()),
     ):
         for found, rows, hedge in (
             (checked.failures, np.flatnonzero(surely), ""),
@@ -74,6 +78,19 @@ def _alike_but_for_case(ids: list[str]) -> Bools:
         return np.zeros(len(ids), dtype=bool)
     times = Counter(map(str.casefold, ids))
     return np.array([times[each.casefold()] > 1 for each in ids])
+
+
+def _dropped_before_arrival(context: AuditContext) -> Bools:
+    decisions = context.trial.decisions
+    if not decisions.drawn_time.any():
+        return np.zeros(context.size, dtype=bool)
+    latest = (
+        np.maximum.accumulate(decisions.at.end).searchsorted(decisions.arrived.start, "right") - 1
+    )
+    active, place = context.cuts.active, np.arange(context.size)
+    return np.asarray(
+        active[place, decisions.arm] & ~active[np.maximum(latest, place), decisions.arm]
+    )
 
 
 def _after_a_stop(context: AuditContext) -> tuple[Bools, Bools]:

@@ -38,6 +38,8 @@ from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Computation
 
 FEWEST_DRAWS = 100
+BLOCK_MEMORY = 24
+"""For how many decisions of its sequence a doubt about one decision lasts, under blocks."""
 
 
 @dataclass(frozen=True)
@@ -131,13 +133,39 @@ class AuditContext:
         )
 
     @cached_property
-    def order_unknown(self) -> Bools:
-        """The decisions drawn at the same time as another of their stratum, with no `order`."""
+    def tie(self) -> Ints:
+        """A number for each decision, shared by those whose order of drawing the record leaves open."""
         decisions = self.trial.decisions
-        if self.trial.live or not np.isnan(decisions.order).all():
-            return np.zeros(self.size, dtype=bool)
-        tie = distinct_rows(decisions.at.start, self.cuts.stratum[: self.size])[1]
-        return np.asarray(decisions.at.stated & (np.bincount(tie)[tie] > 1))
+        # An `order` is that of arrival, and says nothing of kits drawn ahead.
+        open_order = np.isnan(decisions.order) | (decisions.drawn_time != b"")
+        open_order &= decisions.at.stated & (not self.trial.live)
+        return distinct_rows(
+            np.where(open_order, NONE, np.arange(self.size)), decisions.at.start * open_order
+        )[1]
+
+    @cached_property
+    def sequence_in_doubt(self) -> Bools:
+        """The decisions at which a mechanism's state is unsure, through tied times or closed arms.
+
+        Blocks remember either for a while. The design does not say how they pass over a closed arm.
+        """
+        unsure, cuts = np.zeros(self.size, dtype=bool), self.cuts[: self.size]
+        if not self.mechanisms or self.trial.live:
+            return unsure
+        states, closed = self.mechanisms.states, any_arm(cuts.active & ~cuts.eligible)
+        for index, mechanism in enumerate(states.mechanisms):
+            levels = self.trial.decisions.levels[
+                :, [name in mechanism.within for name in self.trial.factors]
+            ]
+            sequence = distinct_rows(cuts.stratum, *levels.T)[1]
+            tie = distinct_rows(sequence, self.tie)[1]
+            rows, place = np.argsort(sequence, kind="stable"), np.arange(self.size)
+            source = ((np.bincount(tie)[tie] > 1) | (closed & mechanism.restarts))[rows]
+            latest = np.maximum.accumulate(np.where(source, place, NONE))
+            near = (latest != NONE) & (place - latest <= BLOCK_MEMORY * mechanism.restarts)
+            near &= sequence[rows[latest]] == sequence[rows]
+            unsure[rows] |= near & (states.index[rows] == index)
+        return unsure
 
     @cached_property
     def has_pi(self) -> Bools:

@@ -1,7 +1,6 @@
 """A randomisation list held against the mechanism, and the assignments against the list."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +8,20 @@ import numpy as np
 from trial_ledger.text import first_few, plural
 from trial_replay.auditing.context import AuditContext, CheckResult
 from trial_replay.auditing.findings import finding, source_rows, subject
+from trial_replay.auditing.list_order import (
+    best_start,
+    follows_past_closed_arms,
+    follows_within_ties,
+    slips_from,
+)
 from trial_replay.auditing.result import Finding
-from trial_replay.history.trial import NONE, Trial
+from trial_replay.history.trial import NONE, Entries, Trial
 from trial_replay.mechanisms import Sequences
 from trial_replay.numerics.arrays import Bools, Ints, distinct_rows, members
 from trial_replay.replaying.sequences import Arrivals, run_mechanisms
 
-FURTHEST = 24
-"""How many entries away a skipped, reused or exchanged one is looked for."""
-LOOK_AHEAD = 64
-"""How many later assignments decide between those explanations."""
-MOST_SLIPS = 200
-"""After so many in one sequence, the rest is taken not to follow the list at all."""
+TIED = ", unless the rows are not in the order of the draws, which tied times leave open"
+CLOSED = ", unless entries for closed arms were to be passed over, which the design cannot say"
 
 
 def from_list(context: AuditContext) -> Bools:
@@ -36,30 +37,51 @@ def check_list(context: AuditContext, checked: CheckResult) -> None:
         return
     sequence, own = _sequences(trial, listed)
     lists, slips = dict(members(sequence)), defaultdict[str, list[tuple[int, str]]](list)
-    taker = np.full(len(sequence), NONE)
+    taker, judged = np.full(len(sequence), NONE), np.ones(len(sequence), dtype=bool)
+    weights = trial.by_version(lambda each: each.start_weights / each.start_weights.sum())
     for key, part in members(own):
         rows, entries = listed[part], lists.get(key, part[:0])
-        if len(entries) and (repeated := np.diff(trial.entries.position[entries]) == 0).any():
-            entries = entries[np.append(True, ~repeated)]
-        arms, given = trial.entries.arm[entries], trial.decisions.arm[rows]
-        taker[entries[: len(rows)]] = rows[: len(entries)]
-        for place, entry, what in _slips(given, arms):
-            due = "the list had no entry left"
-            if entry < len(entries):
-                due = f"position {trial.entries.position[entries[entry]]} had {trial.arms[arms[entry]]}"
-            slips[what].append((rows[place], f"who got {trial.arms[given[place]]} where {due}"))
-    for what, found in slips.items():
-        rows, (first, detail) = np.array(sorted(row for row, _ in found)), min(found)
+        entries = entries[np.diff(trial.entries.position[entries], prepend=NONE) != 0]
+        changes = np.diff(weights[context.cuts.version[rows]], axis=0).any(-1)
+        stretches = np.split(rows, np.flatnonzero(changes) + 1)
+        judged[entries] = len(stretches) == 1
+        for number, rows in enumerate(stretches):
+            given = trial.decisions.arm[rows]
+            unused = trial.entries.arm[entries]
+            # A new target may leave the rest of the old list unused.
+            entries = entries[best_start(given, unused) if number else 0 :]
+            arms, taken = trial.entries.arm[entries], entries[: len(rows)]
+            found = list(slips_from(given, arms))
+            if found and (excuse := _excuse(context, rows, arms) or _excuse(context, rows, unused)):
+                found = [(*found[0][:2], excuse)]
+            judged[taken] |= not found
+            taker[taken] = rows[: len(taken)]
+            for place, entry, what in found:
+                due = "the list had no entry left"
+                if entry < len(entries):
+                    due = f"position {trial.entries.position[entries[entry]]} had {trial.arms[arms[entry]]}"
+                slips[what].append((rows[place], f"who got {trial.arms[given[place]]} where {due}"))
+            entries = entries[len(rows) :]
+    for what, named in slips.items():
+        rows, (first, detail) = np.array(sorted(row for row, _ in named)), min(named)
         summary = (
             f"{plural(len(rows), 'assignment')} did not take the next entry of the list{what}. "
             f"The first is {subject(trial, first)}, {detail}."
         )
-        certain = not context.order_unknown[rows].all()
-        summary += " That rests on the order within tied times." * (not certain)
-        (checked.failures if certain else checked.doubts).append(
-            finding(context, "assignment", summary, rows)
-        )
-    checked.failures.extend(_list_faults(context, sequence, taker, listed))
+        results = checked.doubts if what in (TIED, CLOSED) else checked.failures
+        results.append(finding(context, "assignment", summary, rows))
+    entries_judged = trial.entries[judged]
+    checked.failures.extend(
+        _list_faults(context, entries_judged, sequence[judged], taker[judged], listed)
+    )
+
+
+def _excuse(context: AuditContext, rows: Ints, listed: Ints) -> str | None:
+    """What would make some decisions follow a list after all, if anything does."""
+    given, tie = context.trial.decisions.arm[rows], context.tie[rows]
+    if follows_within_ties(given, listed, tie):
+        return TIED
+    return CLOSED if follows_past_closed_arms(given, listed, context.cuts.eligible[rows]) else None
 
 
 def _sequences(trial: Trial, rows: Ints) -> tuple[Ints, Ints]:
@@ -72,52 +94,16 @@ def _sequences(trial: Trial, rows: Ints) -> tuple[Ints, Ints]:
     return codes[: len(ours)], codes[len(ours) :]
 
 
-def _slips(given: Ints, listed: Ints) -> Iterator[tuple[int, int, str]]:
-    """Each place where the arms given leave the list, the entry that was due, and how it seems to."""
-    place = entry = 0
-    listed = np.array(listed)
-
-    def matching(place: int, entry: int, arms: Ints, most: int) -> int:
-        ours, theirs = given[place : place + most], arms[entry : entry + most]
-        differs = ours[: len(theirs)] != theirs[: len(ours)]
-        return int(differs.argmax()) if differs.any() else len(differs)
-
-    for _ in range(MOST_SLIPS):
-        same = matching(place, entry, listed, len(given))
-        place, entry = place + same, entry + same
-        if place == len(given) or entry >= len(listed):
-            break
-        # Each way is the entry to go on from, the list from here on, and its name.
-        start = max(entry - FURTHEST, 0)
-        near, at = listed[start : entry + FURTHEST + LOOK_AHEAD], entry - start
-        ways = [(at, _with(near, {at: given[place]}), "")]
-        for step in range(1, FURTHEST + 1):
-            if at + step < len(near):
-                swapped = _with(near, {at: near[at + step], at + step: near[at]})
-                ways.append((at, swapped, ", as if entries had been taken out of order"))
-                ways.append((at + step, near, ", as if an entry had been skipped"))
-            if step <= at:
-                ways.append((at - step, near, ", as if an entry had been used again"))
-        at, arms, what = max(ways, key=lambda way: matching(place, way[0], way[1], LOOK_AHEAD))
-        yield place, entry, what
-        listed[start : start + len(arms)], entry = arms, start + at
-    for later, due in enumerate(range(entry, entry + len(given) - place), place):
-        if due >= len(listed) or given[later] != listed[due]:
-            yield later, due, ", which had run out" if due >= len(listed) else ""
-
-
-def _with(arms: Ints, changes: dict[int, int]) -> Ints:
-    changed = arms.copy()
-    changed[list(changes)] = list(changes.values())
-    return changed
-
-
-def _list_faults(context: AuditContext, sequence: Ints, taker: Ints, listed: Ints) -> list[Finding]:
+def _list_faults(
+    context: AuditContext, entries: Entries, sequence: Ints, taker: Ints, listed: Ints
+) -> list[Finding]:
     """Entries that the mechanism could not have given, used or not, and positions given twice.
 
     An entry is held against the design of the decision that it was due to, or else of the last one.
     """
-    trial, entries, replay = context.trial, context.trial.entries, context.replay
+    if not len(taker):
+        return []
+    trial, replay = context.trial, context.replay
     version, burn_in = np.zeros(len(taker), dtype=np.int64), np.zeros(len(taker), dtype=bool)
     for _, rows in members(sequence) if len(listed) else ():
         last = np.maximum.accumulate(taker[rows])

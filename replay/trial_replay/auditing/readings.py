@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from trial_replay.auditing.agreement import Compared, compare
 from trial_replay.auditing.assignments import check_assignment
@@ -24,16 +25,20 @@ class Reading:
     dates: frozenset[str] = frozenset()
     """The columns of midnights that are taken as dates."""
     n_at_cutoff: bool = False
+    calendar_from_draw: bool = False
 
 
 def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
     """The record compared under the reading that fits best, and that reading in words."""
     columns, counts = midnight_columns(trial), _counts_participants(trial)
+    kits = bool(trial.decisions.drawn_time.any()) and any(
+        each.schedule.period for each in trial.designs
+    )
     best, least = Reading(frozenset(columns)), None
     compared, tried = _compared(trial, alpha, best), {best}
-    for _ in range(2 if columns or counts else 0):
+    for _ in range(2 if columns or counts or kits else 0):
         least = least or _faults(compared)
-        for reading in _neighbours(best, columns, counts):
+        for reading in _neighbours(best, columns, counts, kits):
             if any(least) and reading not in tried:
                 tried.add(reading)
                 if (faults := _faults(other := _compared(trial, alpha, reading))) < least:
@@ -43,6 +48,8 @@ def best_reading(trial: Trial, alpha: float) -> tuple[Compared, list[str]]:
         f"{'dates' if column in best.dates else 'true midnights'}."
         for column in columns
     ]
+    first = "kit drawn" if best.calendar_from_draw else "participant assigned"
+    notes += [f"The calendar of updates is counted from the first {first}."] * kits
     when = "at its cut-off" if best.n_at_cutoff else "when it took effect"
     return compared, notes + [f"The number assigned at an update is counted {when}."] * counts
 
@@ -53,13 +60,16 @@ def _counts_participants(trial: Trial) -> bool:
     return grows and len(trial.updates.name) > 0 and not trial.live
 
 
-def _neighbours(reading: Reading, columns: list[str], counts: bool) -> Iterator[Reading]:
+def _neighbours(
+    reading: Reading, columns: list[str], counts: bool, kits: bool
+) -> Iterator[Reading]:
     for dates in (reading.dates, frozenset[str](), *(reading.dates ^ {c} for c in columns)):
-        for n_at_cutoff in (False, True)[: 1 + counts]:
-            yield replace(reading, dates=dates, n_at_cutoff=n_at_cutoff)
+        for choices in product((False, True)[: 1 + counts], (False, True)[: 1 + kits]):
+            yield Reading(dates, *choices)
 
 
 def _compared(trial: Trial, alpha: float, reading: Reading) -> Compared:
+    trial = replace(trial, calendar_from_draw=reading.calendar_from_draw)
     replay = Replay(
         with_dates(trial, reading.dates), as_named=True, n_at_cutoff=reading.n_at_cutoff
     )

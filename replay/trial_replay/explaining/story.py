@@ -196,4 +196,8 @@ def _basis(replay: Replay, cuts: DataCuts) -> str:
         return "no outcomes yet"
     seq, time = trial.decisions.origin.seq[cuts.assigned[0]], trial.decisions.time[cuts.assigned[0]]
     when = f"event {seq}" if trial.live else time.decode() or "the next assignment"
+    if replay.designs[cuts.version[0]].schedule.is_by_calendar:
+        when = "the latest update fell due"
+    elif drawn := trial.decisions.drawn_time[cuts.assigned[0]]:
+        when = drawn.decode()
     return f"outcomes{within} of the first {before:,} participants, as known before {when}"

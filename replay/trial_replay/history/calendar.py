@@ -13,7 +13,11 @@ class Calendar:
     def __init__(self, trial: Trial) -> None:
         self.trial, decisions = trial, trial.decisions
         self.periods: Ints = trial.by_version(lambda each: each.schedule.period)
-        self.at, self.origin = decisions.at, decisions.arrived[0]
+        first = decisions.at if trial.calendar_from_draw else decisions.arrived
+        self.at, self.origin = (
+            decisions.at,
+            first[first.start.argmin() if decisions.drawn_time.any() else 0],
+        )
         if trial.live:
             self.at = spans_of(decisions.time, None)
             self.origin = self.at[0]

@@ -188,6 +188,8 @@ class Trial:
     root: str
     stored_at: tuple[Ints, Texts] | None = None
     """In a live trial, the seq of each outcome and void, and the time when it was stored."""
+    calendar_from_draw: bool = False
+    """Whether updates by the calendar count from the first kit drawn, not the first arrival."""
     restatements: list[Restatement] = field(default_factory=list)
     earlier_versions: list["Trial"] = field(default_factory=list)
     """The trial with its restated cells as first stated, and then as they stood before each later

@@ -37,27 +37,48 @@ class Blocks:
     sizes: list[int]
     grouping: Grouping
     burn_in_only: bool
+    level: int | None = None
+    """The one sequence that they fit, if the others keep to the design's mechanism."""
 
 
 def fitting_blocks(data: Assignments) -> Blocks | None:
-    """Return the likeliest permuted blocks, with the log e-value of all that fit, or None."""
-    found = []
+    """Return the likeliest permuted blocks, with the log e-value of all that fit, or None.
+
+    Under a mechanism, they are set against its chance of each arm given the earlier arms alone, so
+    that recording the blocks hides nothing; and they may hold in one sequence only.
+    """
+    found, restricted = [], data.target is not None
+    target = data.q if data.target is None else data.target
+    upper = data.upper if data.from_arms is None else data.from_arms + 0 * data.upper
     # A mechanism keeps counts level, so that the search would never end early.
-    tried = (np.arange(len(data.arm)) < UNDER_A_MECHANISM) | (data.target is None)
+    tried = (np.arange(len(data.arm)) < UNDER_A_MECHANISM) | (not restricted)
+    weights = np.log(_WEIGHTS / 2 / len(data.groupings) / (1 + restricted))
     for burn_in_only, among in ((False, tried), (True, tried & data.burn_in)):
-        q, upper = (data.q if data.target is None else data.target)[among], data.upper[among]
-        if not len(q) or not np.ptp(q, axis=0).max() < RATIO_TOLERANCE or np.isnan(upper).any():
+        q = target[among]
+        if (
+            not len(q)
+            or not np.ptp(q, axis=0).max() < RATIO_TOLERANCE
+            or not (upper[among] > 0).all()
+        ):
             continue
         if (ratio := _whole_ratio(q[0] / q[0].sum())) is None:
             continue
         for grouping in data.groupings:
-            log_e = np.log(_WEIGHTS / 2 / len(data.groupings)) - np.log(upper).sum()
-            for rows in grouping.members:
+            fits: dict[int | None, Floats] = {None: weights}
+            for level, members in enumerate(grouping.members):
+                if len(rows := members[among[members]]) and (
+                    restricted or fits[None].max() > -np.inf
+                ):
+                    own = _log_chances(data.arm[rows], ratio) - np.log(upper[rows]).sum()
+                    fits[None] = fits[None] + own
+                    if restricted and grouping.stratified:
+                        fits[level] = weights + own - np.log(len(grouping.names))
+            for where, log_e in fits.items():
                 if log_e.max() > -np.inf:
-                    log_e += _log_chances(data.arm[rows[among[rows]]], ratio)
-            if log_e.max() > -np.inf:
-                sizes = [int(ratio.sum()) * (each + 1) for each in _SETS[log_e.argmax()]]
-                found.append(Blocks(np.logaddexp.reduce(log_e), sizes, grouping, burn_in_only))
+                    sizes = [int(ratio.sum()) * (each + 1) for each in _SETS[log_e.argmax()]]
+                    found.append(
+                        Blocks(np.logaddexp.reduce(log_e), sizes, grouping, burn_in_only, where)
+                    )
     total = float(np.logaddexp.reduce([each.log_e for each in found]))
     return replace(max(found, key=lambda each: each.log_e), log_e=total) if found else None
 

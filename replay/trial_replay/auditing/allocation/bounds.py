@@ -66,7 +66,13 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
     groupings = _groupings(context)
     data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day, groupings)
-    data = replace(data, target=context.replay.target) if context.mechanisms else data
+    if context.mechanisms:
+        from_arms = np.where(
+            cuts.adaptive & context.setting(lambda each: each.varies)[:size],
+            upper,
+            context.replay.q_from_arms[np.arange(size), arm],
+        )
+        data = replace(data, target=context.replay.target, from_arms=from_arms)
     return with_cues(data, context), recomputed & ~np.isnan(upper)
 
 

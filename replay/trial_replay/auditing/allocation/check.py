@@ -32,6 +32,7 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
 TOO_EVEN = "The arms given are more even than draws from q would be."
 CAUSES = {"swap": ["swapped-arms"], "stale": ["superseded-update"]}
+MOST_TIED = 0.2
 SHOWN, RARE = 12, 0.01
 """How many arms of a pattern are quoted, and the q under which an arm is counted as rare."""
 
@@ -63,12 +64,24 @@ def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
         data.upper[assumed] = np.nan
         evidence = weigh(data, log_alarm)
     checked = CheckResult(True, coverage, doubts=doubts, e_value_log10=e_value_log10)
-    if evidence.fault:
+    if evidence.fault and _rests_on_order(context, evidence.fault):
+        unless = (
+            ", unless the rows are not in the order of the draws, or blocks passed over closed arms"
+        )
+        checked.doubts.append(_fault(context, data, evidence.fault, unless))
+    elif evidence.fault:
         strength = f" (e-value {_figure(evidence.log_e)})"
         checked.failures.append(_fault(context, data, evidence.fault, strength))
     elif evidence.too_even:
         checked.doubts.append(_too_even(context, data, evidence.too_even))
     return checked
+
+
+def _rests_on_order(context: AuditContext, term: Term) -> bool:
+    """Whether sorting the rows within tied times could have made this fault. It makes runs."""
+    tied = np.bincount(context.tie)[context.tie] > 1
+    is_runs = (term.alternative.kind, term.alternative.lag) in (("repeat", 1), ("follow", 0))
+    return bool((context.sequence_in_doubt | (tied & is_runs))[term.rows].mean() > MOST_TIED)
 
 
 def _fault(context: AuditContext, data: Assignments, term: Term, qualifier: str) -> Finding:
@@ -86,16 +99,21 @@ def _too_even(context: AuditContext, data: Assignments, sign: Term | Blocks | Wa
     if isinstance(sign, Blocks):
         *others, last = map(str, sign.sizes)
         sizes = f"{', '.join(others)} and {last}" if others else last
-        sizes += f" within each {sign.grouping.noun}" * sign.grouping.stratified
+        sizes += f" within each {sign.grouping.noun}" * (
+            sign.grouping.stratified and sign.level is None
+        )
         subject = "The burn-in fits" if sign.burn_in_only else "They fit"
-        text = f"{subject} permuted blocks of {sizes}, which the design does not mention."
+        if sign.level is not None:
+            subject = f"Those {sign.grouping.prefix}{sign.grouping.names[sign.level]} fit"
+        text = f"{subject} permuted blocks of {sizes}, which is not what the design states."
         table = "mechanism.burn_in" if sign.burn_in_only else "mechanism"
         keys = ["kind=blocks", f"sizes={','.join(map(str, sign.sizes))}"]
         keys += [f"within={shlex.quote(sign.grouping.factor)}"] * bool(sign.grouping.factor)
         options = " ".join(f"--assume {table}.{key}" for key in keys)
         if context.trial.design.mechanism == MechanismTable() and sign.grouping.noun != ID_PREFIX:
             text += f" If the trial used them, audit it with {options}."
-        rows = np.flatnonzero(data.burn_in | (not sign.burn_in_only))
+        own = sign.level is None or sign.grouping.level == sign.level
+        rows = np.flatnonzero((data.burn_in | (not sign.burn_in_only)) & own)
     elif isinstance(sign, Waves):
         text = (
             f"In {plural(len(sign.sizes), 'wave')} of decisions under one q, no arm's count is more "

@@ -77,6 +77,8 @@ class Assignments:
     cues: Sequence[Cue] = ()
     target: Floats | None = None
     """Only under a mechanism, where it is not q."""
+    from_arms: Floats | None = None
+    """Under a mechanism, the chance of each arm given, for someone who knew only the earlier arms."""
 
 
 class Batch:
