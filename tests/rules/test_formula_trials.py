@@ -11,7 +11,7 @@ from trial_ledger.errors import InputError
 from trial_replay import LiveTrial, audit, init, replay
 from trial_replay.designs.band import q_band
 from trial_replay.intake import import_folder
-from trial_replay.replaying.engine import target_of
+from trial_replay.replaying.recomputing import target_of
 from trial_replay.replaying.ties import Computation, bounds_of, every_order
 from trial_replay.rules import Doubt
 

@@ -11,7 +11,7 @@ from trial_replay.history.data_cuts import DataCuts
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Ints, groups
-from trial_replay.replaying.engine import Recomputed
+from trial_replay.replaying.recomputing import Recomputed
 from trial_replay.replaying.ties import (
     MAX_ORDERS,
     Computation,

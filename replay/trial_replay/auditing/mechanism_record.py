@@ -15,7 +15,7 @@ from trial_replay.history.trial import NONE
 from trial_replay.mechanisms import Sequences
 from trial_replay.numerics.arrays import Bools, Floats, any_arm, distinct_rows
 from trial_replay.numerics.intervals import Interval, either
-from trial_replay.replaying.engine import distinct_cuts
+from trial_replay.replaying.recomputing import distinct_cuts
 from trial_replay.replaying.sequences import Arrivals, run_mechanisms
 from trial_replay.replaying.ties import bounds_of
 

@@ -14,7 +14,7 @@ from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, any_arm, 
 from trial_replay.numerics.intervals import Interval, either
 from trial_replay.numerics.logspace import log
 from trial_replay.numerics.monte_carlo import could_give, share_range
-from trial_replay.replaying.engine import Recomputed, span_of, target_of
+from trial_replay.replaying.recomputing import Recomputed, span_of, target_of
 from trial_replay.replaying.sequences import MechanismStates
 from trial_replay.replaying.ties import Bounds
 from trial_replay.rules import Doubt

@@ -9,7 +9,7 @@ from trial_replay.history.data_cuts import DataCuts
 from trial_replay.mechanisms import Sequences
 from trial_replay.numerics.arrays import Bools, Floats, Ints, chunks, groups
 from trial_replay.numerics.logspace import log, log_shares
-from trial_replay.replaying.engine import (
+from trial_replay.replaying.recomputing import (
     arrivals_of,
     check_weights,
     distinct_cuts,

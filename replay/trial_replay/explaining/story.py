@@ -17,7 +17,8 @@ from trial_replay.history.load import load
 from trial_replay.history.trial import NONE
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, by_name
-from trial_replay.replaying.engine import Recomputed, Replay, check_weights, target_of
+from trial_replay.replaying.engine import Replay
+from trial_replay.replaying.recomputing import Recomputed, check_weights, target_of
 from trial_replay.replaying.ties import Computation, target_range
 
 ARMS_SHOWN = 12

@@ -12,7 +12,7 @@ from trial_replay.history.known_outcomes import History
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Floats, Ints, groups
 from trial_replay.numerics.intervals import Interval, log_hull
-from trial_replay.replaying.engine import Recomputed, recompute, target_of
+from trial_replay.replaying.recomputing import Recomputed, recompute, target_of
 from trial_replay.rules import TIE_MARGIN, Doubt, Ties
 
 MAX_ORDERS = 512

@@ -22,7 +22,7 @@ from trial_replay.history.known_outcomes import History
 from trial_replay.history.trial import NONE, Outcomes, Trial
 from trial_replay.models import SufficientStats
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.replaying.engine import with_counts
+from trial_replay.replaying.recomputing import with_counts
 from trial_replay.replaying.ties import Computation
 
 

@@ -20,7 +20,7 @@ from trial_replay.auditing.tolerance import (
 )
 from trial_replay.history.data_cuts import DataCuts
 from trial_replay.numerics.arrays import Bools, Floats, Ints
-from trial_replay.replaying.engine import Recomputed
+from trial_replay.replaying.recomputing import Recomputed
 from trial_replay.replaying.ties import Computation
 
 Rows = tuple[Computation, RecordedValues]

@@ -22,7 +22,7 @@ from trial_replay.auditing.tolerance import (
 )
 from trial_replay.numerics.arrays import Bools, Floats, Ints, distinct_rows, spread
 from trial_replay.numerics.logspace import log
-from trial_replay.replaying.engine import target_of
+from trial_replay.replaying.recomputing import target_of
 
 MOST_FAILED, NEIGHBOURS = 96, 24
 DIGITS_OF_A_CAUSE, DIGITS_OF_UNDECLARED_DRAWS = 1.5, 2
