@@ -10,6 +10,7 @@ from trial_replay import (
     InputError,
     LiveTrial,
     audit,
+    calculate,
     estimate,
     init,
     replay,
@@ -18,6 +19,7 @@ from trial_replay import (
     whatif,
 )
 from trial_replay.simulation.scenario import Scenario
+from trial_replay.simulation.variants import parse_changes, variants
 
 SITES = {"factors": ["site"]}
 EVERY_10 = {"updates": {"when": 10}}
@@ -128,3 +130,16 @@ def test_the_rerandomisation_test_keeps_to_the_blocks(ledger_of):
     ledger = ledger_of(design.model_dump(exclude_unset=True), assignments=rows)
     p = estimate(ledger, reps=2000, workers=1).contrasts[0].rerandomisation_p
     assert p.mean == pytest.approx(2 / 8, abs=4 * p.se)
+
+
+def test_a_lone_block_size_or_factor_is_a_list_of_one():
+    design = parsed(rule="fixed", top=SITES)
+    changes = ["mechanism.kind=blocks", "mechanism.sizes=4,6", "mechanism.within=site"]
+    swept = [versions[0].mechanism for _, versions in variants(design, parse_changes(changes))]
+    assert [(each.sizes, each.within) for each in swept] == [([4], ["site"]), ([6], ["site"])]
+
+
+def test_the_calculator_says_that_it_gives_the_target():
+    blocks = {"mechanism": {"kind": "blocks", "sizes": [4]}}
+    assert calculate(parsed(rule="fixed", top=blocks), pi=[0.5, 0.5]).mechanism == "blocks"
+    assert calculate(parsed(rule="fixed"), pi=[0.5, 0.5]).mechanism is None

@@ -9,12 +9,11 @@ from trial_ledger.design import Design, Records
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design
-from trial_replay.designs.settings import put
+from trial_replay.designs.settings import as_listed, put
 from trial_replay.history.trial import Trial
 
 Assumed = Mapping[str, object]
 """Values by key, like {"records.draws": 5000}. The "records." may be left out."""
-_LISTS = ("sizes", "within")
 
 
 def assumed_keys(assume: Assumed) -> dict[str, Any]:
@@ -22,15 +21,14 @@ def assumed_keys(assume: Assumed) -> dict[str, Any]:
     keys = {}
     for key, value in assume.items():
         whole = key if key.startswith(("mechanism.", "records.")) else f"records.{key}"
-        table, name, *_ = path = whole.split(".")
+        table, name, *_ = whole.split(".")
         if table == "records" and name not in Records.model_fields:
             known = ", ".join(f"records.{each}" for each in Records.model_fields)
             raise InputError(
                 f"--assume {shown(key)}: only these keys can be assumed: {known}, and those of "
                 "[mechanism], like mechanism.kind"
             )
-        is_lone = path[-1] in _LISTS and not isinstance(value, list)
-        keys[whole] = [value] if is_lone else value
+        keys[whole] = as_listed(whole, value)
     return keys
 
 

@@ -5,6 +5,11 @@ from typing import Any
 
 from trial_ledger.errors import InputError, shown
 
+LIST_KEYS = {"arms", "strata", "factors"} | {
+    f"{table}.{key}" for table in ("mechanism", "mechanism.burn_in") for key in ("sizes", "within")
+}
+"""The keys whose one value is a list."""
+
 
 def parse_values(text: str) -> list[Any]:
     """Return the TOML values between commas. A bare word is text, and `none` is None."""
@@ -21,6 +26,11 @@ def _toml(text: str) -> Any:
         return None if text == "none" else text
 
 
+def as_listed(key: str, value: object) -> object:
+    """Return the value, in a list of its own if the key takes a list and it is none."""
+    return [value] if key in LIST_KEYS and not isinstance(value, list | tuple) else value
+
+
 def put(content: dict[str, Any], key: str, value: object) -> None:
     """Set a dotted key in a design's tables, or with None remove it. Raises InputError if it cannot."""
     *tables, leaf = key.split(".")
@@ -30,6 +40,6 @@ def put(content: dict[str, Any], key: str, value: object) -> None:
         if not isinstance(content := content[table], dict):
             raise InputError(f"{shown(key)}: {table} is not a table")
     if value is not None:
-        content[leaf] = value
+        content[leaf] = as_listed(key, value)
     elif content.pop(leaf, None) is None:
         raise InputError(f"{shown(key)}: the design has no such key to remove")

@@ -32,6 +32,9 @@ class Calculation(Result):
     steps: list[Step] = []
     draws: int | None = None
     pi_se: dict[str, float | None] | None = Field(None, description="Monte Carlo error of π.")
+    mechanism: str | None = Field(
+        None, description="The design's mechanism, if it restricts. `q` is then its target."
+    )
     benchmark: Benchmark | None = None
 
 
@@ -80,6 +83,8 @@ def calculate(
     else:
         log_pi = compiled.log_pi(stats, everyone, tolerance=0)
         shares, extras = np.exp(log_pi[0]), {"posterior": posterior_parameters(compiled, inputs)}
+    if compiled.mechanism.restricts:
+        extras["mechanism"] = design.mechanism.kind
     steps = steps_to_q(compiled, inputs, log_pi)
     return Calculation(pi=by_name(arms, shares), q=steps[-1].values, steps=steps, **extras)
 

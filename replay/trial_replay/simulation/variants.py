@@ -10,20 +10,11 @@ from trial_ledger.design import Allocation, Design
 from trial_ledger.documents import validated
 from trial_ledger.errors import InputError, shown
 from trial_replay.designs import compile_design, read_design
-from trial_replay.designs.settings import parse_values, put
+from trial_replay.designs.settings import LIST_KEYS, parse_values, put
 from trial_replay.mechanisms import MECHANISMS
 from trial_replay.rules import RULES
 
 MAX_VARIANTS = 100
-LIST_KEYS: tuple[str, ...] = (
-    "arms",
-    "strata",
-    "factors",
-    "updates.when",
-    "mechanism.sizes",
-    "mechanism.within",
-)
-LIST_KEYS += ("mechanism.burn_in.sizes", "mechanism.burn_in.within")
 
 DesignSources = Design | Path | str | Sequence[Design | Path | str]
 Changes = Mapping[str, Any]
@@ -104,5 +95,6 @@ def parse_changes(texts: Iterable[str]) -> dict[str, list[Any]]:
             raise InputError(f"--set {shown(text)}: {example}")
         values = parse_values(value)
         only_a_list = len(values) == 1 and isinstance(values[0], list)
-        changes[key] = values[0] if only_a_list and key not in LIST_KEYS else values
+        may_be_a_list = key in LIST_KEYS or key == "updates.when"
+        changes[key] = values[0] if only_a_list and not may_be_a_list else values
     return changes

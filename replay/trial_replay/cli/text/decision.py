@@ -126,7 +126,10 @@ def calculation_lines(result: "Calculation") -> Iterator[str]:
             basis = f"{result.draws:,} draws"
         yield f"π, the probability that each arm is best, from {basis}"
         yield from _by_arm(arms, columns | {"π": result.pi, "Monte Carlo SE": result.pi_se or {}})
-        yield "q, the probability of assigning each arm"
+        if result.mechanism:
+            yield f"The target. Under {result.mechanism}, q also depends on the earlier arms"
+        else:
+            yield "q, the probability of assigning each arm"
         yield from _steps(arms, result.steps)
     if benchmark := result.benchmark:
         yield "Fixed-count benchmark (not valid inference under adaptation)"
