@@ -5,7 +5,7 @@ import numpy as np
 from trial_ledger.text import distinct_figures, plural
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import finding
-from trial_replay.auditing.follow_up import FollowUp, uses_outcomes
+from trial_replay.auditing.follow_up import FollowUp, in_groups, uses_outcomes
 from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY
@@ -14,7 +14,7 @@ from trial_replay.numerics.arrays import Bools, Floats, Ints, as_slice
 LATE_LEVEL = 0.002
 """The share of honest trials that the comparison of arms may put in doubt."""
 DELAY_CUTS = (0.2, 0.5, 0.75, 0.9)
-FEWEST_HELD, SHORTEST_PAUSE_DAYS, HELD_DAYS = 20, 30, 90
+FEWEST_HELD, SHORTEST_PAUSE_DAYS, GROUP_HELD_DAYS, HELD_DAYS = 20, 30, 60, 90
 SLIPS = 2
 """So many impossible dates are taken for slips of the hand."""
 
@@ -25,7 +25,7 @@ def delay_doubts(context: AuditContext, people: FollowUp) -> list[Finding]:
     found = _late_by_arm(context, people[as_slice(np.flatnonzero(people.is_due))])
     if len(people.row) > FEWEST_HELD and uses_outcomes(context):
         found = found or _pause(context, people) or _held_back(context, people)
-        found = found or _entered_late(context)
+        found = found or _entered_late(context) or _entered_late_in_a_group(context)
     return found + _too_soon(context)
 
 
@@ -53,6 +53,27 @@ def _entered_late(context: AuditContext) -> list[Finding]:
     summary = f"{len(rows):,} outcomes became known over {HELD_DAYS} days after they were observed."
     many = len(rows) >= max(FEWEST_HELD, 0.05 * first.sum())
     return [finding(context, "completeness", summary, rows)] if many else []
+
+
+def _entered_late_in_a_group(context: AuditContext) -> list[Finding]:
+    """A site, say, that sat on its outcomes. Time from observation does not depend on prognosis."""
+    outcomes = context.trial.outcomes
+    first = np.diff(outcomes.owner, prepend=-1) != 0
+    first = np.flatnonzero(first & outcomes.observed.stated & outcomes.known.stated)
+    rows = outcomes.owner[first]
+    days = (outcomes.known.start[first] - outcomes.observed.start[first]) / DAY
+    if (days > GROUP_HELD_DAYS).sum() < FEWEST_HELD / 2:
+        return []
+    for where, part in in_groups(context.trial, rows):
+        if len(own := days[part]) >= FEWEST_HELD and (slow := np.median(own)) > GROUP_HELD_DAYS:
+            others = np.delete(days, part)
+            if len(others) >= FEWEST_HELD and slow > 4 * (usual := np.median(others)):
+                summary = (
+                    f"The {len(own):,} outcomes of participants{where} became known about "
+                    f"{slow:,.0f} days after they were observed, against {usual:,.0f} elsewhere."
+                )
+                return [finding(context, "completeness", summary, rows[part])]
+    return []
 
 
 def _pause(context: AuditContext, people: FollowUp) -> list[Finding]:

@@ -4,6 +4,7 @@ Like is compared with like, so that a treatment that works raises no doubt: only
 the trial's usual delay, within a stratum and a third of the trial.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,12 +12,13 @@ import numpy as np
 from scipy.special import bdtrc
 
 from trial_ledger.text import plural
+from trial_replay.auditing.allocation.groupings import groupings_of
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.findings import finding
 from trial_replay.auditing.imbalance import densest_stretch, excesses
 from trial_replay.auditing.result import Finding
 from trial_replay.history.clock import DAY, spans_of
-from trial_replay.history.trial import NONE
+from trial_replay.history.trial import NONE, Trial
 from trial_replay.numerics.arrays import Bools, Columns, Floats, Ints, as_slice, groups
 
 MISSING_LEVEL, CHANGED_LEVEL, OVERALL_LEVEL = 0.003, 0.002, 0.0005
@@ -93,6 +95,13 @@ def follow_up(context: AuditContext) -> FollowUp:
 def uses_outcomes(context: AuditContext) -> bool:
     """Whether any version of the design adapts or stops on outcomes."""
     return any(each.adapts or each.stopping for each in context.replay.designs)
+
+
+def in_groups(trial: Trial, rows: Ints) -> Iterator[tuple[str, Ints | slice]]:
+    """Yield each stratum, level of a factor and site, as words and as its places among the rows."""
+    for grouping in groupings_of(trial)[1:]:
+        for level, part in groups(grouping.level[rows]):
+            yield f" {grouping.prefix}{grouping.names[level]}", part
 
 
 def missing_or_changed(context: AuditContext, people: FollowUp) -> list[Finding]:
@@ -176,12 +185,12 @@ def _missing_overall(context: AuditContext, people: FollowUp) -> list[Finding]:
         return [finding(context, "completeness", summary, rows)]
     parts: list[tuple[str, Ints | slice]] = [("", slice(None))]
     parts += [(f" on arm {trial.arms[arm]}", part) for arm, part in groups(people.arm)]
-    strata = groups(trial.decisions.stratum[people.row])
-    parts += [(f" in stratum {trial.strata[each]}", part) for each, part in strata if each != NONE]
+    parts += in_groups(trial, people.row)
     for where, part in parts:
         rows, size = people.row[part][missing[part]], len(missing[part])
         rare = bdtrc(len(rows) - 1, size, ORDINARY_DROPOUT) < 2 * OVERALL_LEVEL
-        if rare and len(rows) >= 2 * SHORTEST_OUTAGE:
+        nearly_all = len(rows) >= 0.9 * size
+        if rare and len(rows) >= SHORTEST_OUTAGE * (1 if nearly_all else 2):
             summary = (
                 f"Of {plural(size, 'participant')} past the trial's usual delay{where}, "
                 f"{len(rows):,} have no outcome, which is more than ordinary dropout."

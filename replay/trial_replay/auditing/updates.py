@@ -92,7 +92,7 @@ def _off_schedule(context: AuditContext) -> list[Finding]:
     unserved, extra = overdue(context, served)[0], np.flatnonzero(served.unscheduled)
     missed = first_few(np.unique(served.waiting[unserved]).tolist())
     early = first_few(np.unique(context.cuts.assigned[context.size + extra]).tolist())
-    problems = [f"none took effect for the count of {missed}"] if missed else []
+    problems = [f"none took effect that fell due after {missed} participants"] if missed else []
     problems += [f"none was due after {early} participants"] if early else []
     summary = f"The recorded updates depart from the schedule: {', and '.join(problems)}."
     decisions = np.flatnonzero(unserved | np.isin(context.cuts.update[: context.size], extra))

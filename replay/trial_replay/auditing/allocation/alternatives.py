@@ -5,7 +5,7 @@ Each is a distribution r over the open arms that depends only on earlier decisio
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate, combinations
 from math import comb
 from typing import Literal
@@ -41,7 +41,7 @@ Kind = Literal[
 ]
 LogRatios = Callable[[Batch], Iterator[Floats]]
 
-POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0)
+POWERS, STRATUM_POWERS = (0.0, 0.5, 0.8, 1.25, 2.0, 4.0), (0.0, 4.0)
 TILTS, STRATUM_TILTS = (0.2, 0.5, 0.8, 1.25, 2.0, 5.0), (0.05, 0.4, 0.75, 2.0)
 OVERRIDES, STRATUM_OVERRIDES = (0.01, 0.05, 0.2, 0.7), (0.15, 0.6, 0.99)
 MOST_SWAPPED, SWAP_STRETCHES = 32, 32
@@ -96,7 +96,7 @@ def trial_biases(data: Assignments) -> Family:
     arms, suspects = data.q.shape[1], _likeliest_swapped(data)
 
     def log_ratios(batch: Batch) -> Iterator[Floats]:
-        yield _powers(batch)
+        yield _powers(batch, POWERS)
         yield from _one_arm(batch, TILTS, OVERRIDES)
         yield _swaps(batch, suspects)
 
@@ -128,24 +128,35 @@ def _likeliest_swapped(data: Assignments) -> Ints | slice:
 
 @cache
 def stratum_biases(arms: int) -> Family:
-    """Return the family of one arm tilted or overridden to, with most weight on the strongest."""
+    """Return the family of q ignored or followed too closely, and one arm tilted or overridden to."""
+
+    def log_ratios(batch: Batch) -> Iterator[Floats]:
+        yield _powers(batch, STRATUM_POWERS)
+        yield from _one_arm(batch, STRATUM_TILTS, STRATUM_OVERRIDES)
+
+    powers = [Alternative("power", power) for power in STRATUM_POWERS]
     tilts = _each_arm("tilt", STRATUM_TILTS, arms)
     overrides = _each_arm("override", STRATUM_OVERRIDES, arms)
-    log_ratios = partial(_one_arm, tilts=STRATUM_TILTS, shares=STRATUM_OVERRIDES)
-    return _equally_weighted(log_ratios, tilts, overrides[:-arms], overrides[-arms:])
+    return _equally_weighted(log_ratios, powers, tilts, overrides[:-arms], overrides[-arms:])
 
 
 def _each_arm(kind: Kind, strengths: tuple[float, ...], arms: int) -> list[Alternative]:
     return [Alternative(kind, strength, (arm,)) for strength in strengths for arm in range(arms)]
 
 
-def _powers(batch: Batch) -> Floats:
-    """POWERS, by roots and products where those will do, since they are much quicker."""
-    q, root = batch.q, np.sqrt(batch.q)
-    softened, square = np.exp(0.8 * batch.log_q) * batch.open, q * q
-    powered = (batch.open, root, softened, q * np.sqrt(root), square, square * square)
-    totals = np.array([each.sum(0) for each in powered])
-    exponents = np.array(POWERS)[:, None, None] - 1
+def _powers(batch: Batch, powers: tuple[float, ...]) -> Floats:
+    """Log ratios for r ∝ q to each power. Roots and products are much quicker where they will do."""
+    q = batch.q
+    powered: dict[float, Callable[[], Floats | Bools]] = {
+        0.0: lambda: batch.open,
+        0.5: lambda: np.sqrt(q),
+        0.8: lambda: np.exp(0.8 * batch.log_q) * batch.open,
+        1.25: lambda: q * np.sqrt(np.sqrt(q)),
+        2.0: lambda: q * q,
+        4.0: lambda: np.square(q * q),
+    }
+    totals = np.array([powered[power]().sum(0) for power in powers])
+    exponents = np.array(powers)[:, None, None] - 1
     return np.asarray(exponents * step_logs(batch.chosen) - step_logs(totals))
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from trial_ledger.times import DATE_LENGTH
 from trial_replay.auditing.agreement import Compared
-from trial_replay.auditing.allocation.cues import sites_in_ids, with_cues
-from trial_replay.auditing.allocation.sequences import Assignments, Grouping
+from trial_replay.auditing.allocation.cues import with_cues
+from trial_replay.auditing.allocation.groupings import groupings_of
+from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.tolerance import (
     PI_ACCURACY,
@@ -21,7 +22,6 @@ from trial_replay.auditing.tolerance import (
     with_estimated_beats,
 )
 from trial_replay.history.record import EXACT
-from trial_replay.history.trial import NONE
 from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm
 from trial_replay.numerics.logspace import log
 from trial_replay.replaying.ties import bounds_of
@@ -64,7 +64,7 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
     upper[impossible | ~(upper > 0)] = np.nan
     cuts = context.cuts[:size]
     day = context.trial.decisions.time.astype(f"S{DATE_LENGTH}")
-    groupings = _groupings(context)
+    groupings = groupings_of(context.trial)
     data = Assignments(q, cuts.eligible, arm, upper, ~cuts.adaptive, cuts.assigned, day, groupings)
     if context.mechanisms:
         from_arms = np.where(
@@ -74,23 +74,6 @@ def strictest_reading(compared: Compared, impossible: Bools) -> tuple[Assignment
         )
         data = replace(data, target=context.replay.target, from_arms=from_arms)
     return with_cues(data, context), recomputed & ~np.isnan(upper)
-
-
-def _groupings(context: AuditContext) -> list[Grouping]:
-    trial = context.trial
-    ways = [Grouping(trial.strata, trial.decisions.stratum)]
-    for (name, levels), level in zip(trial.factors.items(), trial.decisions.levels.T, strict=True):
-        ways.append(Grouping(levels, level, f"level of {name}", f"with {name} = ", name))
-    groupings = [Grouping([""], np.zeros(context.size, dtype=np.int64))]
-    for way in ways:
-        if (earlier := way.level == NONE).any():  # An amendment brought it in.
-            way = replace(
-                way,
-                names=[*way.names, "(none)"],
-                level=np.where(earlier, len(way.names), way.level),
-            )
-        groupings += [way] * way.stratified
-    return groupings + sites_in_ids(trial.decisions.participant, trial.decisions.arm, groupings)
 
 
 def loosened(context: AuditContext, upper: Floats, rows: Ints, reading: Reading) -> Floats:

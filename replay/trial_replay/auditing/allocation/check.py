@@ -11,9 +11,9 @@ from trial_replay.auditing.agreement import UNDATED, Compared
 from trial_replay.auditing.allocation import bounds
 from trial_replay.auditing.allocation.alternatives import LONGEST_SHORT_LAG, earlier_arm
 from trial_replay.auditing.allocation.balance import Blocks, Waves
-from trial_replay.auditing.allocation.cues import ID_PREFIX
 from trial_replay.auditing.allocation.evalue import Term
 from trial_replay.auditing.allocation.evidence import weigh
+from trial_replay.auditing.allocation.groupings import ID_PREFIX
 from trial_replay.auditing.allocation.sequences import Assignments
 from trial_replay.auditing.allocation.steering import previous_q
 from trial_replay.auditing.context import AuditContext, CheckResult

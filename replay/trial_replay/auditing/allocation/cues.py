@@ -6,12 +6,12 @@ from operator import itemgetter
 
 import numpy as np
 
+from trial_replay.auditing.allocation.groupings import tells
 from trial_replay.auditing.allocation.sequences import Assignments, Cue, Grouping, runs
 from trial_replay.auditing.context import AuditContext
-from trial_replay.history.trial import NONE
+from trial_replay.history.trial import NONE, Decisions
 from trial_replay.numerics.arrays import Ints, Texts
 
-ID_PREFIX = "prefix of the ids"
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 DIGITS = np.array(["0123456789".find(chr(byte)) for byte in range(256)])
 """The digit that each byte stands for, or NONE."""
@@ -27,6 +27,7 @@ def with_cues(data: Assignments, context: AuditContext) -> Assignments:
         *_ids(trial.decisions.participant, data.arm),
         Cue([f"with arm {arm} closed" for arm in trial.arms], closed, "the arms that were open"),
         _latest_outcome(context),
+        *_kit_waits(trial.decisions),
         *(
             Cue(each.names, each.level, f"the {each.noun}", each.prefix)
             for each in data.groupings[1:]
@@ -56,42 +57,22 @@ def _ids(participant: Texts, arm: Ints) -> Iterator[Cue]:
     """The last digit of the participant's id."""
     last = "".join(map(itemgetter(-1), participant)).encode("ascii", "replace")
     digit = DIGITS.take(np.frombuffer(last, np.uint8))
-    if _tells(digit, arm):
+    if tells(digit, arm):
         return
     yield Cue([f"with an id ending in {each}" for each in range(10)], digit, "the id")
     yield _parity(digit, "id")
 
 
-def sites_in_ids(participant: Texts, arm: Ints, others: list[Grouping]) -> list[Grouping]:
-    """Return the grouping by ids' prefixes, like 103 in 103-017, unless it adds nothing to the others."""
-    sample = participant[:: len(participant) // 200 + 1]
-    if (
-        not 1
-        < len({_prefix(each) for each in sample})
-        <= max(len(sample) // 4, len(participant) // 20)
-    ):
-        return []
-    codes: dict[str, int] = {}
-    level = np.array([codes.setdefault(_prefix(each), len(codes)) for each in participant.tolist()])
-    if (
-        len(codes) > len(level) // 4
-        or _tells(level, arm)
-        or any(_tells(each.level, level) for each in others)
-    ):
-        return []
-    return [Grouping(list(codes), level, ID_PREFIX, "with an id that begins ")]
-
-
-def _prefix(participant: str) -> str:
-    """What stands before an id's last number, less the separator."""
-    return participant.rstrip("0123456789").rstrip("-_/. ")
-
-
-def _tells(code: Ints, other: Ints) -> bool:
-    """Whether each code goes with one value alone. Ids that tell the arm were made after it."""
-    seen = np.zeros(code.max(initial=0) + 2, dtype=np.int64)
-    seen[code] = other
-    return bool((seen[code] == other).all())
+def _kit_waits(decisions: Decisions) -> Iterator[Cue]:
+    """How long each kit waited to be used. That shows nothing of its arm, unless kits were picked."""
+    if decisions.drawn_time.any():
+        dated = (decisions.drawn_time != b"") & decisions.arrived.stated
+        wait = np.where(dated, decisions.arrived.start, 0) - np.where(dated, decisions.at.start, 0)
+        third = np.searchsorted(np.quantile(wait, [1 / 3, 2 / 3]), wait)
+        names = [
+            f"with a kit that waited a {length} time" for length in ("short", "middling", "long")
+        ]
+        yield Cue(names, np.where(dated, third, NONE), "how long the kit waited")
 
 
 def _parity(digit: Ints, noun: str) -> Cue:
