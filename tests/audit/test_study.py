@@ -117,6 +117,19 @@ def test_each_kind_gets_its_right_answer(kind):
     assert case.is_right, case
 
 
+@pytest.mark.parametrize(
+    ("seed", "verdict"),
+    [
+        pytest.param("11/honest/2558", "incomplete", id="a remainder among many tied times"),
+        pytest.param("11/honest/2690", "incomplete", id="rounding among many tied times"),
+        pytest.param("11/π rounded before the rule/27", "pass", id="two notations nearly fit"),
+        pytest.param("11/honest/3663", "pass", id="two counts fall due before one cut-off"),
+    ],
+)
+def test_awkward_honest_trials_do_not_fail(seed, verdict):
+    assert study.judged(seed).verdict == verdict
+
+
 @pytest.mark.parametrize("cause", CAUSES)
 def test_a_fault_fails_and_is_named(cause):
     # Monte Carlo error can leave too few digits to name a cause by.

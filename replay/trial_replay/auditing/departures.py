@@ -55,10 +55,11 @@ def _stops(context: AuditContext) -> Iterator[Departure]:
     }
     for row in np.flatnonzero(context.stops):
         stops[int(updates.origin.seq[row])] = updates.time[row].decode(), updates.stopped[row]
-    for seq, (time, reason) in stops.items():
+    for time, reason in dict.fromkeys(stops.values()):  # Each stratum's update may repeat a stop.
         if reason in OTHER_REASONS:
+            events = [seq for seq, stop in stops.items() if stop == (time, reason)]
             summary = f"Enrolment was stopped at {time} for {reason} reasons, outside any rule."
-            yield Departure(kind="stop", summary=summary, events=[seq])
+            yield Departure(kind="stop", summary=summary, events=events)
 
 
 def _changed_outcomes(trial: Trial) -> Iterator[Departure]:

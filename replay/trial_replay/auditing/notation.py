@@ -38,10 +38,17 @@ FAILURE, SAMPLED_FAILURE = 10, 100
 
 def with_best_notation(compared: Compared) -> Compared:
     """The comparison under the notation that the values bear out. A sample chooses, and all confirm."""
-    context = compared.context
-    if not _misfit(compared) or context.trial.live:
+    if not _misfit(compared) or compared.context.trial.live:
         return compared
-    sample, chosen = _Sample(compared), dict[tuple[Quantity, int], Notation]()
+    best = _chosen_by(_Sample(compared, compared.failed[:0]), compared)
+    if best is not compared and 0 < len(best.failed) <= SAMPLE:
+        # Two notations may fit the sample alike, and only the rows left over tell them apart.
+        best = min(best, _chosen_by(_Sample(compared, best.failed), compared), key=_misfit)
+    return best
+
+
+def _chosen_by(sample: "_Sample", compared: Compared) -> Compared:
+    context, chosen = compared.context, dict[tuple[Quantity, int], Notation]()
     least = plain = sample.misfit(chosen)
     hoped = sample.least_conceivable()
     for _ in range(MOST_CHANGES if hoped <= max(plain / 2, plain - 3 * SAMPLED_FAILURE) else 0):
@@ -67,17 +74,20 @@ def _noted(written: Written, quantity: Quantity, notations: Notations) -> Writte
 
 
 class _Sample:
-    """Some rows that did not pass, and some of those that did, from every section."""
+    """Some rows that failed, some in doubt and some that passed, from every section, and `also`."""
 
-    def __init__(self, compared: Compared) -> None:
+    def __init__(self, compared: Compared, also: Ints) -> None:
         self.context = context = compared.context
         unfit = np.zeros(len(context.has_q), dtype=bool)
         unfit[np.append(compared.failed, compared.in_doubt)] = True
         pi, q = context.record.pi, context.record.q
-        kind = np.where(context.has_q, q.section, pi.section) * 2 + unfit
+        kind = np.where(context.has_q, q.section, pi.section) * 3 + unfit
+        kind[compared.failed] += 1
         kind[~(context.has_pi | context.has_q)] = NONE
-        parts = [np.flatnonzero(kind == each) for each in range(2 * len(SECTIONS))]
-        self.rows = np.sort(np.concatenate([context.varied(part, SAMPLE) for part in parts]))
+        parts = [np.flatnonzero(kind == each) for each in range(3 * len(SECTIONS))]
+        self.rows = np.unique(
+            np.concatenate([also, *(context.varied(each, SAMPLE) for each in parts)])
+        )
         self.unfit = unfit[self.rows]
         self.comparison = context.comparison(self.rows)
         values = self.comparison.recorded
