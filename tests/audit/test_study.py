@@ -123,6 +123,7 @@ def test_each_kind_gets_its_right_answer(kind):
         pytest.param("11/honest/2558", "incomplete", id="a remainder among many tied times"),
         pytest.param("11/honest/2690", "incomplete", id="rounding among many tied times"),
         pytest.param("11/π rounded before the rule/27", "pass", id="two notations nearly fit"),
+        pytest.param("11/kits drawn ahead/39", "incomplete", id="an urn's restarts are unseen"),
         pytest.param("11/honest/3663", "pass", id="two counts fall due before one cut-off"),
     ],
 )

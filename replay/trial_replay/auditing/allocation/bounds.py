@@ -114,6 +114,15 @@ def at_its_most(context: AuditContext, rows: Ints) -> Floats:
     return _within_record(context, rows, q)
 
 
+def restarted(context: AuditContext, rows: Ints) -> Floats:
+    """Return the target, where an unrecorded π from new draws may have restarted the mechanism."""
+    restarts = context.setting(lambda each: each.mechanism.restarts and each.rule.varies)
+    unseen = (context.record.draws > 0) & ~context.record.pi.present
+    may = (restarts & context.cuts.adaptive & unseen)[rows]
+    continuous = context.setting(lambda each: each.stated.updates.when == "continuous")[rows]
+    return np.asarray(context.replay.target[rows] * (may & continuous)[:, None])
+
+
 def _within_record(context: AuditContext, rows: Ints, q: Floats) -> Floats:
     return np.asarray(np.fmin(q, context.record.q[rows].high + PI_ACCURACY))
 

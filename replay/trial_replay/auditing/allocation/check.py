@@ -28,6 +28,10 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
     (bounds.as_declared, ""),
     (bounds.as_printed, "they were drawn with π or q as rounded in the record"),
     (bounds.at_its_most, TIES_OR_DRAWS),
+    (
+        bounds.restarted,
+        "the mechanism started afresh at each new estimate of π, which is not recorded",
+    ),
 )
 """What else a recomputed q may have been, and the doubt that is left if only that explains the arms."""
 TOO_EVEN = "The arms given are more even than draws from q would be."
