@@ -243,7 +243,7 @@ def _row(*cells: object) -> None:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=12)
     parser.add_argument("--honest", type=int, default=4000, help="ordinary honest trials")
     parser.add_argument(
         "--kinds", type=int, default=40, help="trials of each honest or faulty kind"
@@ -259,7 +259,7 @@ def _options() -> argparse.Namespace:
         "--write",
         nargs=2,
         metavar=("SEED", "FOLDER"),
-        help='write the exports of one trial, such as "2/late stop/7", and run no study',
+        help='write the exports of one trial, such as "12/late stop/7", and run no study',
     )
     return parser.parse_args()
 

@@ -264,7 +264,7 @@ def test_an_order_of_arrival_does_not_order_kits_drawn_on_one_day(ledger_of):
     assert audit(ledger_of(fixed(), assignments=rows)).verdict == "incomplete"
 
 
-def test_smaller_blocks_at_one_site_are_doubted(ledger_of):
+def test_smaller_blocks_at_one_site_fail(ledger_of):
     rng = Random(0)
     pairs = "".join(rng.choice(["AB", "BA"]) for _ in range(80))
     rows = [
@@ -274,5 +274,50 @@ def test_smaller_blocks_at_one_site_are_doubted(ledger_of):
     ]
     rows = [row | {"participant": n} for n, row in enumerate(rows)]
     design = fixed(BLOCKS | {"within": ["site"]}, factors=["site"])
-    (doubt,) = audit(ledger_of(design, assignments=rows)).ambiguous
-    assert "Those with site = x fit permuted blocks of 2" in doubt.summary
+    (found,) = audit(ledger_of(design, assignments=rows)).findings
+    assert "with site = x" in found.summary
+
+
+def test_one_site_that_never_varies_its_block_size(ledger_of):
+    rng, rows = Random(0), []
+    for site, sizes in (("x", [4] * 30), ("y", [4, 6] * 15), ("z", [6, 4, 6] * 10)):
+        for number, size in enumerate(sizes):
+            arms = rng.sample("AB" * (size // 2), size)
+            rows += rows_of(arms, site=site, block=f"{site}{number}", block_size=size)
+    rows = [row | {"participant": n} for n, row in enumerate(rows)]
+    design = fixed({"kind": "blocks", "sizes": [4, 6], "within": ["site"]}, factors=["site"])
+    (found,) = audit(ledger_of(design, assignments=rows)).findings
+    assert "120 assignments" in found.summary
+    assert "30 of size 4, 0 of size 6" in found.summary
+
+
+@pytest.mark.parametrize(("ties", "verdict"), [("drawn", "pass"), ("A", "fail"), ("AB", "fail")])
+def test_ties_must_be_broken_at_random(ledger_of, ties, verdict):
+    rng, lead, arms, turn = Random(0), 0, [], 0
+    for _ in range(200):
+        if lead:
+            behind, ahead = "BA" if lead > 0 else "AB"
+            arms.append(behind if rng.random() < 2 / 3 else ahead)
+        else:
+            arms.append(rng.choice("AB") if ties == "drawn" else ties[turn % len(ties)])
+            turn += 1
+        lead += 1 if arms[-1] == "A" else -1
+    ledger = ledger_of(fixed({"kind": "coin", "p": 2 / 3}), assignments=rows_of(arms))
+    assert audit(ledger).verdict == verdict
+
+
+def test_arms_that_are_not_the_lists_at_all_are_not_called_slips(ledger_of):
+    listed = blocks(30)
+    opposite = listed.translate(str.maketrans("AB", "BA"))
+    ledger = ledger_of(fixed(), assignments=rows_of(opposite[:80]), list=list_of(listed))
+    (found,) = audit(ledger).findings
+    assert found.summary.startswith("80 assignments did not take the next entry of the list. ")
+
+
+def test_blocks_may_restart_at_an_update_in_burn_in(ledger_of):
+    top = {"mechanism": BLOCKS, "updates": {"when": "recorded"}}
+    rows = rows_of("ABBAAA" + "AABBBA")
+    rows = [row | {"assigned_at": hour(n)} for n, row in enumerate(rows)]
+    updates = [{"update": "U1", "data_cutoff": hour(5.4), "effective_at": hour(5.5)}]
+    ledger = ledger_of(design_of(burn_in=20, top=top), assignments=rows, updates=updates)
+    assert audit(ledger).findings == []

@@ -22,7 +22,7 @@ DRAWS = (
     "[records] draws does not allow for. If it lacks that key, give the number, or exact, with "
     "--assume records.draws=…"
 )
-TIES = "fits only on another reading of which outcomes of that day, minute or second were known"
+TIES = "fits only if outcomes from the same day, minute or second are put in another order"
 OTHER_DESIGN = (
     "fits only if it came before or after a design or update that took effect at the same time"
 )

@@ -11,12 +11,23 @@ FURTHEST = 24
 """How many entries away a skipped, reused or exchanged one is looked for."""
 LOOK_AHEAD = 64
 """How many later assignments decide between those explanations."""
+FEW_SLIPS, SLIP_SPACING = 3, 10
+"""More slips than that, on average closer together than that, are given no explanation."""
 MOST_SLIPS = 200
 """After so many in one sequence, the rest is taken not to follow the list at all."""
 
 
-def slips_from(given: Ints, listed: Ints) -> Iterator[tuple[int, int, str]]:
+def slips_from(given: Ints, listed: Ints) -> list[tuple[int, int, str]]:
     """Each place where the arms given leave the list, the entry that was due, and how it seems to."""
+    slips = list(_lined_up(given, listed))
+    explained = [place for place, entry, _ in slips if entry < len(listed)]
+    if len(explained) > FEW_SLIPS and len(explained) * SLIP_SPACING > explained[-1] - explained[0]:
+        # Enough slips will line up any two sequences, so they would be invented.
+        return list(_differences(given, listed, 0, 0))
+    return [slip for slip in slips if slip[1] >= len(listed) or given[slip[0]] != listed[slip[1]]]
+
+
+def _lined_up(given: Ints, listed: Ints) -> Iterator[tuple[int, int, str]]:
     place = entry = 0
     listed = np.array(listed)
 
@@ -44,6 +55,13 @@ def slips_from(given: Ints, listed: Ints) -> Iterator[tuple[int, int, str]]:
         at, arms, what = max(ways, key=lambda way: matching(place, way[0], way[1], LOOK_AHEAD))
         yield place, entry, what
         listed[start : start + len(arms)], entry = arms, start + at
+    yield from _differences(given, listed, place, entry)
+
+
+def _differences(
+    given: Ints, listed: Ints, place: int, entry: int
+) -> Iterator[tuple[int, int, str]]:
+    """Where the arms differ from the list, taking one entry each from this place and entry on."""
     for later, due in enumerate(range(entry, entry + len(given) - place), place):
         if due >= len(listed) or given[later] != listed[due]:
             yield later, due, ", which had run out" if due >= len(listed) else ""

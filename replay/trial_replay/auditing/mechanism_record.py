@@ -13,7 +13,7 @@ from trial_replay.designs.sequencing import SAME_TARGET, has_changed
 from trial_replay.history.rounding import Notation, Written
 from trial_replay.history.trial import NONE
 from trial_replay.mechanisms import Sequences
-from trial_replay.numerics.arrays import Bools, Floats, any_arm, distinct_rows
+from trial_replay.numerics.arrays import Bools, Floats, Ints, any_arm, distinct_rows
 from trial_replay.numerics.intervals import Interval, either
 from trial_replay.replaying.recomputing import distinct_cuts
 from trial_replay.replaying.sequences import Arrivals, run_mechanisms
@@ -52,10 +52,11 @@ def _readings(context: AuditContext, own: Bools) -> Iterator[tuple[Sequences, Bo
     readings = (False,) if context.trial.live else (True,) if as_target else (False, True)
     adapting = (context.cuts.adaptive & context.setting(_restarts_at_targets))[:size]
     # To restart at every continuous update would be to draw independently.
-    batched = (
-        adapting & context.setting(lambda each: each.stated.updates.when != "continuous")[:size]
-    )
-    restarts = [np.zeros_like(batched), batched][: 1 + int(batched.any())]
+    batched = context.setting(lambda each: each.stated.updates.when != "continuous")[:size]
+    restarts = [np.zeros_like(batched), batched & adapting][: 1 + int((batched & adapting).any())]
+    burn_in = batched & (~context.cuts.adaptive & context.setting(_restarts_at_targets))[:size]
+    if np.diff(_update_numbers(context)[burn_in]).any():
+        restarts.append(restarts[-1] | burn_in)
     sequences = _with_recorded_pi(context, pi_rounded=False)
     for is_target, restarting in product(readings, restarts):
         yield sequences, written.present & (~own | is_target), restarting
@@ -111,12 +112,17 @@ def _room(written: Written) -> Floats:
     return written.unit + 2 * written.noise + Q_ACCURACY
 
 
+def _update_numbers(context: AuditContext) -> Ints:
+    """For each decision, a number that changes with the update in force."""
+    cuts = context.cuts[: context.size]
+    return np.where(cuts.update == NONE, -2 - cuts.assigned, cuts.update)
+
+
 def _with_restarts(
     context: AuditContext, target: Floats, uncertain: Bools, restarting: Bools
 ) -> Arrivals:
     """The arrivals, with the updates at which a sequence must start afresh, and at which it may."""
-    arrivals, cuts = context.replay.arrivals, context.cuts[: context.size]
-    update = np.where(cuts.update == NONE, -2 - cuts.assigned, cuts.update)
+    arrivals, update = context.replay.arrivals, _update_numbers(context)
     rows = np.argsort(arrivals.stratum, kind="stable")
     now, before = rows[1:], rows[:-1]
     updated, unseen = update[now] != update[before], uncertain[now] | uncertain[before]

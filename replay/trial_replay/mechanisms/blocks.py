@@ -200,25 +200,40 @@ class Blocks(Mechanism):
             return {}
         cut = _recorded_cut(sequences, self.sizes)
         rows, possible = cut.is_recorded, (cut.sizes[..., None] == self.sizes).any(1)
-        possible = possible[rows[cut.first]]
+        sequence = np.cumsum(sequences.first)
+        possible, starts = possible[rows[cut.first]], np.flatnonzero(cut.first & rows)
         if not rows.any() and (recorded := sequences.recorded_q):
             bounds = sequences.target_bounds()
             rows = _totals(sequences, any_arm(bounds.high - bounds.low > 2 * WHOLE)) == 0
             rows &= np.cumsum(rows) <= MAX_ROWS_SIZED
             if rows.any():
-                possible = self._sizes_by_q(sequences[rows], recorded[rows])
-        possible = possible[possible.any(-1)]
-        blocks, most = len(possible), possible.sum(0)
-        least, equal = possible[possible.sum(-1) == 1].sum(0), np.ones(len(most)) / len(most)
-        if not blocks:
-            return {}
-        if could_give(least / blocks, most / blocks, blocks + 0 * equal, equal, UNEVEN_TAIL).all():
-            return {}
-        shown = ", ".join(f"{n} of size {size}" for n, size in zip(least, self.sizes, strict=True))
-        return {f"fell in blocks too uneven for equally likely sizes ({shown})": rows}
+                possible, starts = self._sizes_by_q(sequences[rows], recorded[rows])
+                starts = np.flatnonzero(rows)[starts]
+        shown = possible.any(-1)
+        possible, owner = possible[shown], sequence[starts[shown]]
+        if counts := self._uneven(possible):
+            return {f"fell in blocks too uneven for equally likely sizes ({counts})": rows}
+        enough = np.log(UNEVEN_TAIL) / -np.log(len(self.sizes))
+        for each in np.flatnonzero(np.bincount(owner) >= enough):
+            if counts := self._uneven(possible[owner == each]):
+                words = (
+                    f"fell in one sequence's blocks, too uneven for equally likely sizes ({counts})"
+                )
+                return {words: rows & (sequence == each)}
+        return {}
 
-    def _sizes_by_q(self, sequences: Sequences, recorded: Interval) -> Bools:
-        """The sizes that each block may have had, by its recorded q: (blocks, sizes)."""
+    def _uneven(self, possible: Bools) -> str:
+        """The number of blocks of each size in words, if chance cannot account for it."""
+        if not (blocks := len(possible)):
+            return ""
+        least, most = possible[possible.sum(-1) == 1].sum(0), possible.sum(0)
+        equal = np.ones(len(most)) / len(most)
+        if could_give(least / blocks, most / blocks, blocks + 0 * equal, equal, UNEVEN_TAIL).all():
+            return ""
+        return ", ".join(f"{n} of size {size}" for n, size in zip(least, self.sizes, strict=True))
+
+    def _sizes_by_q(self, sequences: Sequences, recorded: Interval) -> tuple[Bools, Ints]:
+        """The sizes that each block may have had by its recorded q, and the row that it starts at."""
         arms = self._arms(sequences)
         known = arms.known_cutting(sequences.target_bounds(), recorded)
         sized = arms.sized_cutting(recorded)
@@ -232,7 +247,8 @@ class Blocks(Mechanism):
             possible[blocks.start[at], size] = True
         possible[is_marginal | ~(is_known | is_sized)] = True
         starts = known.starts[is_known[known.starts]], sized.starts[~is_known[sized.starts]]
-        return possible.take(np.concatenate(starts), 0)
+        first = np.concatenate(starts)
+        return possible.take(first, 0), first
 
 
 def _totals(sequences: Sequences, values: Floats | Bools) -> Floats:

@@ -28,6 +28,7 @@ def with_cues(data: Assignments, context: AuditContext) -> Assignments:
         Cue([f"with arm {arm} closed" for arm in trial.arms], closed, "the arms that were open"),
         _latest_outcome(context),
         *_kit_waits(trial.decisions),
+        *(_ties(data, trial.arms) if context.mechanisms else ()),
         *(
             Cue(each.names, each.level, f"the {each.noun}", each.prefix)
             for each in data.groupings[1:]
@@ -73,6 +74,17 @@ def _kit_waits(decisions: Decisions) -> Iterator[Cue]:
             f"with a kit that waited a {length} time" for length in ("short", "middling", "long")
         ]
         yield Cue(names, np.where(dated, third, NONE), "how long the kit waited")
+
+
+def _ties(data: Assignments, arms: list[str]) -> Iterator[Cue]:
+    """A tie for the highest q, which code may break by the order of the arms, or by turns."""
+    top = data.q >= data.q.max(1, keepdims=True) - 1e-6
+    tied = np.flatnonzero(top.sum(1) > 1)
+    first, previous = np.full((2, len(top)), NONE)
+    first[tied], previous[tied[1:]] = top[tied].argmax(1), data.arm[tied[:-1]]
+    yield Cue([f"where arm {arm} tied for the highest q" for arm in arms], first, "ties in q")
+    names = [f"with a tie in q, where the previous tie went to arm {arm}" for arm in arms]
+    yield Cue(names, previous, "how the previous tie was broken")
 
 
 def _parity(digit: Ints, noun: str) -> Cue:
