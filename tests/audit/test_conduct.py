@@ -37,6 +37,8 @@ def test_the_simulated_pi_is_right():
         ([(50, 50), (100, 100)], {"when": 50}, {"update": "failed"}),
         ([(50, 50), (100, 145), (150, 150)], {"when": 50}, {"timeliness": "ambiguous"}),
         ([(50, 170)], {"when": [50]}, {"timeliness": "ambiguous"}),
+        ([(66, 80), (146, 160)], {"when": 80, "within": "7 days"}, {}),
+        ([(49, 80), (129, 160)], {"when": 80, "within": "7 days"}, {"timeliness": "ambiguous"}),
         ([(50, 170)], {"when": [50], "within": "18 weeks"}, {}),
         ([(50, 63), (100, 100)], {"when": [50, 100], "within": "14 days"}, {}),
         (

@@ -188,6 +188,18 @@ def test_few_declared_draws_do_not_excuse_a_steady_bias(ledger_of):
     assert (result.verdict, "more extreme" in result.ambiguous[0].summary) == ("incomplete", True)
 
 
+def test_declared_draws_do_not_excuse_a_lean_to_one_arm(ledger_of):
+    design, tables = trial(200, (0.5, 0.5), top={"records": {"draws": 1000}}, seed=3)
+    for row in tables["assignments"][20:]:
+        pi = float(row["pi_B"])
+        pi = round(pi + (pi * (1 - pi) / 1000) ** 0.5, 3)
+        q = pi**0.5 / (pi**0.5 + (1 - pi) ** 0.5)
+        row |= {"pi_A": f"{1 - pi:.3f}", "pi_B": f"{pi:.3f}", "q_A": 1 - q, "q_B": q}
+    (doubt,) = audit(ledger_of(design, **tables)).ambiguous
+    assert "arm A's is lower" in doubt.summary or "arm B's is higher" in doubt.summary
+    assert "by 1.0 Monte Carlo errors" in doubt.summary
+
+
 def test_burn_in_does_not_inherit_the_q_of_an_early_update(ledger_of):
     design, tables = trial(60, (0.1, 0.9), updates=[(15, 15), (40, 40)], seed=2)
     columns = ("participant", "arm", "assigned_at")

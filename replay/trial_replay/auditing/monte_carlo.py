@@ -48,7 +48,7 @@ def _shows_no_draws(compared: Compared, link: Link) -> bool:
 
 
 def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
-    """A doubt if declared draws excuse each row, yet the errors keep to one side of the leading arm."""
+    """A doubt if declared draws excuse each row, yet the errors keep to one side."""
     context, passed = compared.context, compared.links[link].passed
     passed = passed[(context.record.draws[passed] > 0) & context.cuts.adaptive[passed]]
     rows = _estimates(context, link, passed)
@@ -58,14 +58,22 @@ def biased_estimates(compared: Compared, link: Link) -> list[Finding]:
     cell = np.arange(len(rows)), sd.argmax(-1)
     share = 1 / context.cuts.eligible[rows].sum(-1).clip(1)
     z = (gap * np.sign(exact - share[:, None]) / np.hypot(sd, rounding))[cell][sd[cell] > 0]
-    if not len(z) or abs(z.mean()) < max(LEAST_BIAS, BIAS_SDS / np.sqrt(len(z))):
-        return []
-    summary = (
-        f"The declared draws allow for each recorded {link.noun}, but not for all together: over "
-        f"{plural(len(z), 'comparison')} it is {'more' if z.mean() > 0 else 'less'} extreme than "
-        f"the exact one, by {abs(z.mean()):.1f} Monte Carlo errors on average."
-    )
-    return [finding(context, link.name, summary, passed)]
+    ways = [(z, "it is", "more extreme", "less extreme")]
+    if link is PI:
+        # Near 0 and 1 the errors are too skewed, or too coarsely written, to be averaged.
+        telling = (sd > rounding) & (exact * (1 - exact) * context.record.draws[rows, None] > 10)
+        for arm, name in enumerate(context.trial.arms):
+            own = telling[:, arm]
+            ways.append((gap[own, arm] / sd[own, arm], f"arm {name}'s is", "higher", "lower"))
+    for z, what, above, below in sorted(ways, key=lambda way: -abs(way[0].sum())):
+        if len(z) and abs(z.mean()) >= max(LEAST_BIAS, BIAS_SDS / np.sqrt(len(z))):
+            summary = (
+                f"The declared draws allow for each recorded {link.noun}, but not for all together: "
+                f"over {plural(len(z), 'comparison')} {what} {above if z.mean() > 0 else below} than "
+                f"the exact one, by {abs(z.mean()):.1f} Monte Carlo errors on average."
+            )
+            return [finding(context, link.name, summary, passed)]
+    return []
 
 
 def _estimates(context: AuditContext, link: Link, rows: Ints) -> Ints:
