@@ -82,6 +82,8 @@ def test_ctrl_c_ends_every_worker_quietly(tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # Tests that are run as a background job inherit a shell's deafness to Ctrl-C.
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             assert "Simulating" in process.stderr.readline()
