@@ -1,6 +1,7 @@
 """The verdict of the `allocation` check, and its findings in words and counts."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +38,8 @@ READINGS: tuple[tuple[bounds.Reading, str], ...] = (
 TOO_EVEN = "The arms given are more even than draws from q would be."
 CAUSES = {"swap": ["swapped-arms"], "stale": ["superseded-update"]}
 MOST_TIED = 0.2
+LATE_ARM_LEVEL = 1e-4
+"""The share of honest trials that may be doubted for the wait until an arm is first given."""
 SHOWN, RARE = 12, 0.01
 """How many arms of a pattern are quoted, and the q under which an arm is counted as rare."""
 
@@ -78,7 +81,25 @@ def check_allocation(compared: Compared, impossible: Bools) -> CheckResult:
         checked.failures.append(_fault(context, data, evidence.fault, strength))
     elif evidence.too_even:
         checked.doubts.append(_too_even(context, data, evidence.too_even))
+    else:
+        checked.doubts.extend(_late_arms(context, data))
     return checked
+
+
+def _late_arms(context: AuditContext, data: Assignments) -> Iterator[Finding]:
+    """A doubt for each arm that was first given far later than chance allows, as if out of stock."""
+    arms = context.trial.arms
+    first = np.full(len(arms), len(data.arm))
+    np.minimum.at(first, data.arm, np.arange(len(data.arm)))
+    for arm, name in enumerate(arms):
+        q = data.q[: first[arm], arm]
+        rows = np.flatnonzero((q > RARE) & ~np.isnan(data.upper[: first[arm]]))
+        if np.prod(1 - q[rows].clip(max=1)) < LATE_ARM_LEVEL / len(arms):
+            summary = (
+                f"Arm {name} was given to none of the first {plural(len(rows), 'participant')} who had "
+                f"a chance of it, against {q[rows].sum():,.1f} expected. It may not have been available."
+            )
+            yield finding(context, "allocation", summary, rows)
 
 
 def _rests_on_order(context: AuditContext, term: Term) -> bool:
