@@ -91,7 +91,7 @@ def test_kits_may_be_used_in_any_order_that_ignores_their_arm(ledger_of, by_arm,
 @pytest.mark.parametrize(("wait", "verdict"), [(15, "pass"), (35, "incomplete")])
 def test_an_arm_whose_supply_came_late(ledger_of, wait, verdict):
     rng = Random(3)
-    arms = rng.choices("AB", k=wait) + ["C"] + rng.choices("ABC", k=250)
+    arms = [*rng.choices("AB", k=wait), "C", *rng.choices("ABC", k=250)]
     rows = [{"participant": n, "arm": arm, "q": 1 / 3} for n, arm in enumerate(arms)]
     result = audit(ledger_of(design_of("ABC", rule="fixed"), assignments=rows))
     assert result.verdict == verdict
