@@ -48,7 +48,7 @@ def _too_soon(context: AuditContext) -> list[Finding]:
 
 def _entered_late(context: AuditContext) -> list[Finding]:
     outcomes = context.trial.outcomes
-    first = (np.diff(outcomes.owner, prepend=-1) != 0) & outcomes.observed.stated
+    first = outcomes.is_first & outcomes.observed.stated
     rows = outcomes.owner[first & (outcomes.known.start - HELD_DAYS * DAY > outcomes.observed.end)]
     summary = f"{len(rows):,} outcomes became known over {HELD_DAYS} days after they were observed."
     many = len(rows) >= max(FEWEST_HELD, 0.05 * first.sum())
@@ -58,8 +58,7 @@ def _entered_late(context: AuditContext) -> list[Finding]:
 def _entered_late_in_a_group(context: AuditContext) -> list[Finding]:
     """A site, say, that sat on its outcomes. Time from observation does not depend on prognosis."""
     outcomes = context.trial.outcomes
-    first = np.diff(outcomes.owner, prepend=-1) != 0
-    first = np.flatnonzero(first & outcomes.observed.stated & outcomes.known.stated)
+    first = np.flatnonzero(outcomes.is_first & outcomes.observed.stated & outcomes.known.stated)
     rows = outcomes.owner[first]
     days = (outcomes.known.start[first] - outcomes.observed.start[first]) / DAY
     if (days > GROUP_HELD_DAYS).sum() < FEWEST_HELD / 2:

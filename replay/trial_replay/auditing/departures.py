@@ -13,7 +13,7 @@ from trial_ledger.text import first_few, plural
 from trial_replay.auditing.completeness import forced_by_eligibility, past_planned_size
 from trial_replay.auditing.context import AuditContext
 from trial_replay.auditing.result import Departure
-from trial_replay.history.trial import NONE, Restatement, Trial
+from trial_replay.history.trial import Restatement, Trial
 from trial_replay.numerics.arrays import Ints
 
 
@@ -65,7 +65,7 @@ def _stops(context: AuditContext) -> Iterator[Departure]:
 def _changed_outcomes(trial: Trial) -> Iterator[Departure]:
     outcomes, voids = trial.outcomes, [each.seq for each in trial.voids]
     is_void, earlier = np.isin(outcomes.origin.seq, voids), np.roll(outcomes.value, 1)
-    follows = (np.diff(outcomes.owner, prepend=NONE) == 0) & ~np.isnan(earlier) & ~is_void
+    follows = ~outcomes.is_first & ~np.isnan(earlier) & ~is_void
     changed, empty = follows & (outcomes.value != earlier), np.isnan(outcomes.value)
     for kind, chosen, noun, verb in (
         ("correction", changed & (outcomes.value > earlier), "outcome", "Corrected upwards"),

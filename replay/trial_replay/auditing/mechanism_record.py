@@ -50,11 +50,12 @@ def _readings(context: AuditContext, own: Bools) -> Iterator[tuple[Sequences, Bo
     size, written = context.size, context.record.q[: context.size]
     as_target = not _distance(written.value[own], written.rounding[own], context.replay.target[own])
     readings = (False,) if context.trial.live else (True,) if as_target else (False, True)
-    adapting = (context.cuts.adaptive & context.setting(_restarts_at_targets))[:size]
+    at_targets = context.setting(lambda each: each.restarts_at_targets)
+    adapting = (context.cuts.adaptive & at_targets)[:size]
     # To restart at every continuous update would be to draw independently.
-    batched = context.setting(lambda each: each.stated.updates.when != "continuous")[:size]
+    batched = context.setting(lambda each: not each.schedule.is_continuous)[:size]
     restarts = [np.zeros_like(batched), batched & adapting][: 1 + int((batched & adapting).any())]
-    burn_in = batched & (~context.cuts.adaptive & context.setting(_restarts_at_targets))[:size]
+    burn_in = batched & (~context.cuts.adaptive & at_targets)[:size]
     if np.diff(_update_numbers(context)[burn_in]).any():
         restarts.append(restarts[-1] | burn_in)
     sequences = _with_recorded_pi(context, pi_rounded=False)
@@ -65,10 +66,6 @@ def _readings(context: AuditContext, own: Bools) -> Iterator[tuple[Sequences, Bo
         sequences = _with_recorded_pi(context, pi_rounded=True)
         for restarting in restarts:
             yield sequences, written.present & ~own, restarting
-
-
-def _restarts_at_targets(compiled: CompiledDesign) -> bool:
-    return compiled.rule.varies and compiled.mechanism.restarts
 
 
 def _settles_q(compiled: CompiledDesign) -> bool:
@@ -158,7 +155,7 @@ def _with_recorded_pi(context: AuditContext, *, pi_rounded: bool) -> Sequences:
 
     With `pi_rounded`, the rule may have been given π as it is written.
     """
-    if context.trial.live or not context.setting(_restarts_at_targets).any():
+    if context.trial.live or not context.setting(lambda each: each.restarts_at_targets).any():
         return context.replay.sequences
     target = np.array(context.replay.target)
     reach = Interval(target.copy(), target.copy())

@@ -131,7 +131,7 @@ def _long_delays(context: AuditContext, served: DueUpdates, among: Bools) -> lis
     )
     long &= among & ((waited >= FEW) | (untimed & (due < size) & cuts.adaptive))
     long &= ~declared | (stale & (due - cuts.participants >= np.maximum(FEW, interval / 2)))
-    lag = context.trial.by_version(lambda each: each.stated.updates.lag)[cuts.version]
+    lag = context.trial.by_version(lambda each: each.schedule.lag)[cuts.version]
     cut_early = due - lag - cuts.participants >= np.maximum(2 * FEW, interval / 4)
     long |= among & stale & cut_early & (since.start - updates.cutoff.end > ORDINARY_DAYS * DAY)
     words = "long after falling due, or after the data were cut off"

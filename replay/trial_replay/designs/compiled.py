@@ -126,6 +126,11 @@ class CompiledDesign:
         return self.mechanism.restricts or self.burn_in_mechanism.restricts
 
     @property
+    def restarts_at_targets(self) -> bool:
+        """Whether the target can change, and the mechanism starts afresh when it does."""
+        return self.rule.varies and self.mechanism.restarts
+
+    @property
     def factors_used(self) -> list[str]:
         """The factors that any q depends on."""
         parts = (self.mechanism, self.burn_in_mechanism)

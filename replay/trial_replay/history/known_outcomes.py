@@ -118,7 +118,7 @@ class History:
 
 def _changes(trial: Trial) -> Changes:
     outcomes, decisions = trial.outcomes, trial.decisions
-    follows = np.diff(outcomes.owner, prepend=NONE) == 0
+    follows = ~outcomes.is_first
     old = np.where(follows, np.roll(outcomes.value, 1), np.nan)
     # With no time, an outcome is known as soon as its participant counts at all.
     end = np.where(outcomes.known.stated, outcomes.known.end, EARLIEST)

@@ -121,6 +121,11 @@ class Outcomes(Columns):
     known: TimeSpans
     observed: TimeSpans
 
+    @property
+    def is_first(self) -> Bools:
+        """Whether each row is its participant's first."""
+        return np.asarray(np.diff(self.owner, prepend=NONE) != 0)
+
 
 @dataclass(frozen=True)
 class Updates(Columns):

@@ -116,10 +116,10 @@ def at_its_most(context: AuditContext, rows: Ints) -> Floats:
 
 def restarted(context: AuditContext, rows: Ints) -> Floats:
     """Return the target, where an unrecorded π from new draws may have restarted the mechanism."""
-    restarts = context.setting(lambda each: each.mechanism.restarts and each.rule.varies)
+    restarts = context.setting(lambda each: each.restarts_at_targets)
     unseen = (context.record.draws > 0) & ~context.record.pi.present
     may = (restarts & context.cuts.adaptive & unseen)[rows]
-    continuous = context.setting(lambda each: each.stated.updates.when == "continuous")[rows]
+    continuous = context.setting(lambda each: each.schedule.is_continuous)[rows]
     return np.asarray(context.replay.target[rows] * (may & continuous)[:, None])
 
 

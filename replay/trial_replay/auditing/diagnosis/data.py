@@ -168,7 +168,7 @@ def pooled_strata(mismatch: Mismatch) -> Iterator[Hypothesis]:
 def correction_ignored(mismatch: Mismatch) -> Iterator[Hypothesis]:
     """Yield first values kept after they were corrected, retracted, or either."""
     outcomes = mismatch.context.trial.outcomes
-    first, retracts = np.diff(outcomes.owner, prepend=NONE) != 0, np.isnan(outcomes.value)
+    first, retracts = outcomes.is_first, np.isnan(outcomes.value)
     heeded = {
         "outcomes kept after they were retracted": ~retracts,
         "first values kept after they were corrected": first | retracts,

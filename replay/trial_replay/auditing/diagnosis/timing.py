@@ -52,7 +52,7 @@ def look_ahead(mismatch: Mismatch) -> Iterator[Hypothesis]:
         yield _known_early(
             context, text, np.flatnonzero(outcomes.observed.stated), outcomes.observed
         )
-    first = np.flatnonzero(np.diff(outcomes.owner, prepend=NONE))
+    first = np.flatnonzero(outcomes.is_first)
     if len(first) < len(outcomes.owner):
         at_once = TimeSpans(*np.full((2, len(outcomes.owner)), EARLIEST))
         yield _known_early(context, f"{_PENDING}, with corrections on time", first, at_once)
